@@ -1,0 +1,14 @@
+"""Where the shipped notebooks and data lie, in a checkout and in an installed package."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def resource(name: str) -> Path:
+    """The path of a shipped file or folder, such as ``"notebooks"`` or ``"data/study"``."""
+    shipped = _PACKAGE / "_shipped"
+    path = (shipped if shipped.is_dir() else _PACKAGE.parent) / name
+    if not path.exists():
+        raise FileNotFoundError(f"melu-lib ships nothing called {name!r}.")
+    return path
