@@ -1,0 +1,102 @@
+"""The one style of every figure. Importing it changes nothing in matplotlib."""
+
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, then some of Paul Tol's: both sets stay apart under colour blindness.
+BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
+SKY, PINK, INDIGO, WINE, OLIVE = "#56B4E9", "#CC79A7", "#332288", "#882255", "#999933"
+INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
+PALETTE = (BLUE, VERMILION, GREEN, ORANGE, SKY, PINK, INDIGO, WINE, OLIVE)
+
+_COLOURS = {
+    "relu": GREY,
+    "leakyrelu": SKY,
+    "elu": GREEN,
+    "selu": "#117733",
+    "prelu": BLUE,
+    "srelu": PINK,
+    "aplu": INDIGO,
+    "melu4": ORANGE,
+    "melu": VERMILION,
+    "galu": WINE,
+    "swish": OLIVE,
+    "mish": "#44AA99",
+    "all": INK,
+    "ens": INK,
+    "eens": INK,
+    "actens": VERMILION,
+    "reluens": GREY,
+    "reluseeds": GREY,
+}
+
+_RC: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.facecolor": "white",
+    "axes.formatter.use_mathtext": False,
+    "axes.grid": True,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.titley": 1.0,  # a fixed height spares matplotlib a search on every redraw
+    "figure.dpi": 100,
+    "figure.facecolor": "white",
+    "font.size": 10,
+    "grid.color": "#EEEEEE",
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+    "text.parse_math": False,  # a class called "$x_$" is a name, not a formula
+    "text.usetex": False,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
+}
+
+
+def colour(member: str) -> str:
+    """The colour of an activation or ensemble, whatever its maxInput, seed or spelling in the paper."""
+    name = re.sub(r"[\s_()]|k=", "", re.split("[@#]", member)[0].lower())
+    fallback = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
+    return _COLOURS.get(name, _COLOURS.get(name.rstrip("0123456789"), fallback))
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Draw in the project's style, as `with styled():` or as the decorator `@styled()`."""
+    with mpl.rc_context(_RC):
+        yield
+
+
+class _StyledFigure(Figure):
+    """Shows itself in a notebook without pyplot, which would keep every figure alive."""
+
+    def draw(self, renderer: Any) -> None:
+        with styled():  # ticks are made when they are first drawn
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
+@styled()
+def new_figure(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (9, 3.4), **options: Any
+) -> tuple[Figure, Any]:
+    """Like `pyplot.subplots`, in the project's style. `size` is in inches."""
+    figure = _StyledFigure(figsize=size, layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure, figure.subplots(rows, columns, **options)

@@ -1,0 +1,125 @@
+"""Controls beside one picture that is redrawn in place."""
+
+import html
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from melu_lib.plots.style import styled
+
+
+class Explorer(widgets.VBox):
+    """Calls `draw(**values)` whenever one of the named `controls` moves, and shows `figure`.
+
+    `draw` finds the figure's axes emptied, plots on them, and may return a sentence for the caption.
+    While limits, ticks and titles stay the same only the data is painted again, which is several times
+    faster: so fix the limits, and put what changes in the caption. `panel` arranges the controls.
+    """
+
+    def __init__(
+        self,
+        figure: Figure,
+        controls: Mapping[str, widgets.ValueWidget],
+        draw: Callable[..., str | None],
+        panel: Sequence[widgets.Widget] | None = None,
+    ) -> None:
+        self.figure, self.controls, self._draw = figure, dict(controls), draw
+        self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self.caption = widgets.HTML()
+        self._frame: tuple[Any, ...] = (None, None)
+        self._paused = False
+        self._sentence = ""
+        super().__init__([row(panel or list(controls.values())), self.image, self.caption])
+        for control in controls.values():
+            control.observe(lambda _: self.redraw(), names="value")
+        self.redraw()
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Move several controls, then redraw once."""
+        was_paused, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = was_paused
+        self.redraw()
+
+    @styled()
+    def redraw(self) -> None:
+        """Draw the controls' present values."""
+        if self._paused:
+            return
+        for ax in self.figure.axes:
+            _empty(ax)
+        try:
+            self._sentence = self._draw(**{name: c.value for name, c in self.controls.items()}) or ""
+            self.image.value = self._paint()
+        except Exception as error:
+            # Jupyter hides an error in a callback, which would leave a stale picture looking current.
+            self.caption.value = f"<b>Not redrawn:</b> {html.escape(str(error))}"
+            raise
+        # Jupyter typesets what lies between two dollar signs, unless an element comes between them.
+        self.caption.value = html.escape(self._sentence).replace("$", "<span>$</span>")
+
+    def _paint(self) -> bytes:
+        canvas: Any = self.figure.canvas
+        data = [artist for ax in self.figure.axes for artist in _data(ax)]
+        for artist in data:
+            artist.set_animated(True)  # leaves it out of the background
+        frame = tuple(zip(*map(_frame, self.figure.axes), strict=True))
+        if frame != self._frame:
+            self.figure.set_layout_engine("constrained" if frame[0] != self._frame[0] else "none")
+            canvas.draw()
+            self._frame, self._background = frame, canvas.copy_from_bbox(self.figure.bbox)
+        canvas.restore_region(self._background)
+        for artist in data:
+            self.figure.draw_artist(artist)
+        png = io.BytesIO()
+        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(png, "png", compress_level=1)
+        return png.getvalue()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """Add the picture itself, for viewers without a kernel such as GitHub's."""
+        still = {"image/png": bytes(self.image.value), "text/plain": self._sentence or "Explorer"}
+        return super()._repr_mimebundle_(**options) | still
+
+
+def row(children: Sequence[widgets.Widget]) -> widgets.Box:
+    """Widgets side by side, wrapping at the edge of the page."""
+    return widgets.Box(list(children), layout={"flex_flow": "row wrap", "max_width": "920px"})
+
+
+def slider(label: str, value: float, low: float, high: float, step: float = 0.05) -> widgets.FloatSlider:
+    """A slider for a real number."""
+    return widgets.FloatSlider(value, min=low, max=high, step=step, description=label)
+
+
+def _data(ax: Axes) -> list[Artist]:
+    legend = [ax.legend_] if ax.legend_ else []
+    artists = [*ax.images, *ax.collections, *ax.patches, *ax.lines, *ax.texts, *legend]
+    return sorted(artists, key=lambda artist: artist.get_zorder())
+
+
+def _empty(ax: Axes) -> None:
+    """Much faster than `ax.clear()`, which builds every tick anew."""
+    for artist in _data(ax):
+        artist.remove()
+    ax.containers.clear()
+    ax.set_prop_cycle(None)
+    ax.relim()
+    ax.set_autoscale_on(True)
+
+
+def _frame(ax: Axes) -> tuple[Any, Any]:
+    """All that the background shows: what needs a new layout when it changes, and what does not."""
+    titles = ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel()
+    ticks = [axis.major.formatter.format_ticks(axis.get_majorticklocs()) for axis in (ax.xaxis, ax.yaxis)]  # type: ignore[union-attr]
+    return titles, (ax.get_xlim(), ax.get_ylim(), ticks)
