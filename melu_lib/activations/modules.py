@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor, nn
 
-from . import formulas
+from . import formulas, fused
 
 
 class _Channelwise(nn.Module):
@@ -43,6 +43,8 @@ class PReLU(_Channelwise):
         self.slope = nn.Parameter(torch.zeros(channels))
 
     def _activate(self, x: Tensor) -> Tensor:
+        if fused.applies_to(x):
+            return fused.activate(x, [self.slope], "melu")
         return _widened(formulas.prelu, x, self.slope)
 
 
@@ -62,6 +64,8 @@ class MeLU(_HatSum):
     """
 
     def _activate(self, x: Tensor) -> Tensor:
+        if fused.applies_to(x):
+            return fused.activate(x, [self.slope, self.coefficients], "melu", self.max_input)
         return _widened(formulas.melu, x, self.slope, self.coefficients, self.max_input)
 
 
@@ -69,6 +73,8 @@ class GaLU(_HatSum):
     """Gaussian ReLU: MeLU with an up-and-down wave in place of each hat. Starts as ReLU."""
 
     def _activate(self, x: Tensor) -> Tensor:
+        if fused.applies_to(x):
+            return fused.activate(x, [self.slope, self.coefficients], "galu", self.max_input)
         return _widened(formulas.galu, x, self.slope, self.coefficients, self.max_input)
 
 
@@ -87,9 +93,10 @@ class SReLU(_Channelwise):
         self.right_slope = nn.Parameter(torch.ones(channels))
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _widened(
-            formulas.srelu, x, self.left_threshold, self.left_slope, self.right_threshold, self.right_slope
-        )
+        parameters = [self.left_threshold, self.left_slope, self.right_threshold, self.right_slope]
+        if fused.applies_to(x):
+            return fused.activate(x, parameters, "srelu")
+        return _widened(formulas.srelu, x, *parameters)
 
 
 class APLU(_Channelwise):
@@ -115,6 +122,8 @@ class APLU(_Channelwise):
         return 0.001 * self.slopes.square().sum()
 
     def _activate(self, x: Tensor) -> Tensor:
+        if fused.applies_to(x):
+            return fused.activate(x, [self.slopes, self.locations], "aplu")
         return _widened(formulas.aplu, x, self.slopes, self.locations)
 
 

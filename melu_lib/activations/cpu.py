@@ -1,0 +1,83 @@
+"""Runs the compiled CPU kernels on PyTorch's own threads."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
+
+DTYPES = (torch.float32, torch.bfloat16)
+
+# Each task sums its own parameter gradients, so the result does not depend on the number of threads.
+_TASK_ELEMENTS = 1 << 16
+_RECORD = struct.Struct(f"{len(FIELDS)}Qd")
+_Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
+_compiling = threading.Lock()
+
+
+def launch(
+    family: str, max_input: float, table: Tensor, x: Tensor, g: Tensor | None, out: Tensor, inner: int
+) -> Tensor | None:
+    """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's."""
+    parameters, channels = table.shape
+    elements = x.numel()
+    outer = elements // (channels * inner)
+    if inner == 1:
+        rows = max(_TASK_ELEMENTS // (channels * TILE_ROWS), 4) * TILE_ROWS
+    else:
+        rows = max(_TASK_ELEMENTS // 4 // inner, 1)
+    chunks = -(-outer // rows)
+    tasks = chunks if inner == 1 else chunks * channels
+    threads = min(torch.get_num_threads(), tasks, -(-elements // _TASK_ELEMENTS))
+    sums = None if g is None else table.new_zeros(chunks, parameters, channels)
+
+    pointers = (0 if tensor is None else tensor.data_ptr() for tensor in (x, g, out, table, sums))
+    record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
+    tasks_per_ticket = -(-tasks // (8 * threads))
+    _RECORD.pack_into(
+        record, 0, 0, tasks, tasks_per_ticket, rows, outer, channels, inner, *pointers, max_input
+    )
+    kernel = _kernel(Variant(family, parameters, g is not None, x.dtype == torch.bfloat16, inner == 1))
+    _run(kernel, record, threads)
+    return None if sums is None else sums.sum(0)
+
+
+def _kernel(variant: Variant) -> Callable[..., None]:
+    with _compiling:
+        if variant not in _kernels:
+            address, owner = compile_kernel(variant, host())
+            _kernels[variant] = _Kernel(address), owner
+        return _kernels[variant][0]
+
+
+def _run(kernel: Callable[..., None], record: ctypes.Array, threads: int) -> None:
+    if threads == 1:
+        kernel(record)
+    elif parallel := _openmp_parallel():
+        # The whole team, even for a few tasks: OpenMP ends the threads that a smaller team leaves out.
+        parallel(kernel, record, torch.get_num_threads(), 0)
+    else:
+        with ThreadPoolExecutor(threads - 1) as pool:
+            for _ in range(threads - 1):
+                pool.submit(kernel, record)
+            kernel(record)
+
+
+@cache
+def _openmp_parallel() -> Callable[..., None] | None:
+    """The entry to PyTorch's OpenMP pool. Its threads spin between operations, so a second pool is slow."""
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes = [_Kernel, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    parallel.restype = None
+    return parallel

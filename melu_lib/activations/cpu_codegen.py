@@ -1,0 +1,252 @@
+"""Wraps a traced activation in vectorised loops, and compiles them for this processor with LLVM.
+
+The tensor is dense, seen as (outer, channels, inner). When inner is 1, as in channels-last, a vector holds
+neighbouring channels; otherwise it holds neighbouring pixels of one channel.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from .elementwise import trace
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F32 = ir.FloatType()
+
+# A kernel's one argument is a record of 64-bit fields in this order, then maxInput as a double.
+FIELDS = (
+    *("ticket", "tasks", "tasks_per_ticket", "rows_per_task", "outer", "channels", "inner"),
+    *("x", "g", "out", "table", "sums"),
+)
+# Rows of a channels-last tensor that share one load of the parameters and one update of their sums.
+TILE_ROWS = 16
+
+
+class Variant(NamedTuple):
+    family: str
+    parameters: int
+    backward: bool
+    bfloat16: bool
+    channels_last: bool
+
+
+class Processor(NamedTuple):
+    name: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+
+def host() -> Processor:
+    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def compile_kernel(variant: Variant, processor: Processor) -> tuple[int, Any]:
+    """The address of `void kernel(record *)`, and the object that owns its memory."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=processor.name, features=processor.features, jit=True
+    )
+    module = llvm.parse_assembly(str(_Writer(variant, processor).module))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine.get_function_address("kernel"), engine
+
+
+class _Writer:
+    """Writes one kernel. Every thread runs it, and takes tickets for runs of tasks until none is left."""
+
+    def __init__(self, variant: Variant, processor: Processor) -> None:
+        self.variant, self.processor = variant, processor
+        self.steps, self.results = trace(variant.family, variant.parameters, variant.backward)
+        self.lanes = 16 if processor.has("avx512f") else 8
+        self.element = I16 if variant.bfloat16 else F32
+        self.zero = self.constant(F32, 0.0)
+        self.module = ir.Module()
+        kernel = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "kernel")
+        self.b = b = ir.IRBuilder(kernel.append_basic_block())
+        record = kernel.args[0]
+        self.arg = arg = {name: b.load(b.gep(record, [I64(i)])) for i, name in enumerate(FIELDS) if i}
+        max_input = b.bitcast(b.load(b.gep(record, [I64(len(FIELDS))])), ir.DoubleType())
+        self.m = self.splat(b.fptrunc(max_input, F32))
+        self.totals = [b.alloca(self.zero.type) for _ in self.results[1:]]
+
+        with self.loop(I64(0), arg["tasks"]):
+            first = b.mul(b.atomic_rmw("add", record, I64(1), "monotonic"), arg["tasks_per_ticket"])
+            with b.if_then(b.icmp_signed(">=", first, arg["tasks"])):
+                b.ret_void()
+            with self.loop(first, self.end(first, arg["tasks_per_ticket"], arg["tasks"])) as task:
+                (self.channels_last_task if variant.channels_last else self.contiguous_task)(task)
+        b.ret_void()
+
+    def channels_last_task(self, chunk: ir.Value) -> None:
+        """All channels of one chunk of rows."""
+        b, channels = self.b, self.arg["channels"]
+        first, last = self.rows(chunk)
+
+        def column(channel: ir.Value, mask: ir.Value | None) -> None:
+            p = [self.load(address, mask) for address in self.cells("table", I64(0), channel)]
+            with self.loop(tile, self.end(tile, I64(TILE_ROWS), last)) as row:
+                index = b.add(b.mul(row, channels), channel)
+                self.prefetch(b.add(index, b.mul(channels, I64(TILE_ROWS))))
+                self.activate(index, p, mask)
+            for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
+                self.store(b.fadd(self.load(address, mask), b.load(total)), address, mask)
+            self.reset_totals()
+
+        self.reset_totals()
+        with self.loop(first, last, TILE_ROWS) as tile:
+            self.vectors(channels, column)
+
+    def contiguous_task(self, task: ir.Value) -> None:
+        """One channel of one chunk of rows."""
+        b, channels, inner = self.b, self.arg["channels"], self.arg["inner"]
+        chunk, channel = b.udiv(task, channels), b.urem(task, channels)
+        p = [self.splat(b.load(address)) for address in self.cells("table", I64(0), channel)]
+        self.reset_totals()
+        with self.loop(*self.rows(chunk)) as row:
+            plane = b.mul(b.add(b.mul(row, channels), channel), inner)
+            self.vectors(inner, lambda pixel, mask: self.activate(b.add(plane, pixel), p, mask))
+        for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
+            reduce = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
+            b.store(self.call(reduce, F32, F32(0.0), b.load(total), fastmath=["reassoc"]), address)
+
+    def activate(self, index: ir.Value, p: list[ir.Value], mask: ir.Value | None) -> None:
+        """Run the traced code on one vector; store its first result and add the others to the totals."""
+        b = self.b
+        flags = ["contract", "nsz"]  # allow fused multiply-adds and masked adds; NaN and infinity are kept
+        operations: dict[str, Callable[..., ir.Value]] = {
+            "add": lambda u, v: b.fadd(u, v, flags=flags),
+            "sub": lambda u, v: b.fsub(u, v, flags=flags),
+            "mul": lambda u, v: b.fmul(u, v, flags=flags),
+            "gt": lambda u, v: b.fcmp_ordered(">", u, v),
+            "le": lambda u, v: b.fcmp_ordered("<=", u, v),
+            "where": b.select,
+        }
+        values = {"m": self.m, **{f"p{j}": parameter for j, parameter in enumerate(p)}}
+        for name in self.inputs:
+            values[name] = self.widen(self.load(self.address(name, self.element, index), mask))
+        for result, operation, operands in self.steps:
+            values[result] = operations[operation](
+                *(values[u] if isinstance(u, str) else self.constant(F32, u) for u in operands)
+            )
+        out, *terms = (values[name] for name in self.results)
+        self.store(self.narrow(out), self.address("out", self.element, index), mask)
+        for total, term in zip(self.totals, terms, strict=True):  # masked lanes have g = 0, so add nothing
+            b.store(operations["add"](b.load(total), term), total)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("x", "g") if self.variant.backward else ("x",)
+
+    def reset_totals(self) -> None:
+        for total in self.totals:
+            self.b.store(self.zero, total)
+
+    def rows(self, chunk: ir.Value) -> tuple[ir.Value, ir.Value]:
+        first = self.b.mul(chunk, self.arg["rows_per_task"])
+        return first, self.end(first, self.arg["rows_per_task"], self.arg["outer"])
+
+    def cells(self, name: str, chunk: ir.Value, channel: ir.Value) -> Iterator[ir.Value]:
+        """The addresses of [chunk, :, channel] in a float array of shape (chunks, parameters, channels)."""
+        b, parameters = self.b, self.variant.parameters
+        for j in range(parameters):
+            row = b.add(b.mul(chunk, I64(parameters)), I64(j))
+            yield self.address(name, F32, b.add(b.mul(row, self.arg["channels"]), channel))
+
+    def prefetch(self, index: ir.Value) -> None:
+        for name in (*self.inputs, "out"):
+            address = self.b.bitcast(self.address(name, self.element, index), I8.as_pointer())
+            self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+    def widen(self, stored: ir.Value) -> ir.Value:
+        if not self.variant.bfloat16:
+            return stored
+        bits = self.b.shl(self.b.zext(stored, self.vector(I32)), self.constant(I32, 16))
+        return self.b.bitcast(bits, self.vector(F32))
+
+    def narrow(self, value: ir.Value) -> ir.Value:
+        if not self.variant.bfloat16:
+            return value
+        b = self.b
+        if self.processor.has("avx512bf16"):
+            return self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.vector(I16), value)
+        bits, shift = b.bitcast(value, self.vector(I32)), self.constant(I32, 16)
+        odd = b.and_(b.lshr(bits, shift), self.constant(I32, 1))  # round to nearest, ties to even
+        rounded = b.lshr(b.add(b.add(bits, self.constant(I32, 0x7FFF)), odd), shift)
+        rounded = b.select(b.fcmp_unordered("uno", value, value), self.constant(I32, 0x7FC0), rounded)
+        return b.trunc(rounded, self.vector(I16))
+
+    @contextmanager
+    def loop(self, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+        b, before = self.b, self.b.block
+        test, body, after = (b.append_basic_block() for _ in range(3))
+        b.branch(test)
+        b.position_at_end(test)
+        index = b.phi(I64)
+        index.add_incoming(start, before)
+        b.cbranch(b.icmp_signed("<", index, stop), body, after)
+        b.position_at_end(body)
+        yield index
+        index.add_incoming(b.add(index, I64(step)), b.block)
+        b.branch(test)
+        b.position_at_end(after)
+
+    def vectors(self, count: ir.Value, body: Callable[[ir.Value, ir.Value | None], None]) -> None:
+        """Cover `count` elements with whole vectors, and what is left with a masked one."""
+        b = self.b
+        left = b.urem(count, I64(self.lanes))
+        whole = b.sub(count, left)
+        with self.loop(I64(0), whole, self.lanes) as start:
+            body(start, None)
+        with b.if_then(b.icmp_signed(">", left, I64(0))):
+            lane = ir.Constant(self.vector(I32), list(range(self.lanes)))
+            body(whole, b.icmp_signed("<", lane, self.splat(b.trunc(left, I32))))
+
+    def end(self, start: ir.Value, length: ir.Value, limit: ir.Value) -> ir.Value:
+        return self.call("llvm.smin.i64", I64, self.b.add(start, length), limit)
+
+    def address(self, name: str, element: ir.Type, index: ir.Value) -> ir.Value:
+        return self.b.gep(self.b.inttoptr(self.arg[name], element.as_pointer()), [index])
+
+    def load(self, address: ir.Value, mask: ir.Value | None) -> ir.Value:
+        vector = self.vector(address.type.pointee)
+        address = self.b.bitcast(address, vector.as_pointer())
+        if mask is None:
+            return self.b.load(address, align=1)
+        name = f"llvm.masked.load.v{self.lanes}{vector.element.intrinsic_name}.p0"
+        return self.call(name, vector, address, I32(1), mask, ir.Constant(vector, None))
+
+    def store(self, value: ir.Value, address: ir.Value, mask: ir.Value | None) -> None:
+        address = self.b.bitcast(address, value.type.as_pointer())
+        if mask is None:
+            self.b.store(value, address, align=1)
+        else:
+            name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
+            self.call(name, ir.VoidType(), value, address, I32(1), mask)
+
+    def call(self, name: str, returns: ir.Type, *operands: ir.Value, **options: Any) -> ir.Value:
+        if name not in self.module.globals:
+            ir.Function(self.module, ir.FunctionType(returns, [operand.type for operand in operands]), name)
+        return self.b.call(self.module.globals[name], operands, **options)
+
+    def vector(self, element: ir.Type) -> ir.VectorType:
+        return ir.VectorType(element, self.lanes)
+
+    def constant(self, element: ir.Type, value: float) -> ir.Constant:
+        return ir.Constant(self.vector(element), [value] * self.lanes)
+
+    def splat(self, scalar: ir.Value) -> ir.Value:
+        first = self.b.insert_element(ir.Constant(self.vector(scalar.type), None), scalar, I32(0))
+        return self.b.shuffle_vector(first, first, self.constant(I32, 0))

@@ -1,0 +1,156 @@
+"""What the fused kernels compute for one element, written once for every device.
+
+Each family has a `value` and its `gradients`, arranged for few operations rather than for reading beside
+the paper (`formulas.py` is for that). `p` lists the channel's parameters and `m` is maxInput. On tensors
+these functions are the fallback; traced by `trace`, they become the body of the CPU and GPU kernels.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from torch import fx, where
+
+Value = Any  # a tensor, a traced stand-in for one, or a plain number
+
+
+def melu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
+    y = where(x > 0, 1, p[0]) * x
+    for count, height in _levels(x, len(p), m):
+        y = y + _select(x, _coefficients(p, count), m) * height
+    return y
+
+
+def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+    slopes: list[Value] = [1]
+    while len(slopes) < len(p):  # each level of hats splits every piece into a rising and a falling half
+        pieces = zip(slopes, _coefficients(p, len(slopes)), strict=True)
+        slopes = [half for slope, c in pieces for half in (slope + c, slope - c)]
+    yield g * where(x > 0, where(x > 4 * m, 1, _select(x, slopes, m)), p[0])
+    yield where(x > 0, 0, g * x)
+    for count, height in _levels(x, len(p), m):
+        weighted = g * height
+        for i in range(min(count, len(p) - count)):
+            term = weighted if i == 0 else where(x > 4 * i / count * m, weighted, 0)
+            yield term if i == count - 1 else where(x > 4 * (i + 1) / count * m, 0, term)
+
+
+def _levels(x: Value, k: int, m: Value) -> Iterator[tuple[int, Value]]:
+    """For each level of hats, their number and the height of the only one that is not zero at x.
+
+    Folding a level at half its height gives the next, so k hats cost log k steps and nothing cancels.
+    """
+    height = _minimum(x, 4 * m - x)
+    height = where(height > 0, height, 0)
+    count = 1
+    while count < k:
+        yield count, height
+        height = _minimum(height, 2 / count * m - height)
+        count *= 2
+
+
+def _coefficients(p: Sequence[Value], count: int) -> list[Value]:
+    """The weights of the level that has `count` hats; the last level may be only partly filled."""
+    return [p[j] if j < len(p) else 0 for j in range(count, 2 * count)]
+
+
+def _select(x: Value, options: Sequence[Value], m: Value) -> Value:
+    """The option for the piece in which x lies, when [0, 4 m] is cut into equal pieces."""
+    chosen = options[0]
+    for i in range(1, len(options)):
+        chosen = where(x > 4 * i / len(options) * m, options[i], chosen)
+    return chosen
+
+
+def _minimum(a: Value, b: Value) -> Value:
+    return where(b > a, a, b)
+
+
+def galu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
+    return melu_value(x, _as_melu(p), m)
+
+
+def galu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+    terms = melu_gradients(g, x, _as_melu(p), m)
+    grad_x, grad_slope, _ = next(terms), next(terms), next(terms)
+    yield from (grad_x, grad_slope)
+    for up, down in zip(terms, terms, strict=True):
+        yield up - down
+
+
+def _as_melu(p: Sequence[Value]) -> list[Value]:
+    """A wave is two neighbouring hats of the next level, with opposite weights."""
+    return [p[0], 0, *(weight for c in p[1:] for weight in (c, 0 - c))]
+
+
+def srelu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
+    t_l, a_l, t_r, a_r = p
+    offset = where(x > t_l, where(x > t_r, (1 - a_r) * t_r, 0), (1 - a_l) * t_l)
+    return where(x > t_l, where(x > t_r, a_r, 1), a_l) * x + offset
+
+
+def srelu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+    t_l, a_l, t_r, a_r = p
+    yield g * where(x > t_l, where(x > t_r, a_r, 1), a_l)
+    yield where(x > t_l, 0, g * (1 - a_l))
+    yield where(x > t_l, 0, g * (x - t_l))
+    yield where(x > t_l, where(x > t_r, g * (1 - a_r), 0), 0)
+    yield where(x > t_l, where(x > t_r, g * (x - t_r), 0), 0)
+
+
+def aplu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
+    y = where(x <= 0, 0, x)
+    for a, b in _hinges(p):
+        y = y + a * where(x > b, 0, b - x)
+    return y
+
+
+def aplu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+    grad_x = where(x <= 0, 0, g)
+    for a, b in _hinges(p):
+        grad_x = grad_x - where(x > b, 0, g * a)
+    yield grad_x
+    yield from (where(x > b, 0, g * (b - x)) for _, b in _hinges(p))
+    yield from (where(x > b, 0, g * a) for a, b in _hinges(p))
+
+
+def _hinges(p: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+    return zip(p[: len(p) // 2], p[len(p) // 2 :], strict=True)
+
+
+class Family(NamedTuple):
+    value: Callable[..., Value]
+    gradients: Callable[..., Iterator[Value]]  # of x, then each parameter's term in the sum over elements
+
+
+FAMILIES = {
+    "melu": Family(melu_value, melu_gradients),
+    "galu": Family(galu_value, galu_gradients),
+    "srelu": Family(srelu_value, srelu_gradients),
+    "aplu": Family(aplu_value, aplu_gradients),
+}
+
+
+class Step(NamedTuple):
+    result: str
+    operation: str  # add, sub, mul, gt, le or where
+    operands: tuple[str | float, ...]
+
+
+def trace(family: str, parameters: int, backward: bool) -> tuple[list[Step], list[str]]:
+    """A family's value or gradients as straight-line code over g, x, m, p0, p1, ..., and its results."""
+    graph = fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(graph)
+    names = ["g", "x", "m", *(f"p{j}" for j in range(parameters))]
+    g, x, m, *p = (fx.Proxy(graph.placeholder(name), tracer) for name in names)
+    value, gradients = FAMILIES[family]
+    results = list(gradients(g, x, p, m)) if backward else [value(x, p, m)]
+    steps = [
+        Step(
+            node.name,
+            node.target.__name__,
+            tuple(operand.name if isinstance(operand, fx.Node) else float(operand) for operand in node.args),
+        )
+        for node in graph.nodes
+        if node.op == "call_function"
+    ]
+    return steps, [result.node.name for result in results]

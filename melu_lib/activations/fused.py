@@ -1,0 +1,108 @@
+"""The piecewise linear activations as one differentiable operation that keeps only its input.
+
+`table` is (parameters, channels): the rows that `elementwise.py` calls `p`.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import paths
+from .elementwise import FAMILIES
+
+
+def applies_to(x: Tensor) -> bool:
+    """False where the plain formula must run: on request, and for tools that need ordinary operations."""
+    if paths.reference_forced() or torch.compiler.is_exporting():
+        return False
+    return torch.compiler.is_compiling() or not (
+        type(x) not in (Tensor, torch.nn.Parameter)
+        or x.is_meta
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: float = 1.0) -> Tensor:
+    table = torch.vstack(list(parameters)).to(torch.float64 if x.dtype == torch.float64 else torch.float32)
+    if table.device != x.device:
+        raise RuntimeError(
+            f"The activation's parameters are on {table.device} but its input is on {x.device}"
+        )
+    if torch.compiler.is_compiling():
+        return _value_op(x, table, family, max_input)
+    if x.requires_grad or table.requires_grad:
+        return _Activation.apply(x, table, family, max_input)
+    return _value(x, table, family, max_input)
+
+
+def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
+    x, inner = _dense(x)
+    y = torch.empty_like(x)
+    if kernels := _kernels_for(x):
+        kernels.launch(family, max_input, table.contiguous(), x, None, y, inner)
+        return y
+    return y.copy_(FAMILIES[family].value(x.to(table.dtype), _rows(table, x), max_input))
+
+
+def _gradients(g: Tensor, x: Tensor, table: Tensor, family: str, max_input: float) -> tuple[Tensor, Tensor]:
+    x, inner = _dense(x)
+    grad_x = torch.empty_like(x)
+    # With gradients enabled this is the first half of a second derivative, which needs ordinary operations.
+    if not torch.is_grad_enabled() and (kernels := _kernels_for(x)):
+        if g.stride() != x.stride():
+            g = grad_x.copy_(g)  # safe to share: an element is read before its gradient is written
+        return grad_x, kernels.launch(family, max_input, table.contiguous(), x, g, grad_x, inner)
+    terms = FAMILIES[family].gradients(g.to(table.dtype), x.to(table.dtype), _rows(table, x), max_input)
+    return grad_x.copy_(next(terms)), torch.stack([term.sum([0, *range(2, x.ndim)]) for term in terms])
+
+
+def _kernels_for(x: Tensor) -> ModuleType | None:
+    kernels = paths.kernels(x.device.type)
+    return kernels if kernels and x.dtype in kernels.DTYPES and x.numel() else None
+
+
+def _dense(x: Tensor) -> tuple[Tensor, int]:
+    """x without gaps or overlaps, copied only if it has some, and the distance between its channels."""
+    if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last) and x.shape[1] > 1:
+        return x, 1
+    if not x.is_contiguous() and x.movedim(1, -1).is_contiguous():
+        return x, 1
+    return x.contiguous(), x.shape[2:].numel()
+
+
+def _rows(table: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return table.reshape(*table.shape, *[1] * (x.ndim - 2)).unbind()
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor, str, float], output: Tensor | None = None) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.settings = inputs[2:]
+
+
+class _Activation(torch.autograd.Function):
+    """The eager route, which costs far less per call than a registered operator."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _save(ctx, inputs)
+        return _value(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(g, *ctx.saved_tensors, *ctx.settings), None, None
+
+
+# torch.compile cannot trace a call into machine code, so it is shown two opaque operators.
+_value_op = torch.library.custom_op("melu_lib::value", _value, mutates_args=())
+_gradients_op = torch.library.custom_op("melu_lib::gradients", _gradients, mutates_args=())
+_value_op.register_fake(lambda x, *_: torch.empty_like(_dense(x)[0]))
+_gradients_op.register_fake(
+    lambda g, x, table, *_: (torch.empty_like(_dense(x)[0]), table.new_empty(table.shape))
+)
+_value_op.register_autograd(
+    lambda ctx, g: (*_gradients_op(g, *ctx.saved_tensors, *ctx.settings), None, None), setup_context=_save
+)
