@@ -1,0 +1,23 @@
+"""Pieces of error messages that many modules share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    choices = list(known)
+    near = get_close_matches(name, choices, n=1)
+    advice = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
+    return ValueError(f"Unknown {kind} {name!r}. {advice}")
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of a list that may be long."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def bullets(heading: str, lines: Iterable[str]) -> str:
+    return heading + "".join(f"\n  {line}" for line in lines)

@@ -1,0 +1,26 @@
+"""CSV files that are safe to open in a spreadsheet."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from melu_lib.files import atomic
+
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = frame.map(_as_text).rename(columns=_as_text)
+    return safe.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
+    with atomic(Path(path)) as scratch:
+        scratch.write_text(csv_text(frame), encoding="utf-8")
