@@ -1,0 +1,168 @@
+"""What the four classifiers share. Each scores a row as basis(row) @ coef_, with coef_ in closed form."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from melu_lib.elm.checks import check_choice, check_count, check_memory, check_positive
+from melu_lib.elm.kernels import ACTIVATIONS, KERNELS, hidden_layer, kernel_matrix
+
+BATCH = 1024  # rows scored at once, so that prediction needs little memory however many there are
+
+
+def encode(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Targets: +1 in a row's own class and -1 elsewhere. Two classes need only the second column."""
+    T = np.where(codes[:, None] == np.arange(n_classes), 1.0, -1.0)
+    return T[:, 1:] if n_classes == 2 else T
+
+
+def class_scores(scores: np.ndarray) -> np.ndarray:
+    """A column for each class, from scores shaped like `encode`'s targets."""
+    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+
+class BaseELM(ClassifierMixin, BaseEstimator, ABC):
+    C: float
+    _unregularised: ClassVar[float | None] = None  # infinity, where a pseudo-inverse is on offer
+
+    @abstractmethod
+    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+        """Set up the basis and return coef_ for each C. `codes` index classes_; -1 is unlabelled."""
+
+    @abstractmethod
+    def _basis(self, X: np.ndarray) -> np.ndarray: ...
+
+    def _labelled(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y), dtype=bool)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Solve for the output weights."""
+        (self.coef_,) = self._fit_each(X, y, [self.C])
+        return self
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Scores near +1 for a row's class and -1 for the others; for two classes, only the second's."""
+        check_is_fitted(self, "coef_")
+        scores = self._scores(X, self.coef_)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The class with the highest score."""
+        check_is_fitted(self, "coef_")
+        return self._classify(self._scores(X, self.coef_))
+
+    def sweep(self, X: ArrayLike, y: ArrayLike, X_new: ArrayLike, Cs: Iterable[float]) -> np.ndarray:
+        """The classes that a fit on (X, y) predicts for X_new at each C, shaped (len(Cs), len(X_new)).
+
+        Whatever does not depend on C is computed once. This estimator is left as it is.
+        """
+        model = clone(self)
+        coefs = model._fit_each(X, y, list(Cs))
+        scores = model._scores(X_new, np.hstack(coefs))
+        return np.stack([model._classify(part) for part in np.hsplit(scores, len(coefs))])
+
+    def _fit_each(self, X: Any, y: Any, Cs: list[float]) -> list[np.ndarray]:
+        if not Cs:
+            raise ValueError("Cs is empty: give at least one value of C.")
+        for C in Cs:
+            check_positive("C", C, or_equal=self._unregularised)
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        labelled = self._labelled(y)
+        # Through a list, since labels that sat beside -1 in an object array have no useful dtype.
+        labels = y if labelled.all() else np.array(y[labelled].tolist())
+        check_classification_targets(labels)
+        codes = np.full(len(y), -1)
+        self.classes_, codes[labelled] = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            found = f"one class, {self.classes_[0]}" if len(self.classes_) else "none"
+            hint = "" if labelled.all() else " The label -1 marks an unlabelled row, never a class."
+            raise ValueError(f"Fitting needs labelled rows of at least two classes; got {found}.{hint}")
+
+        coefs = self._solve(X, codes, Cs)
+        if not np.isfinite(coefs).all():
+            raise ValueError("The fit overflowed. Scale the features, for example with StandardScaler.")
+        return coefs
+
+    def _scores(self, X: Any, coef: np.ndarray) -> np.ndarray:
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        return np.vstack([self._basis(X[rows]) @ coef for rows in gen_batches(len(X), BATCH)])
+
+    def _classify(self, scores: np.ndarray) -> np.ndarray:
+        return self.classes_[class_scores(scores).argmax(axis=1)]
+
+
+class RandomUnitsELM(BaseELM):
+    """The basis is a layer of random units that is never trained."""
+
+    n_hidden: int
+    activation: str
+    gamma: float
+    random_state: int | np.random.RandomState | None
+
+    def hidden_outputs(self, X: ArrayLike) -> np.ndarray:
+        """H: a row for each row of X, and a column for each hidden unit."""
+        check_is_fitted(self, "coef_")
+        return self._basis(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _draw_units(self, X: np.ndarray) -> None:
+        check_count("n_hidden", self.n_hidden)
+        check_choice("activation", self.activation, ACTIVATIONS)
+        check_positive("gamma", self.gamma)
+        check_memory(
+            self.n_hidden * (3 * len(X) + X.shape[1]),
+            f"A layer of {self.n_hidden:,} units on {len(X):,} rows",
+            "Use fewer units or fewer rows.",
+        )
+        random = check_random_state(self.random_state)
+        self.input_weights_ = random.uniform(-1, 1, (self.n_hidden, X.shape[1]))
+        self.biases_ = random.uniform(0, 1, self.n_hidden)
+
+    def _basis(self, X: np.ndarray) -> np.ndarray:
+        return hidden_layer(self.activation, X, self.input_weights_, self.biases_, self.gamma)
+
+
+class KernelELM(BaseELM):
+    """The basis is a kernel centred on each training row."""
+
+    kernel: str
+    gamma: float | str
+    balanced: bool
+
+    def _place_kernels(self, X: np.ndarray, n_matrices: int) -> None:
+        check_choice("kernel", self.kernel, KERNELS)
+        check_kernel_memory(X.shape, n_matrices)
+        self.X_fit_ = X.copy()
+
+    def _choose_gamma(self, **rules: float) -> None:
+        """Set gamma_ to the number given, or to the value of the rule named."""
+        if isinstance(self.gamma, str):
+            check_choice("gamma, unless it is a number,", self.gamma, rules)
+            self.gamma_ = rules[self.gamma]
+        else:
+            check_positive("gamma", self.gamma)
+            self.gamma_ = float(self.gamma)
+
+    def _basis(self, X: np.ndarray) -> np.ndarray:
+        return kernel_matrix(self.kernel, X, self.X_fit_, self.gamma_)
+
+
+def check_kernel_memory(shape: tuple[int, ...], n_matrices: int) -> None:
+    n_rows, n_features = shape
+    check_memory(
+        n_rows * (n_matrices * n_rows + 6 * n_features),
+        f"A kernel ELM on {n_rows:,} rows",
+        "The need grows with the square of the rows: use fewer, or an ELM with hidden units.",
+    )
+
+
+def row_weights(codes: np.ndarray, balanced: bool) -> np.ndarray:
+    """1 for each row, or weights with a mean of 1 that give every class the same total."""
+    counts = np.bincount(codes)
+    return len(codes) / (np.count_nonzero(counts) * counts[codes]) if balanced else np.ones(len(codes))

@@ -1,0 +1,47 @@
+"""Refusals that name their cause: bad settings, and problems too large for memory."""
+
+from collections.abc import Collection
+from math import inf
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_count(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+
+
+def check_positive(name: str, value: Any, *, or_equal: float | None = None) -> None:
+    """Require a finite number above 0, or exactly `or_equal`."""
+    if not isinstance(value, Real) or not (0 < float(value) < inf or value == or_equal):
+        also = "" if or_equal is None else f" or {or_equal}"
+        raise ValueError(f"{name} must be a finite positive number{also}; got {value!r}.")
+
+
+def free_memory() -> int:
+    """Bytes that can still be allocated, within a container's limit if there is one."""
+    free = psutil.virtual_memory().available
+    try:
+        limit = int((CGROUP / "memory.max").read_text())
+    except (OSError, ValueError):  # no such file, or "max"
+        return free
+    return min(free, limit - psutil.Process().memory_info().rss)
+
+
+def check_memory(n_floats: int, what: str, way_out: str) -> None:
+    """Refuse before allocating, because the system would rather kill the process than raise."""
+    needed, free = 8 * n_floats, free_memory()
+    if needed > free:
+        raise MemoryError(
+            f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free. {way_out}"
+        )

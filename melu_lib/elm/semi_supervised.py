@@ -1,0 +1,177 @@
+"""ELMs that also learn from unlabelled rows, by keeping their scores smooth along a neighbour graph."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length, column_or_1d
+
+from melu_lib.elm.base import BaseELM, KernelELM, RandomUnitsELM, encode, row_weights
+from melu_lib.elm.checks import check_positive
+from melu_lib.elm.graph import Laplacian
+from melu_lib.elm.kernels import mean_distance
+from melu_lib.elm.ridge import ridge, singular
+
+
+class GraphELM(BaseELM):
+    """Reads the label -1 as unlabelled, and builds the graph of all rows."""
+
+    lam: float
+    n_neighbors: int
+    power: int
+    laplacian: str
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy on the labelled rows, so that cross-validation does not count -1 as a mistake."""
+        check_consistent_length(X, y, sample_weight)
+        labels = column_or_1d(y)
+        known = self._labelled(labels)
+        if not known.any():
+            raise ValueError("There is no labelled row to score: every label is -1.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(accuracy_score(labels[known].tolist(), self.predict(X)[known], sample_weight=weights))
+
+    def _labelled(self, y: np.ndarray) -> np.ndarray:
+        # NumPy turns the -1 in a list of class names into text.
+        return y != ("-1" if y.dtype.kind == "U" else -1)
+
+    def _graph(self, X: np.ndarray, kind: str) -> Laplacian:
+        check_positive("lam", self.lam, or_equal=0)
+        return Laplacian(
+            X, cosine=kind == "raf", n_neighbors=self.n_neighbors, power=self.power, kind=self.laplacian
+        )
+
+
+class SemiSupervisedELM(GraphELM, RandomUnitsELM):
+    """SS-ELM of Huang, Song, Gupta and Wu (2014). Label the unlabelled rows -1.
+
+    With f = H beta, it minimises |beta|^2 + C sum_i |f_i - T_i|^2 / n_i + lam tr(f'Lf), where i runs over
+    the labelled rows and n_i counts the labels of row i's class. Scale the features to about [-1, 1].
+
+    Parameters
+    ----------
+    n_hidden, activation, gamma, random_state : the hidden layer, as in `ELMClassifier`.
+    C : the weight of the labels.
+    lam : the weight of smoothness along the graph; at 0 the unlabelled rows are ignored.
+    n_neighbors : each row is joined to this many nearest, by cosine for "raf" and otherwise by distance.
+    power : L is the Laplacian to this power. Higher powers spread a few labels further.
+    laplacian : "random_walk", or "normalized" as in Huang's code.
+
+    Attributes
+    ----------
+    classes_, coef_, input_weights_, biases_ : as in `ELMClassifier`.
+    """
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str = "sigmoid",
+        C: float = 1e7,
+        lam: float = 1e7,
+        gamma: float = 1.0,
+        n_neighbors: int = 10,
+        power: int = 4,
+        laplacian: str = "random_walk",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.activation = activation
+        self.C = C
+        self.lam = lam
+        self.gamma = gamma
+        self.n_neighbors = n_neighbors
+        self.power = power
+        self.laplacian = laplacian
+        self.random_state = random_state
+
+    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+        self._draw_units(X)
+        L, H, labelled = self._graph(X, self.activation), self._basis(X), codes >= 0
+        span = None
+        if len(H) < self.n_hidden:  # the dual: beta lies in the span of H's rows, so work there
+            span, triangle = linalg.qr(H.T, mode="economic")
+            H = triangle.T
+
+        # With R'R = I + lam H'LH, both penalties together are |R beta|^2: plain ridge on the features H R^-1.
+        try:
+            R = linalg.cholesky(np.eye(H.shape[1]) + self.lam * (H.T @ (L @ H)))
+        except linalg.LinAlgError:
+            raise ValueError(f"lam={self.lam:g} swamps the ridge term in round-off. Lower lam.") from None
+        features = linalg.solve_triangular(R, H[labelled].T, trans="T").T
+        known = codes[labelled]
+        solutions = ridge(features, encode(known, len(self.classes_)), Cs, 1 / np.bincount(known)[known])
+        betas = [linalg.solve_triangular(R, solution) for solution in solutions]
+        return betas if span is None else [span @ beta for beta in betas]
+
+
+class SemiSupervisedKernelELM(GraphELM, KernelELM):
+    """SK-ELM, our reconstruction: alpha = (I/C + JK + lam LK)^-1 JT. Label the unlabelled rows -1.
+
+    With f = K alpha, it minimises tr(alpha'K alpha) / C + sum_i |f_i - T_i|^2 + lam tr(f'Lf), where i runs
+    over the labelled rows, which J marks.
+
+    Parameters
+    ----------
+    kernel, C, balanced : as in `KernelELMClassifier`.
+    lam : the weight of smoothness along the graph; at 0 this is kernel ELM on the labelled rows.
+    gamma : a number; "scale", as in `KernelELMClassifier` on the labelled rows; or "neighbors", for 1 over
+        the geometric mean of two mean distances, between neighbours and between all rows. That makes the
+        kernel narrow enough to follow thin clusters, and leaves it wide in high dimensions.
+    n_neighbors, power, laplacian : the graph, as in `SemiSupervisedELM`.
+
+    Attributes
+    ----------
+    classes_, coef_, X_fit_, gamma_ : as in `KernelELMClassifier`, over labelled and unlabelled rows.
+    """
+
+    def __init__(
+        self,
+        kernel: str = "rbf",
+        *,
+        C: float = 1e5,
+        lam: float = 1.0,
+        gamma: float | str = "neighbors",
+        balanced: bool = False,
+        n_neighbors: int = 10,
+        power: int = 4,
+        laplacian: str = "random_walk",
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.lam = lam
+        self.gamma = gamma
+        self.balanced = balanced
+        self.n_neighbors = n_neighbors
+        self.power = power
+        self.laplacian = laplacian
+
+    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+        self._place_kernels(X, n_matrices=2)
+        L, labelled = self._graph(X, self.kernel), codes >= 0
+        far = mean_distance(self.kernel, X)
+        near = max(L.neighbour_distance, 1e-4 * far)  # duplicate rows can make it 0
+        self._choose_gamma(neighbors=(near * far) ** -0.5, scale=2 / mean_distance(self.kernel, X[labelled]))
+
+        J = np.zeros((len(X), 1))
+        J[labelled, 0] = row_weights(codes[labelled], self.balanced)
+        K = self._basis(X)
+        system = L @ K
+        system *= self.lam
+        K *= J
+        system += K
+        JT = J * encode(codes, len(self.classes_))
+        return [_solve_general(system, JT, C, scratch=K) for C in Cs]
+
+
+def _solve_general(system: np.ndarray, rhs: np.ndarray, C: float, scratch: np.ndarray) -> np.ndarray:
+    """The x with (system + I/C) x = rhs, by LU factorisation in `scratch`."""
+    scratch[:] = system
+    scratch[np.diag_indices_from(scratch)] += 1 / C
+    # LAPACK works in place on the transpose, so factorise that and solve with it transposed.
+    factor = linalg.lu_factor(scratch.T, overwrite_a=True, check_finite=False)
+    solution = linalg.lu_solve(factor, rhs, trans=1, check_finite=False)
+    # LU returns something even when I/C is lost in round-off, so see whether that something is a solution.
+    if np.abs(system @ solution + solution / C - rhs).max() > 1e-2:
+        raise singular(C)
+    return solution
