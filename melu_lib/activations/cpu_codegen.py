@@ -97,10 +97,11 @@ class _Writer:
 
         def column(channel: ir.Value, mask: ir.Value | None) -> None:
             p = [self.load(address, mask) for address in self.cells("table", I64(0), channel)]
+            # Walking down columns defeats the hardware's prefetcher, so fetch the next tile in memory order.
+            ahead = b.add(b.mul(tile, channels), b.mul(b.add(channels, channel), I64(TILE_ROWS)))
             with self.loop(tile, self.end(tile, I64(TILE_ROWS), last)) as row:
-                index = b.add(b.mul(row, channels), channel)
-                self.prefetch(b.add(index, b.mul(channels, I64(TILE_ROWS))))
-                self.activate(index, p, mask)
+                self.prefetch(b.add(ahead, b.mul(b.sub(row, tile), I64(self.lanes))))
+                self.activate(b.add(b.mul(row, channels), channel), p, mask)
             for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
                 self.store(b.fadd(self.load(address, mask), b.load(total)), address, mask)
             self.reset_totals()
@@ -114,10 +115,16 @@ class _Writer:
         b, channels, inner = self.b, self.arg["channels"], self.arg["inner"]
         chunk, channel = b.udiv(task, channels), b.urem(task, channels)
         p = [self.splat(b.load(address)) for address in self.cells("table", I64(0), channel)]
+        ahead = self.end(inner, inner, I64(1024))  # for small planes, one that a later task will want
+
+        def pixels(start: ir.Value, mask: ir.Value | None) -> None:
+            self.prefetch(b.add(b.add(plane, start), ahead))
+            self.activate(b.add(plane, start), p, mask)
+
         self.reset_totals()
         with self.loop(*self.rows(chunk)) as row:
             plane = b.mul(b.add(b.mul(row, channels), channel), inner)
-            self.vectors(inner, lambda pixel, mask: self.activate(b.add(plane, pixel), p, mask))
+            self.vectors(inner, pixels)
         for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
             reduce = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
             b.store(self.call(reduce, F32, F32(0.0), b.load(total), fastmath=["reassoc"]), address)
@@ -168,7 +175,7 @@ class _Writer:
     def prefetch(self, index: ir.Value) -> None:
         for name in (*self.inputs, "out"):
             address = self.b.bitcast(self.address(name, self.element, index), I8.as_pointer())
-            self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+            self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))  # data, to L1
 
     def widen(self, stored: ir.Value) -> ir.Value:
         if not self.variant.bfloat16:

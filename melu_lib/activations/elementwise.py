@@ -26,12 +26,12 @@ def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator
         pieces = zip(slopes, _coefficients(p, len(slopes)), strict=True)
         slopes = [half for slope, c in pieces for half in (slope + c, slope - c)]
     yield g * where(x > 0, where(x > 4 * m, 1, _select(x, slopes, m)), p[0])
-    yield where(x > 0, 0, g * x)
+    yield g * where(x > 0, 0, x)
     for count, height in _levels(x, len(p), m):
         weighted = g * height
         for i in range(min(count, len(p) - count)):
             term = weighted if i == 0 else where(x > 4 * i / count * m, weighted, 0)
-            yield term if i == count - 1 else where(x > 4 * (i + 1) / count * m, 0, term)
+            yield term if i == count - 1 else where(x <= 4 * (i + 1) / count * m, term, 0)
 
 
 def _levels(x: Value, k: int, m: Value) -> Iterator[tuple[int, Value]]:
