@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +16,7 @@ from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
 
 DTYPES = (torch.float32, torch.bfloat16)
 
-# Each task sums its own parameter gradients, so the result does not depend on the number of threads.
-_TASK_ELEMENTS = 1 << 16
+_GRAIN = 1 << 15  # elements that are worth a thread
 _RECORD = struct.Struct(f"{len(FIELDS)}Qd")
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
@@ -30,24 +30,27 @@ def launch(
     parameters, channels = table.shape
     elements = x.numel()
     outer = elements // (channels * inner)
+    threads = min(torch.get_num_threads(), -(-elements // _GRAIN))
     if inner == 1:
-        rows = max(_TASK_ELEMENTS // (channels * TILE_ROWS), 4) * TILE_ROWS
+        rows = TILE_ROWS * -(-outer // (2 * threads * TILE_ROWS))
     else:
-        rows = max(_TASK_ELEMENTS // 4 // inner, 1)
+        rows = max(_GRAIN // inner, 1)
     chunks = -(-outer // rows)
     tasks = chunks if inner == 1 else chunks * channels
-    threads = min(torch.get_num_threads(), tasks, -(-elements // _TASK_ELEMENTS))
-    sums = None if g is None else table.new_zeros(chunks, parameters, channels)
+    # Each chunk has its own sums, so the result does not depend on which thread takes it. They are NumPy's
+    # because PyTorch would wake its threads twice more, to clear them and to add them up.
+    sums = np.zeros((0 if g is None else chunks, parameters, channels), np.float32)
 
-    pointers = (0 if tensor is None else tensor.data_ptr() for tensor in (x, g, out, table, sums))
     record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
-    tasks_per_ticket = -(-tasks // (8 * threads))
-    _RECORD.pack_into(
-        record, 0, 0, tasks, tasks_per_ticket, rows, outer, channels, inner, *pointers, max_input
-    )
+    sizes = (tasks, -(-tasks // (8 * threads)), rows, outer, channels, inner)
+    pointers = (x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr(), table.data_ptr())
+    _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
     kernel = _kernel(Variant(family, parameters, g is not None, x.dtype == torch.bfloat16, inner == 1))
     _run(kernel, record, threads)
-    return None if sums is None else sums.sum(0)
+    if g is None:
+        return None
+    with np.errstate(all="ignore"):  # a diverged network is the training loop's to report
+        return torch.from_numpy(sums.sum(0))
 
 
 def _kernel(variant: Variant) -> Callable[..., None]:
