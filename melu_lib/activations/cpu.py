@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -30,19 +31,20 @@ def launch(
     parameters, channels = table.shape
     elements = x.numel()
     outer = elements // (channels * inner)
-    threads = min(torch.get_num_threads(), -(-elements // _GRAIN))
+    threads = min(torch.get_num_threads(), ceil(elements / _GRAIN))
     if inner == 1:
-        rows = TILE_ROWS * -(-outer // (2 * threads * TILE_ROWS))
+        rows = TILE_ROWS * ceil(outer / (2 * threads * TILE_ROWS))
+        tasks = chunks = ceil(outer / rows)
     else:
-        rows = max(_GRAIN // inner, 1)
-    chunks = -(-outer // rows)
-    tasks = chunks if inner == 1 else chunks * channels
+        rows = ceil(_GRAIN / inner)
+        chunks = ceil(outer / rows)
+        tasks = chunks * channels
     # Each chunk has its own sums, so the result does not depend on which thread takes it. They are NumPy's
     # because PyTorch would wake its threads twice more, to clear them and to add them up.
     sums = np.zeros((0 if g is None else chunks, parameters, channels), np.float32)
 
     record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
-    sizes = (tasks, -(-tasks // (8 * threads)), rows, outer, channels, inner)
+    sizes = (tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner)
     pointers = (x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr(), table.data_ptr())
     _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
     kernel = _kernel(Variant(family, parameters, g is not None, x.dtype == torch.bfloat16, inner == 1))

@@ -42,11 +42,15 @@ class Processor(NamedTuple):
 
 
 def host() -> Processor:
-    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    try:
+        return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list the features on every system
+        return Processor("generic", "")
 
 
 def compile_kernel(variant: Variant, processor: Processor) -> tuple[int, Any]:
     """The address of `void kernel(record *)`, and the object that owns its memory."""
+    llvm.check_jit_execution()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(

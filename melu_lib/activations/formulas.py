@@ -8,12 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .checks import checked_count, checked_max_input
+
 
 def hats(k: int, max_input: float = 1.0) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Centres and half-widths of MeLU's k - 1 hats, in the order of the paper's Table 1.
 
     The first hat covers [0, 4 max_input]; each later level halves the intervals of the one before.
     """
+    k, max_input = checked_count("k", k), checked_max_input(max_input)
     centres, half_widths = [], []
     count = 1
     for j in range(1, k):

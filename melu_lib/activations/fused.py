@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from . import paths
 from .elementwise import FAMILIES
@@ -32,11 +33,11 @@ def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: fl
         raise RuntimeError(
             f"The activation's parameters are on {table.device} but its input is on {x.device}"
         )
-    if torch.compiler.is_compiling():
+    if table.shape[1] != x.shape[1]:  # the kernels trust this
+        raise ValueError(f"The parameters are for {table.shape[1]} channels but the input has {x.shape[1]}")
+    if torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
         return _value_op(x, table, family, max_input)
-    if x.requires_grad or table.requires_grad:
-        return _Activation.apply(x, table, family, max_input)
-    return _value(x, table, family, max_input)
+    return _Activation.apply(x, table, family, max_input)
 
 
 def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
@@ -96,7 +97,7 @@ class _Activation(torch.autograd.Function):
         return *_gradients(g, *ctx.saved_tensors, *ctx.settings), None, None
 
 
-# torch.compile cannot trace a call into machine code, so it is shown two opaque operators.
+# torch.compile and other tracers cannot follow a call into machine code, so they see two opaque operators.
 _value_op = torch.library.custom_op("melu_lib::value", _value, mutates_args=())
 _gradients_op = torch.library.custom_op("melu_lib::gradients", _gradients, mutates_args=())
 _value_op.register_fake(lambda x, *_: torch.empty_like(_dense(x)[0]))

@@ -1,13 +1,12 @@
 """The learnable activations as layers: their parameters, initial values and argument checks."""
 
-import math
-from collections.abc import Callable
-from numbers import Integral, Real
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from . import formulas, fused
+from .checks import checked_count, checked_max_input
 
 
 class _Channelwise(nn.Module):
@@ -15,7 +14,7 @@ class _Channelwise(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.channels = _count("channels", channels)
+        self.channels = checked_count("channels", channels)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1] != self.channels:
@@ -43,16 +42,14 @@ class PReLU(_Channelwise):
         self.slope = nn.Parameter(torch.zeros(channels))
 
     def _activate(self, x: Tensor) -> Tensor:
-        if fused.applies_to(x):
-            return fused.activate(x, [self.slope], "melu")
-        return _widened(formulas.prelu, x, self.slope)
+        return _piecewise(formulas.prelu, "melu", x, [self.slope])
 
 
 class _HatSum(_Channelwise):
     def __init__(self, channels: int, k: int = 8, max_input: float = 1.0) -> None:
         super().__init__(channels)
-        self.k = _count("k", k)
-        self.max_input = _scale(max_input)
+        self.k = checked_count("k", k)
+        self.max_input = checked_max_input(max_input)
         self.slope = nn.Parameter(torch.zeros(channels))
         self.coefficients = nn.Parameter(torch.zeros(k - 1, channels))
 
@@ -64,18 +61,14 @@ class MeLU(_HatSum):
     """
 
     def _activate(self, x: Tensor) -> Tensor:
-        if fused.applies_to(x):
-            return fused.activate(x, [self.slope, self.coefficients], "melu", self.max_input)
-        return _widened(formulas.melu, x, self.slope, self.coefficients, self.max_input)
+        return _piecewise(formulas.melu, "melu", x, [self.slope, self.coefficients], self.max_input)
 
 
 class GaLU(_HatSum):
     """Gaussian ReLU: MeLU with an up-and-down wave in place of each hat. Starts as ReLU."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        if fused.applies_to(x):
-            return fused.activate(x, [self.slope, self.coefficients], "galu", self.max_input)
-        return _widened(formulas.galu, x, self.slope, self.coefficients, self.max_input)
+        return _piecewise(formulas.galu, "galu", x, [self.slope, self.coefficients], self.max_input)
 
 
 class SReLU(_Channelwise):
@@ -86,7 +79,7 @@ class SReLU(_Channelwise):
 
     def __init__(self, channels: int, max_input: float = 1.0) -> None:
         super().__init__(channels)
-        self.max_input = _scale(max_input)
+        self.max_input = checked_max_input(max_input)
         self.left_threshold = nn.Parameter(torch.zeros(channels))
         self.left_slope = nn.Parameter(torch.zeros(channels))
         self.right_threshold = nn.Parameter(torch.full((channels,), self.max_input))
@@ -94,9 +87,7 @@ class SReLU(_Channelwise):
 
     def _activate(self, x: Tensor) -> Tensor:
         parameters = [self.left_threshold, self.left_slope, self.right_threshold, self.right_slope]
-        if fused.applies_to(x):
-            return fused.activate(x, parameters, "srelu")
-        return _widened(formulas.srelu, x, *parameters)
+        return _piecewise(formulas.srelu, "srelu", x, parameters)
 
 
 class APLU(_Channelwise):
@@ -107,8 +98,8 @@ class APLU(_Channelwise):
 
     def __init__(self, channels: int, max_input: float = 1.0, hinges: int = 3) -> None:
         super().__init__(channels)
-        self.max_input = _scale(max_input)
-        self.hinges = _count("hinges", hinges)
+        self.max_input = checked_max_input(max_input)
+        self.hinges = checked_count("hinges", hinges)
         self.slopes = nn.Parameter(torch.zeros(hinges, channels))
         self.locations = nn.Parameter(torch.rand(hinges, channels) * self.max_input)
 
@@ -122,9 +113,7 @@ class APLU(_Channelwise):
         return 0.001 * self.slopes.square().sum()
 
     def _activate(self, x: Tensor) -> Tensor:
-        if fused.applies_to(x):
-            return fused.activate(x, [self.slopes, self.locations], "aplu")
-        return _widened(formulas.aplu, x, self.slopes, self.locations)
+        return _piecewise(formulas.aplu, "aplu", x, [self.slopes, self.locations])
 
 
 class _Gated(_Channelwise):
@@ -147,17 +136,14 @@ class Mish(_Gated):
         return _widened(formulas.mish, x, self.beta)
 
 
+def _piecewise(
+    formula: Callable[..., Tensor], family: str, x: Tensor, parameters: Sequence[Tensor], *max_input: float
+) -> Tensor:
+    if fused.applies_to(x):
+        return fused.activate(x, parameters, family, *max_input)
+    return _widened(formula, x, *parameters, *max_input)
+
+
 def _widened(formula: Callable[..., Tensor], x: Tensor, *arguments: Tensor | float) -> Tensor:
+    """Computes in at least float32, and returns the dtype of x."""
     return formula(x.to(torch.promote_types(x.dtype, torch.float32)), *arguments).to(x.dtype)
-
-
-def _count(name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
-    return int(value)
-
-
-def _scale(value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < math.inf:
-        raise ValueError(f"max_input must be a finite number above 0, got {value!r}")
-    return float(value)

@@ -1,0 +1,95 @@
+import pytest
+from torch import nn
+
+from melu_lib.activations import (
+    GaLU,
+    activation_names,
+    canonical_name,
+    make_activation,
+    register_activation,
+    registry,
+)
+
+
+@pytest.fixture(autouse=True)
+def nothing_registered(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+
+
+class Plain(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.channels = channels
+
+
+class Scaled(Plain):
+    def __init__(self, channels, max_input):
+        super().__init__(channels)
+        self.max_input = max_input
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("relu", "relu"),
+        ("swish", "swish"),
+        ("melu4", "melu4@1"),
+        (" MeLU8@255.0", "melu8@255"),
+        ("melu13@0.734", "melu13@0.734"),
+        ("aplu@1234567.25", "aplu@1234567.25"),
+        ("galu2@1e2", "galu2@100"),
+        ("srelu@auto", "srelu@auto"),
+    ],
+)
+def test_canonical_names(name, stored):
+    assert canonical_name(name) == canonical_name(stored) == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("relu@255", "has no maxInput"),
+        ("prelu@auto", "has no maxInput"),
+        ("leakyrelu", "Did you mean 'leaky_relu'"),
+        ("melu", "Did you mean 'melu4' or 'melu8'"),
+        ("melu0", "Unknown activation"),
+        ("", "Unknown activation"),
+        *((f"melu4@{m}", "number above 0") for m in ("", "0", "-1", "nan", "inf", "big", "1@2")),
+    ],
+)
+def test_bad_names(name, message):
+    with pytest.raises(ValueError, match=message):
+        canonical_name(name)
+
+
+def test_a_name_sets_the_family_k_and_max_input():
+    layer = make_activation("galu5@0.734", 6)
+    assert (type(layer), layer.channels, layer.k, layer.max_input) == (GaLU, 6, 5, 0.734)
+    with pytest.raises(ValueError, match="training measures one"):
+        make_activation("melu8@auto", 6)
+
+
+def test_registering_in_both_forms_and_again():
+    assert register_activation("mine")(Plain) is Plain
+    assert activation_names()[-1] == canonical_name("mine") == "mine"
+    assert make_activation("mine", 3).channels == 3
+    register_activation("mine", Scaled)
+    assert canonical_name("mine") == "mine@1"
+    assert make_activation("mine@255", 3).max_input == 255
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("relu", Plain), "built-in"),
+        (("melu16", Plain), "built-in"),
+        (("My-Unit", Plain), "lower-case"),
+        ((Plain,), "name first"),
+        (("mine", Plain(3)), "not an instance"),
+        (("mine", lambda: nn.ReLU()), "number of channels"),
+    ],
+)
+def test_bad_registrations(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        register_activation(*arguments)
+    assert "mine" not in activation_names()
