@@ -1,0 +1,112 @@
+"""The `melu` command: argument parsing only."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any, Literal, get_args, get_origin
+
+from melu_lib.training.recipe import Recipe
+
+_SOURCE = "a folder of class folders, a table of labels, an .npz, an archive or a catalogue name"
+_CHECKED = "preset size oversample crop channels projection folds given_folds groups seed zoom shift flip"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    module, _, function = options.pop("call").partition(":")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            getattr(import_module(f"melu_lib.{module}"), function)(**options)
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        print(f"melu: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nmelu: stopped. Finished folds of a study are kept.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="melu", description="Ensembles of CNNs that differ in their activation."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, call: str, summary: str) -> argparse.ArgumentParser:
+        # No abbreviations: a later flag would make a script's short form ambiguous.
+        added = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+        added.set_defaults(call=call)
+        return added
+
+    run = command("run", "study.batch:run", "cross-validate members and their ensembles; alone, the demo")
+    run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE)
+    run.add_argument("--out", metavar="STUDY", help="the study's folder (default: studies/PRESET)")
+    run.add_argument("--activations", metavar="A,B", help="members to train (default: the paper's 12)")
+    run.add_argument("--repeats", metavar="N", help="seeds of each named member; if none is named, of ReLU")
+    run.add_argument("--only-fold", metavar="N", help="train this fold alone, counted from 0")
+    run.add_argument("--workers", metavar="N", help="jobs at a time (default: one for each GPU, or 1)")
+    run.add_argument(
+        "--slurm", nargs="?", const={}, type=_pairs, metavar="'KEY=VALUE ...'", help="submit to Slurm"
+    )
+    run.add_argument("--dry-run", action="store_true", help="list what is done and what would be trained")
+    run.add_argument("--no-report", dest="report", action="store_false", help="do not write report.html")
+    _add_recipe(run, Recipe.model_fields, "Backbone, batch size and learning rate may be lists, as in 10,30.")
+
+    check = command("check", "study.check:check", "look for faults in a set of images before training")
+    check.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    check.add_argument("--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)")
+    _add_recipe(check, _CHECKED.split())
+
+    report = command("report", "study.report:report", "write a study's report.html")
+    fit = command("fit", "study.model:fit", "train an ensemble of a study on all the images")
+    for each in (report, fit):
+        each.add_argument("study", metavar="STUDY")
+        each.add_argument("--data", metavar="SOURCE", help="where the images are, if they have moved")
+    fit.add_argument("--out", required=True, metavar="MODEL", help="a new folder for the model")
+    fit.add_argument("--ensemble", metavar="E", help="a name, or members as A,B (default: eENS, or else all)")
+    for name in ("dataset", "recipe", "backbone"):
+        fit.add_argument(f"--{name}", help=f"which {name}, if the study has several")
+    fit.add_argument("--weights", metavar="FILE", help="the study's file of weights, if it has moved")
+
+    predict = command("predict", "study.prediction:predict_command", "classify images with a fitted model")
+    predict.add_argument("model", metavar="MODEL")
+    predict.add_argument(
+        "images", nargs="+", metavar="IMAGES", help="image files, folders, or a labelled set"
+    )
+    predict.add_argument("--out", default="predictions.csv", metavar="CSV", help="default: predictions.csv")
+    for each in (fit, predict):
+        each.add_argument("--plugin", metavar="FILE", help="the plugin that the members need; it is run")
+    for each in (run, fit):
+        each.add_argument("--unlabelled", metavar="FOLDER", help="images without labels, for skelm members")
+    for each in (run, fit, predict):
+        each.add_argument("--device", help="auto, cpu, cuda or cuda:N")
+
+    lab = command("lab", "lab:open_lab", "copy the notebooks to a folder and open JupyterLab there")
+    lab.add_argument(
+        "folder", nargs="?", default="melu-notebooks", metavar="DIR", help="default: melu-notebooks"
+    )
+    return parser
+
+
+def _add_recipe(parser: argparse.ArgumentParser, names: Iterable[str], remark: str = "") -> None:
+    group = parser.add_argument_group("recipe", f"Each overrides the preset's value. {remark}")
+    for name in names:
+        field = Recipe.model_fields[name]
+        options: dict[str, Any] = {"metavar": "N" if field.annotation is int else "X"}
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(field.annotation) is Literal:
+            options = {"metavar": "|".join(get_args(field.annotation))}
+        group.add_argument(f"--{name.replace('_', '-')}", help=field.description, **options)
+
+
+def _pairs(text: str) -> dict[str, str | int]:
+    pairs = [word.partition("=") for word in text.split()]
+    if not all(equals for _, equals, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected options such as 'partition=gpu time=120', not {text!r}")
+    return {key.replace("-", "_"): int(value) if value.isdecimal() else value for key, _, value in pairs}

@@ -1,0 +1,48 @@
+"""Unpacks zip and tar archives, whole or not at all, and never outside their folder."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path, PureWindowsPath
+
+from melu_lib.files import atomic
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+MAX_UNPACKED_BYTES = 100 * 2**30
+MAX_ENTRIES = 2_000_000
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    with atomic(folder) as scratch:
+        scratch.mkdir()
+        room = shutil.disk_usage(scratch).free
+        count = total = 0
+
+        def admit(name: str, size: int) -> None:
+            nonlocal count, total
+            count, total = count + 1, total + size
+            if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+                raise ValueError(f"{archive.name} is refused: {name!r} would lie outside its folder.")
+            if count > MAX_ENTRIES or total > MAX_UNPACKED_BYTES:
+                limits = f"{MAX_UNPACKED_BYTES >> 30} GiB or {MAX_ENTRIES:,} files"
+                raise ValueError(f"{archive.name} unpacks to more than the limit of {limits}.")
+            if total > room:
+                raise OSError(
+                    f"{archive.name} unpacks to more than the {room / 2**30:.1f} GiB free in {folder.parent}."
+                )
+
+        try:
+            if archive.suffix.lower() == ".zip":
+                with zipfile.ZipFile(archive) as zipped:
+                    for entry in zipped.infolist():
+                        admit(entry.filename, entry.file_size)
+                    zipped.extractall(scratch)
+            else:
+                with tarfile.open(archive) as tarred:
+                    for member in tarred:
+                        admit(member.name, member.size)
+                        tarred.extract(member, scratch, filter="data")
+        except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError) as error:
+            raise ValueError(f"Cannot unpack {archive.name}: {error}") from error
+    return folder

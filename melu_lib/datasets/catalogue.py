@@ -1,0 +1,83 @@
+"""The paper's 13 image sets: whose they are, and how they reach this machine."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pooch
+from filelock import FileLock
+
+from melu_lib.datasets.archives import unpack
+from melu_lib.datasets.folders import find_images, list_folder
+from melu_lib.datasets.listing import Listing, groups_from_pattern
+from melu_lib.files import json_hash
+from melu_lib.resources import resource
+
+
+@dataclass(frozen=True)
+class Entry:
+    code: str  # the column in the paper's tables
+    title: str
+    citation: str
+    licence: str
+    layout: str
+    archive: str
+    url: str | None = None
+    checksum: str | None = None
+    subfolder: str | None = None  # a flat folder whose file names hold the label
+    label_pattern: str = ""
+
+
+@cache
+def catalogue() -> dict[str, Entry]:
+    entries = tomllib.loads(resource("data/catalogue.toml").read_text(encoding="utf-8"))
+    return {name: Entry(**entry) for name, entry in entries.items()}
+
+
+def data_home() -> Path:
+    return Path(os.environ.get("MELU_DATA") or pooch.os_cache("melu")).expanduser().absolute()
+
+
+def list_catalogued(name: str, groups: str | None = None) -> Listing:
+    entry = catalogue()[name]
+    folder = _obtain(name, entry)
+    flat = next(folder.glob(f"**/{entry.subfolder}"), None) if entry.subfolder else None
+    if flat is None:
+        return list_folder(folder, groups)
+    paths = [path for path in find_images(flat)[0] if path.lower().endswith("_myc.tif")]
+    return Listing(flat, paths, groups_from_pattern(paths, entry.label_pattern))
+
+
+def unpack_to_cache(archive: Path) -> Path:
+    """A user's own archive is unpacked once, and again when it changes."""
+    stamp = json_hash([str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns])[:12]
+    folder = Path(pooch.os_cache("melu")) / "unpacked" / stamp
+    with FileLock(folder.with_suffix(".lock")):
+        return folder if folder.is_dir() else unpack(archive, folder)
+
+
+def _obtain(name: str, entry: Entry) -> Path:
+    home = data_home()
+    folder, archive = home / name, home / entry.archive
+    if folder.is_dir():
+        return folder
+    by_hand = f"Put the folder at {folder} or the archive at {archive}, or set MELU_DATA to where it is."
+    if not (entry.url or archive.exists()):
+        raise FileNotFoundError(f"No download address is known for {name}. {by_hand}")
+    with FileLock(home / f".{name}.lock"):
+        if folder.is_dir():
+            return folder
+        if not archive.exists():
+            try:
+                pooch.retrieve(entry.url, entry.checksum, entry.archive, home)
+            except (OSError, ValueError) as error:
+                raise OSError(f"Cannot download {name} from {entry.url}: {error}\n{by_hand}") from error
+        elif entry.checksum:  # Checked here, since pooch would replace a file that the user put there.
+            algorithm, _, expected = entry.checksum.partition(":")
+            if pooch.file_hash(archive, algorithm) != expected:
+                raise ValueError(
+                    f"{archive} does not have the checksum of {name}. If you trust it, unpack it to {folder}."
+                )
+        return unpack(archive, folder)

@@ -1,0 +1,132 @@
+"""From any kind of source to decoded, labelled images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from natsort import natsorted
+from torch import Tensor
+
+from melu_lib.datasets.archives import ARCHIVE_SUFFIXES
+from melu_lib.datasets.arrays import list_npz
+from melu_lib.datasets.catalogue import catalogue, list_catalogued, unpack_to_cache
+from melu_lib.datasets.decode import Scaling, decode
+from melu_lib.datasets.folders import list_folder
+from melu_lib.datasets.images import Reading
+from melu_lib.datasets.listing import Listing, groups_from_pattern
+from melu_lib.datasets.simulated import SIMULATED, list_simulated
+from melu_lib.datasets.table import TABLE_SUFFIXES, list_table
+from melu_lib.files import json_hash
+from melu_lib.messages import some, unknown
+
+
+@dataclass(eq=False)
+class Dataset:
+    name: str
+    source: str  # an absolute path, or a built-in name
+    images: Tensor  # (N, 1 or 3, size, size), float16, 0 for black and 1 for white
+    labels: np.ndarray  # indices into classes
+    classes: list[str]
+    paths: list[str]
+    groups: np.ndarray | None
+    given_folds: np.ndarray | None
+    files: pd.DataFrame  # each image's size, depth, format and hashes
+    scaling: Scaling
+    notes: list[str]
+
+    @property
+    def simulated(self) -> bool:
+        return self.source == SIMULATED
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the files' bytes, not the pixels: JPEG decoders differ between machines."""
+        return json_hash([self.paths, list(self.files["file_hash"]), self.classes, self.labels.tolist()])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {len(self):,} images of {len(self.classes)} classes ({some(self.classes, 10)})"
+
+
+def resolve_source(source: str | Path) -> str:
+    """An absolute path, or a built-in name. Something that exists on disk wins over a name."""
+    path = Path(source).expanduser()
+    if str(source) and path.exists() and not (path / "study.json").exists():
+        return str(path.resolve())
+    names = [SIMULATED, *catalogue()]
+    if str(source) in names:
+        return str(source)
+    if path.exists() and str(source):
+        raise ValueError(f"{source} is a study, not a set of images.")
+    if path.suffix or len(path.parts) > 1:
+        raise FileNotFoundError(f"There is no file or folder {source}.")
+    raise unknown("folder or dataset", str(source), names)
+
+
+def list_source(source: str, groups: str | None = None) -> Listing:
+    """`source` comes from `resolve_source`."""
+    path = Path(source)
+    if not path.is_absolute():
+        listing = list_simulated() if source == SIMULATED else list_catalogued(source, groups)
+    elif path.is_dir():
+        listing = list_folder(path, groups)
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        listing = list_table(path, groups)
+    elif path.suffix.lower() == ".npz":
+        listing = list_npz(path)
+    elif path.name.lower().endswith(ARCHIVE_SUFFIXES):
+        listing = list_folder(unpack_to_cache(path), groups)
+    else:
+        raise ValueError(
+            f"{path.name} is not a folder, a CSV, TSV or xlsx table, an .npz, a zip or a tar archive."
+        )
+    if groups == "none":
+        listing.groups = None
+    elif groups and listing.groups is None:
+        listing.groups = groups_from_pattern(listing.paths, groups)
+    return listing
+
+
+def load_dataset(
+    source: str | Path,
+    size: int = 224,
+    *,
+    groups: str | None = None,
+    channels: tuple[int, ...] = (),
+    projection: str | None = None,
+    crop: int = 0,
+) -> Dataset:
+    """Reads a folder of class folders, a table of labels, an `.npz`, an archive or a catalogue set.
+
+    The keyword arguments are the fields of `Recipe` with the same names.
+    """
+    if size < 1:
+        raise ValueError(f"size must be at least 1, not {size}.")
+    source = resolve_source(source)
+    listing = list_source(source, groups)
+    classes = natsorted(sorted(set(listing.labels)))
+    if len(classes) < 2:
+        raise ValueError(f"{source} has only the class {some(classes)}; a classifier needs two or more.")
+    if len({name.casefold() for name in classes}) < len(classes):
+        listing.notes.append(
+            f"Some classes differ only in capitals, and are kept apart: {some(classes, 20)}."
+        )
+    decoded = decode(listing, size, Reading(tuple(channels or ()), projection, crop))
+    numbers = {name: number for number, name in enumerate(classes)}
+    path = Path(source)
+    return Dataset(
+        name=path.stem.removesuffix(".tar") if path.is_file() else path.name,
+        source=source,
+        images=decoded.images,
+        labels=np.array([numbers[label] for label in listing.labels], dtype=np.int64),
+        classes=classes,
+        paths=listing.paths,
+        groups=None if listing.groups is None else np.array(listing.groups),
+        given_folds=None if listing.folds is None else np.array(listing.folds),
+        files=decoded.files,
+        scaling=decoded.scaling,
+        notes=listing.notes,
+    )

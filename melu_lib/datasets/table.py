@@ -1,0 +1,127 @@
+"""Lists the images named in a CSV, TSV or xlsx table."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from zipfile import BadZipFile
+
+import openpyxl
+from natsort import natsorted
+
+from melu_lib.datasets.listing import Listing, number_folds
+from melu_lib.messages import bullets
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
+MAX_TABLE_BYTES = 200 * 2**20
+_HEADER_WITHIN = 50
+_NAMES = {
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
+    "label": ("label", "class"),
+    "group": ("group",),
+    "fold": ("fold", "split"),
+}
+
+
+def list_table(table: Path, groups: str | None = None) -> Listing:
+    if table.stat().st_size > MAX_TABLE_BYTES:
+        raise ValueError(f"{table.name} is past the limit of {MAX_TABLE_BYTES >> 20} MiB for a table.")
+    rows, start = _find_header(table)
+    header = [_plain(cell) for cell in rows[start]]
+    names = _NAMES | ({"group": (_plain(groups), "group")} if groups else {})
+    columns = {}
+    for role, options in names.items():
+        if name := next((option for option in options if option in header), None):
+            if header.count(name) > 1:
+                raise ValueError(f"{table.name} has two columns called {name!r}.")
+            columns[role] = header.index(name)
+    if groups and ("group" not in columns or header[columns["group"]] != _plain(groups)):
+        columns.pop("group", None)
+
+    body = [
+        (line, row)
+        for line, row in enumerate(rows[start + 1 :], start + 2)
+        if any(row) and row != rows[start]
+    ]
+    for role in ("group", "fold"):
+        if role in columns and not any(any(row[columns[role] :][:1]) for _, row in body):
+            del columns[role]
+    records, faults = [], []
+    for line, row in body:
+        record = {role: row[index] if index < len(row) else "" for role, index in columns.items()}
+        if any(row[len(header) :]):
+            faults.append(
+                f"row {line} has more cells than the header; put quotes around a cell with a separator"
+            )
+        elif empty := [role for role, cell in record.items() if not cell]:
+            faults.append(f"row {line} has no {' and no '.join(empty)}")
+        elif path := _locate(record["path"], table.parent):
+            records.append(record | {"path": path})
+        else:
+            faults.append(f"row {line}: there is no file {record['path']}")
+    if faults or not records:
+        raise ValueError(bullets(f"Cannot use {table.name}:", faults or ["it has no rows below its header"]))
+
+    records = natsorted(
+        records, key=lambda record: record["path"]
+    )  # Sorting a sheet must not change the folds.
+    found = {role: [record[role] for record in records] for role in columns}
+    folds = number_folds(found["fold"]) if "fold" in found else None
+    return Listing(table.parent, found["path"], found["label"], found.get("group"), folds)
+
+
+def _plain(name: str) -> str:
+    return "".join(letter for letter in name.lower() if letter.isalnum())
+
+
+def _find_header(table: Path) -> tuple[list[list[str]], int]:
+    for sheet in _sheets(table):
+        rows = [[cell.strip() for cell in row] for row in sheet]
+        for index, row in enumerate(rows[:_HEADER_WITHIN]):
+            cells = {_plain(cell) for cell in row}
+            if cells & set(_NAMES["path"]) and cells & set(_NAMES["label"]):
+                return rows, index
+    raise ValueError(f"{table.name} needs a header row with the columns 'path' and 'label'.")
+
+
+def _sheets(table: Path) -> Iterator[list[list[str]]]:
+    """Each way to read the file: the sheets of a workbook, or the text under each usual separator."""
+    try:
+        if table.suffix.lower() == ".xlsx":
+            for sheet in openpyxl.load_workbook(
+                io.BytesIO(table.read_bytes()), read_only=True, data_only=True
+            ):
+                sheet.reset_dimensions()
+                yield [[_typed(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
+        else:
+            text = table.read_text(encoding="utf-8-sig")
+            for separator in ",;\t|":
+                yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+    except UnicodeDecodeError:
+        raise ValueError(f"{table.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
+    except (csv.Error, BadZipFile, KeyError) as error:
+        raise ValueError(f"Cannot read {table.name} as a table: {error}") from error
+
+
+def _typed(value: object, number_format: str | None) -> str:
+    """A cell as the spreadsheet shows it: 7 in the format 000 is 007."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and number_format and set(number_format) <= set("0."):
+        return f"{value:0{len(number_format)}.{len(number_format.partition('.')[2])}f}"
+    return "" if value is None else str(value)
+
+
+def _locate(cell: str, folder: Path) -> str | None:
+    """The path from the table's folder. An absolute one from another machine is found by its ending."""
+    written = cell.replace("\\", "/")
+    endings = [written]
+    if PureWindowsPath(cell).anchor:
+        parts = PureWindowsPath(cell).parts
+        endings += ["/".join(parts[start:]) for start in range(1, len(parts))]
+    for ending in endings:
+        if os.path.isfile(folder / ending):
+            same_drive = (folder / ending).drive == folder.drive
+            return Path(os.path.relpath(folder / ending, folder) if same_drive else ending).as_posix()
+    return None

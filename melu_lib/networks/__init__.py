@@ -1,0 +1,1 @@
+"""Backbones, their pretrained weights, and replacing the ReLUs of a model."""

@@ -1,0 +1,1 @@
+"""Stored results, papermill batches, reports and final models."""

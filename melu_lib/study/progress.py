@@ -1,0 +1,57 @@
+"""Progress with the time left: a bar in a terminal or notebook, a few plain lines in a log."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a kernel tells `melu run` how far it is.
+_LOG_LINES = 10
+
+
+class Progress:
+    def __init__(self, label: str) -> None:
+        self._label, self._started = label, time.monotonic()
+        self._shown_at, self._lines, self._handle = 0.0, 0, None
+        self._in_notebook = "ipykernel" in sys.modules and hasattr(sys.stdout, "pub_thread")
+
+    def show(self, share: float) -> None:
+        """`share` of the work is done, from 0 to 1."""
+        now = time.monotonic()
+        if now - self._shown_at < 1 and share < 1:
+            return
+        self._shown_at = now
+        if relay := os.environ.get(PROGRESS_FILE):
+            with suppress(OSError):
+                Path(relay).write_text(str(share))
+        elif self._in_notebook:
+            self._display(self._meter(share, "|{bar:30}|"))
+        elif sys.stderr.isatty():
+            print("\r" + self._meter(share, "|{bar:30}|"), end="\x1b[K", file=sys.stderr, flush=True)
+        elif int(share * _LOG_LINES + 0.8) > self._lines or share >= 1:  # The first estimate comes early.
+            self._lines = int(share * _LOG_LINES + 0.8)
+            print(self._meter(share, ","), file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if sys.stderr.isatty() and self._shown_at:
+            print(file=sys.stderr)
+
+    def _meter(self, share: float, bar: str) -> str:
+        layout = "{desc}: {percentage:3.0f}%" + bar + " {elapsed} so far, {remaining} left"
+        return tqdm.format_meter(
+            share, 1, time.monotonic() - self._started, prefix=self._label, bar_format=layout
+        )
+
+    def _display(self, text: str) -> None:
+        # Updated in place with no widget, so that a batch notebook keeps one line and no state.
+        from IPython.display import Pretty, display
+
+        handle: Any = self._handle
+        if handle is None:
+            self._handle = display(Pretty(text), display_id=True)
+        else:
+            handle.update(Pretty(text))

@@ -1,0 +1,122 @@
+"""Spreads jobs over local workers and GPUs, or over Slurm."""
+
+import os
+import queue
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from melu_lib.study.kernels import Kernels
+from melu_lib.study.progress import PROGRESS_FILE, Progress
+
+_SLURM_DEFAULTS = {"time": 720, "cpus_per_task": 2, "job_name": "melu"}
+
+
+@dataclass
+class Job:
+    """One execution of `train.ipynb`."""
+
+    parameters: dict[str, Any]
+    notebook: Path
+    results: list[Path]
+    steps: int
+    share: float = 0.0
+
+    def execute(
+        self, kernels: Kernels | None = None, environment: Mapping[str, str] | None = None
+    ) -> str | None:
+        variables = {PROGRESS_FILE: str(self._progress_file), **(environment or {})}
+        return (kernels or Kernels()).execute("train.ipynb", self.notebook, self.parameters, variables)
+
+    def read_progress(self) -> float:
+        with suppress(OSError, ValueError):  # Not started, or caught while it is written.
+            self.share = float(self._progress_file.read_text())
+        return self.share
+
+    @property
+    def _progress_file(self) -> Path:
+        return self.notebook.with_suffix(".progress")
+
+
+def run_locally(jobs: Sequence[Job], workers: int, gpus: int) -> list[str | None]:
+    """The cause of each job's failure, or None."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
+    for slot in range(workers):
+        # The same share however few jobs are left: another number of threads rounds differently.
+        threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
+        slots.put(threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}))
+    kernels = Kernels()
+
+    def work(job: Job) -> str | None:
+        slot = slots.get()
+        try:
+            return job.execute(kernels, slot)
+        finally:
+            slots.put(slot)
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(work, job) for job in jobs]
+            _watch(jobs, lambda: not wait(futures, timeout=1).not_done)
+        finally:
+            kernels.stop()
+    return [future.result() for future in futures]
+
+
+def run_on_slurm(
+    jobs: Sequence[Job], workers: int | None, options: Mapping[str, Any], logs: Path
+) -> list[str | None]:
+    try:
+        import submitit
+    except ImportError:
+        raise RuntimeError('--slurm needs submitit: pip install ".[slurm]" in the checkout.') from None
+    executor = submitit.SlurmExecutor(logs)
+    executor.update_parameters(**{**_SLURM_DEFAULTS, "array_parallelism": workers or len(jobs), **options})
+    submitted = executor.map_array(Job.execute, jobs)
+    array = submitted[0].job_id.partition("_")[0]
+
+    def finished() -> bool:
+        # squeue, because submitit asks sacct, which a cluster without accounting does not answer.
+        for _ in range(10):
+            if all(job.paths.result_pickle.exists() for job in submitted):
+                return True
+            time.sleep(1)
+        listed = subprocess.run(["squeue", "--noheader", "--jobs", array], capture_output=True, text=True)
+        return not listed.stdout.strip() and (listed.returncode == 0 or "Invalid job id" in listed.stderr)
+
+    try:
+        _watch(jobs, finished)
+    except BaseException:
+        subprocess.run(["scancel", array])
+        raise
+    causes = []
+    for job in submitted:
+        try:
+            causes.append(
+                job.result()
+                if job.paths.result_pickle.exists()
+                else f"Slurm ended it; see {job.paths.stderr}"
+            )
+        except submitit.core.utils.FailedJobError:
+            causes.append(f"it failed on its node; see {job.paths.stderr}")
+    return causes
+
+
+def _watch(jobs: Sequence[Job], finished: Callable[[], bool]) -> None:
+    progress, total = Progress("Training"), sum(job.steps for job in jobs)
+    try:
+        while not finished():
+            progress.show(min(0.999, sum(job.steps * job.read_progress() for job in jobs) / total))
+        progress.show(1)
+    finally:
+        progress.close()
+        for job in jobs:
+            job._progress_file.unlink(missing_ok=True)

@@ -1,0 +1,124 @@
+"""Trains one network, and scores images with it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from melu_lib.networks.backbones import BACKBONES
+from melu_lib.training.hardware import autocast
+from melu_lib.training.recipe import Recipe
+from melu_lib.training.views import PLAIN, View, network_input, random_view, scoring_views
+
+
+def parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
+    """Grouped by the module that owns them: MeLU's coefficients have two dimensions but are not weights."""
+    head = network.get_submodule(BACKBONES[recipe.backbone].head)
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for module in network.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            scale = (
+                recipe.head_rate
+                if module is head
+                else getattr(module, "learning_rate_scales", {}).get(name, 1)
+            )
+            decays = name != "bias" and (recipe.decay == "all" or isinstance(module, nn.Conv2d | nn.Linear))
+            key = (recipe.learning_rate * scale, recipe.weight_decay * decays)
+            groups.setdefault(key, []).append(parameter)
+    return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """A contiguous view of a channels-last kernel. Fused optimisers copy anything else at every step."""
+    channels_last = tensor.ndim == 4 and not tensor.is_contiguous()
+    return tensor.detach().permute(0, 2, 3, 1) if channels_last else tensor.detach()
+
+
+def rate_factor(step: int, steps: int, schedule: str) -> float:
+    """One cycle climbs in a line for a quarter of the steps and falls as a cosine."""
+    if schedule == "constant":
+        return 1.0
+    done = (step + 0.5) / steps
+    return done / 0.25 if done < 0.25 else (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
+
+
+def train(
+    network: nn.Module,
+    images: Tensor,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    classes: int,
+    recipe: Recipe,
+    on_step: Callable[[], None],
+) -> np.ndarray:
+    """Trains on `rows`, drawing on torch's random state. Returns each epoch's mean cross-entropy."""
+    device = next(network.parameters()).device
+    generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+    groups = parameter_groups(network, recipe)
+    views = {parameter: _in_memory_order(parameter) for parameter in network.parameters()}
+    for group in groups:
+        group["params"] = [views[parameter] for parameter in group["params"]]
+    optimiser: torch.optim.Optimizer
+    if recipe.optimiser == "sgd":
+        optimiser = torch.optim.SGD(groups, momentum=0.9, fused=True)
+    else:
+        optimiser = torch.optim.AdamW(groups, fused=True)
+    in_epoch, steps = recipe._steps(len(rows))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: rate_factor(step, steps, recipe.schedule)
+    )
+    penalties: list[Any] = [module.penalty for module in network.modules() if hasattr(module, "penalty")]
+    targets = torch.tensor(labels, device=device)
+    weights = 1 / targets[rows].bincount(minlength=classes).clamp(min=1) if recipe.class_weights else None
+
+    network.train()
+    curve: list[float] = []
+    for start in range(0, steps, in_epoch):
+        shuffled = torch.tensor(rows)[torch.randperm(len(rows), generator=generator)]
+        losses = []
+        for batch in shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)]:
+            inputs = network_input(
+                images[batch], random_view(len(batch), recipe, generator), recipe.size, device
+            )
+            with autocast(recipe.precision, device):
+                loss = F.cross_entropy(network(inputs).float(), targets[batch], weights)
+            (loss + sum(penalty() for penalty in penalties)).backward()
+            for parameter, view in views.items():
+                if parameter.grad is not None:
+                    view.grad, parameter.grad = _in_memory_order(parameter.grad), None
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+            losses.append(loss.detach())
+            on_step()
+        curve.append(torch.stack(losses).mean().item())  # The only wait for a GPU in an epoch.
+        if not math.isfinite(curve[-1]):
+            break
+    return np.array(curve, dtype=np.float32)
+
+
+def has_diverged(curve: np.ndarray, classes: int) -> bool:
+    """The loss is not a number, or ends ten times above that of guessing."""
+    return not curve[-1] <= 10 * math.log(classes)
+
+
+@torch.no_grad()
+def outputs(network: nn.Module, images: Tensor, view: View, recipe: Recipe) -> Tensor:
+    device = next(network.parameters()).device
+    network.eval()
+    parts = []
+    for batch in images.split(recipe.batch_size):
+        inputs = network_input(batch, view, recipe.size, device)
+        with autocast(recipe.precision, device):
+            parts.append(network(inputs).float())
+    return torch.cat(parts).cpu()
+
+
+def probabilities(network: nn.Module, images: Tensor, recipe: Recipe, views: bool = True) -> np.ndarray:
+    """Softmax scores, averaged over the recipe's test views or of the plain image."""
+    shown: Sequence[View] = (scoring_views(recipe) if views else []) or [PLAIN]
+    return torch.stack([outputs(network, images, view, recipe).softmax(1) for view in shown]).mean(0).numpy()

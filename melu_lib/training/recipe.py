@@ -1,0 +1,133 @@
+"""Every setting that changes a result, and the three presets."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from melu_lib.messages import unknown
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "laptop": {
+        "backbone": "resnet18",
+        "weights": "auto",
+        "size": 96,
+        "oversample": 2,
+        "epochs": 12,
+        "max_steps": 400,
+        "optimiser": "adamw",
+        "schedule": "one_cycle",
+        "learning_rate": 1e-3,
+        "head_rate": 1,
+        "weight_decay": 1e-2,
+        "decay": "weights",
+        "shift": True,
+        "views": (1.25, 1.6),
+        "precision": "auto",
+    },
+    "demo": {
+        "backbone": "small",
+        "weights": "auto",
+        "size": 32,
+        "epochs": 12,
+        "optimiser": "adamw",
+        "schedule": "one_cycle",
+        "learning_rate": 1e-2,
+        "head_rate": 1,
+        "weight_decay": 1e-2,
+        "decay": "weights",
+        "zoom": 1.3,
+        "views": (1.15,),
+    },
+}
+
+
+def as_list(value: Any) -> list[Any]:
+    """Flags and `papermill -p` give a list as one string, with or without brackets, or as one number."""
+    if isinstance(value, str):
+        return [] if value.lower() == "none" else re.findall(r"""[^\s,\[\]()'"]+""", value)
+    return list(value) if hasattr(value, "__iter__") else [value]
+
+
+_Listed = BeforeValidator(as_list)
+
+
+class Recipe(BaseModel):
+    """How images are read, split and trained on: ``Recipe(preset="laptop", epochs=5)``.
+
+    A field that is left out or None takes the preset's value.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
+    # so a default never changes, and a new field defaults to the behaviour without it.
+    preset: Literal["paper", "laptop", "demo"] = Field("laptop", description="the starting values")
+    backbone: Literal["small", "resnet18", "resnet50", "vgg16"] = Field("resnet50", description="the network")
+    weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
+    plugin: str | None = Field(None, description="a Python file that registers activations")
+
+    size: int = Field(224, ge=8, le=2048, description="side of the network's input, in pixels")
+    oversample: int = Field(1, ge=1, le=4, description="keep images this much larger, for sharp zooms")
+    crop: int = Field(0, ge=0, description="side of a central square to cut out first; 0 keeps all")
+    channels: Annotated[tuple[Annotated[int, Field(ge=0)], ...], _Listed] = Field(
+        (), max_length=3, description="one to three channels to use, counted from 0"
+    )
+    projection: Literal["max", "mean", "middle"] | None = Field(
+        None, description="how a Z stack is flattened"
+    )
+
+    folds: int = Field(5, ge=2, description="number of cross-validation folds")
+    given_folds: bool = Field(True, description="use a set's own folds or split where it has them")
+    groups: str | None = Field(None, description="a column, a pattern in the file name, 'folder' or 'none'")
+    seed: int = Field(0, ge=0, description="seed of the folds and of every member")
+
+    epochs: int = Field(30, ge=1, description="passes over the training images")
+    max_steps: int = Field(0, ge=0, description="cap on the steps of one training; 0 for no cap")
+    batch_size: int = Field(30, ge=2, description="images in a step")
+    optimiser: Literal["sgd", "adamw"] = Field("sgd", description="SGD has momentum 0.9")
+    schedule: Literal["constant", "one_cycle"] = Field("constant", description="course of the learning rate")
+    learning_rate: float = Field(1e-4, gt=0, description="the rate, or the peak of its cycle")
+    head_rate: float = Field(20, gt=0, description="factor on the rate of the new last layer")
+    weight_decay: float = Field(1e-4, ge=0, description="strength of the decay; biases have none")
+    decay: Literal["all", "weights"] = Field("all", description="'weights' spares activations and batch norm")
+    class_weights: bool = Field(False, description="weight each class by the inverse of its size")
+    precision: Literal["auto", "fp32", "bf16"] = Field("fp32", description="auto is bf16 where it is native")
+
+    flip: bool = Field(True, description="mirror each axis at random")
+    zoom: float = Field(2, ge=1, description="zoom each axis by a random factor from 1 to this")
+    shift: bool = Field(False, description="zoom on a random place, not on the centre")
+    views: Annotated[tuple[Annotated[float, Field(ge=1)], ...], _Listed] = Field(
+        (), description="zooms of the test views, or 'none'"
+    )
+
+    def __init__(self, **fields: Any) -> None:
+        for name in fields:
+            if name not in Recipe.model_fields:
+                raise unknown("setting", name, Recipe.model_fields)
+        given = {name: value for name, value in fields.items() if value is not None}
+        given |= {name: str(given[name]) for name in ("weights", "plugin") if name in given}
+        try:
+            super().__init__(**PRESETS.get(str(given.get("preset", "laptop")), {}) | given)
+        except ValidationError as error:
+            faults = (
+                f"{e['loc'][0]} = {e['input']!r}: {e['msg']}" if e["loc"] else str(e["ctx"]["error"])
+                for e in error.errors()
+            )
+            raise ValueError(f"Invalid setting. {'; '.join(faults)}") from None
+
+    @model_validator(mode="after")
+    def _fits_backbone(self) -> "Recipe":
+        if self.backbone == "vgg16" and self.size < 32:
+            raise ValueError(f"size = {self.size}: VGG16 needs at least 32 pixels")
+        return self
+
+    def replace(self, **fields: Any) -> "Recipe":
+        """A copy with some fields changed."""
+        return Recipe(**self.model_dump() | fields)
+
+    def _steps(self, images: int) -> tuple[int, int]:
+        """Steps in an epoch, where a last partial batch is dropped, and in the whole training."""
+        in_epoch = max(1, images // self.batch_size)
+        return in_epoch, min(self.epochs * in_epoch, self.max_steps or self.epochs * in_epoch)

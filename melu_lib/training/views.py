@@ -1,0 +1,61 @@
+"""What the network is shown: random views in training, fixed ones in testing, made by the batch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from melu_lib.training.recipe import Recipe
+
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class View(NamedTuple):
+    """Each field is (N, 2) or (1, 2), across then down."""
+
+    zoom: Tensor  # negative mirrors the axis
+    place: Tensor  # -1 to 1 over the room that the zoom leaves
+
+
+def _fixed(zoom: float, signs: tuple[int, int] = (1, 1), place: tuple[int, int] = (0, 0)) -> View:
+    return View(zoom * torch.tensor([signs], dtype=torch.float32), torch.tensor([place], dtype=torch.float32))
+
+
+PLAIN = _fixed(1)
+
+
+def random_view(count: int, recipe: Recipe, generator: torch.Generator) -> View:
+    zoom, mirror, place = torch.rand(3, count, 2, generator=generator)
+    signs = torch.where((mirror < 0.5) & recipe.flip, -1.0, 1.0)
+    return View((1 + zoom * (recipe.zoom - 1)) * signs, (2 * place - 1) * recipe.shift)
+
+
+def scoring_views(recipe: Recipe) -> list[View]:
+    """At each zoom: the centre and the corners if training shifts, else the centre plain and mirrored."""
+    views = []
+    for zoom in recipe.views:
+        views.append(_fixed(zoom))
+        if recipe.shift:
+            corners = ((1, 1), (1, -1), (-1, 1), (-1, -1))
+            views += [_fixed(zoom, corner if recipe.flip else (1, 1), corner) for corner in corners]
+        elif recipe.flip:
+            views.append(_fixed(zoom, (-1, 1)))
+    return views
+
+
+def render(images: Tensor, view: View, size: int) -> Tensor:
+    """`images` as seen through `view`, still on their own scale."""
+    scale = 1 / view.zoom
+    centre = view.place * (1 - scale.abs())
+    affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(images.device)
+    grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
+    grid = grid.expand(len(images), -1, -1, -1)
+    return F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
+
+
+def network_input(images: Tensor, view: View, size: int, device: torch.device) -> Tensor:
+    batch = render(images.to(device), view, size)
+    mean, std = batch.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[:, :, None, None]
+    return ((batch - mean) / std).contiguous(memory_format=torch.channels_last)  # Grey broadcasts to RGB.
