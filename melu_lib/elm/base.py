@@ -29,8 +29,8 @@ def class_scores(scores: np.ndarray) -> np.ndarray:
 
 
 class BaseELM(ClassifierMixin, BaseEstimator, ABC):
-    C: float
-    _unregularised: ClassVar[float | None] = None  # infinity, where a pseudo-inverse is on offer
+    C: Any
+    _special_Cs: ClassVar[tuple[float | str, ...]] = ()  # accepted beside the positive numbers
 
     @abstractmethod
     def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
@@ -72,7 +72,7 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
         if not Cs:
             raise ValueError("Cs is empty: give at least one value of C.")
         for C in Cs:
-            check_positive("C", C, or_equal=self._unregularised)
+            check_positive("C", C, also=self._special_Cs)
         X, y = validate_data(self, X, y, dtype=np.float64)
         labelled = self._labelled(y)
         # Through a list, since labels that sat beside -1 in an object array have no useful dtype.
@@ -103,7 +103,7 @@ class RandomUnitsELM(BaseELM):
 
     n_hidden: int
     activation: str
-    gamma: float
+    gamma_: float
     random_state: int | np.random.RandomState | None
 
     def hidden_outputs(self, X: ArrayLike) -> np.ndarray:
@@ -114,7 +114,6 @@ class RandomUnitsELM(BaseELM):
     def _draw_units(self, X: np.ndarray) -> None:
         check_count("n_hidden", self.n_hidden)
         check_choice("activation", self.activation, ACTIVATIONS)
-        check_positive("gamma", self.gamma)
         check_memory(
             self.n_hidden * (3 * len(X) + X.shape[1]),
             f"A layer of {self.n_hidden:,} units on {len(X):,} rows",
@@ -124,30 +123,30 @@ class RandomUnitsELM(BaseELM):
         self.input_weights_ = random.uniform(-1, 1, (self.n_hidden, X.shape[1]))
         self.biases_ = random.uniform(0, 1, self.n_hidden)
 
+    def _training_outputs(self, X: np.ndarray) -> np.ndarray:
+        H = self._basis(X)
+        if not any(row.any() for row in H):
+            raise ValueError(
+                f"Every {self.activation} unit outputs 0 on every row, so there is nothing to learn from. "
+                "Scale the features to about [-1, 1], or lower gamma."
+            )
+        return H
+
     def _basis(self, X: np.ndarray) -> np.ndarray:
-        return hidden_layer(self.activation, X, self.input_weights_, self.biases_, self.gamma)
+        return hidden_layer(self.activation, X, self.input_weights_, self.biases_, self.gamma_)
 
 
 class KernelELM(BaseELM):
     """The basis is a kernel centred on each training row."""
 
     kernel: str
-    gamma: float | str
+    gamma_: float
     balanced: bool
 
     def _place_kernels(self, X: np.ndarray, n_matrices: int) -> None:
         check_choice("kernel", self.kernel, KERNELS)
         check_kernel_memory(X.shape, n_matrices)
         self.X_fit_ = X.copy()
-
-    def _choose_gamma(self, **rules: float) -> None:
-        """Set gamma_ to the number given, or to the value of the rule named."""
-        if isinstance(self.gamma, str):
-            check_choice("gamma, unless it is a number,", self.gamma, rules)
-            self.gamma_ = rules[self.gamma]
-        else:
-            check_positive("gamma", self.gamma)
-            self.gamma_ = float(self.gamma)
 
     def _basis(self, X: np.ndarray) -> np.ndarray:
         return kernel_matrix(self.kernel, X, self.X_fit_, self.gamma_)

@@ -21,11 +21,18 @@ def check_count(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
 
 
-def check_positive(name: str, value: Any, *, or_equal: float | None = None) -> None:
-    """Require a finite number above 0, or exactly `or_equal`."""
-    if not isinstance(value, Real) or not (0 < float(value) < inf or value == or_equal):
-        also = "" if or_equal is None else f" or {or_equal}"
-        raise ValueError(f"{name} must be a finite positive number{also}; got {value!r}.")
+def check_positive(name: str, value: Any, also: Collection[float | str] = ()) -> None:
+    """Require a finite number above 0, or one of `also`."""
+    positive = isinstance(value, Real) and 0 < float(value) < inf
+    if not positive and not (isinstance(value, Real | str) and value in also):
+        allowed = " or ".join(["a finite positive number", *map(repr, also)])
+        raise ValueError(f"{name} must be {allowed}; got {value!r}.")
+
+
+def resolve(name: str, value: float | str, **rules: float) -> float:
+    """The positive number given, or the value of the rule named."""
+    check_positive(name, value, also=rules)
+    return rules[value] if isinstance(value, str) else float(value)
 
 
 def free_memory() -> int:

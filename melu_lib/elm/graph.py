@@ -5,9 +5,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from melu_lib.elm.checks import check_choice, check_count
-from melu_lib.elm.kernels import unit_rows
-
-LAPLACIANS = ("random_walk", "normalized")
+from melu_lib.elm.kernels import mean_distance, unit_rows
 
 
 class Laplacian:
@@ -16,25 +14,38 @@ class Laplacian:
     W joins two rows when either is among the other's nearest, and D holds the degrees. With
     N = I - D^-1/2 W D^-1/2, "normalized" is N^power, and "random_walk" is D^1/2 N^power D^1/2 over the mean
     degree. Only the second leaves a score that is constant on a cluster unpunished.
+
+    `near` and `far` are the mean of `kernels.distances` between neighbours and between all rows.
     """
 
-    def __init__(self, X: np.ndarray, *, cosine: bool, n_neighbors: int, power: int, kind: str) -> None:
+    def __init__(
+        self,
+        X: np.ndarray,
+        kind: str,
+        n_neighbors: int,
+        power: int,
+        edges: str = "gaussian",
+        laplacian: str = "random_walk",
+    ) -> None:
         check_count("n_neighbors", n_neighbors)
         check_count("power", power)
-        check_choice("laplacian", kind, LAPLACIANS)
-        search = NearestNeighbors(
-            n_neighbors=min(n_neighbors, len(X) - 1), metric="cosine" if cosine else "euclidean"
-        )
-        edges = sparse.csr_array(search.fit(unit_rows(X) if cosine else X).kneighbors_graph(mode="distance"))
-        # In the units of kernels.distances.
-        self.neighbour_distance = float(np.mean(edges.data if cosine else edges.data**2))
+        check_choice("edges", edges, ("gaussian", "binary"))
+        check_choice("laplacian", laplacian, ("random_walk", "normalized"))
+        distances, neighbours = _nearest(X, kind, min(n_neighbors, len(X) - 1))
+        self.far = mean_distance(kind, X)
+        self.near = max(float(distances.mean()), 1e-4 * self.far)  # duplicate rows can make it 0
 
-        edges.data[:] = 1
-        edges = edges.maximum(edges.T)
-        degrees = edges.sum(axis=1)
+        # Each row's furthest neighbour sets its own width, so that sparse regions stay connected.
+        widths = np.maximum(distances[:, -1:], 1e-12 * self.far)
+        weights = np.exp(-4 * distances / widths) if edges == "gaussian" else np.ones_like(distances)
+        starts = np.arange(0, weights.size + 1, weights.shape[1])
+        W = sparse.csr_array((weights.ravel(), neighbours.ravel(), starts), shape=(len(X), len(X)))
+        W = W + W.T if edges == "gaussian" else W.maximum(W.T)
+
+        degrees = W.sum(axis=1)
         shrink = sparse.diags_array(degrees**-0.5)
-        self._step = (sparse.eye_array(len(X)) - shrink @ edges @ shrink).tocsr()
-        self._scale = np.sqrt(degrees / degrees.mean())[:, None] if kind == "random_walk" else 1.0
+        self._step = (sparse.eye_array(len(X)) - shrink @ W @ shrink).tocsr()
+        self._scale = np.sqrt(degrees / degrees.mean())[:, None] if laplacian == "random_walk" else 1.0
         self._power = power
 
     def __matmul__(self, matrix: np.ndarray) -> np.ndarray:
@@ -47,3 +58,11 @@ class Laplacian:
                 block = self._step @ block
             result[:, start : start + 64] = self._scale * block
         return result
+
+
+def _nearest(X: np.ndarray, kind: str, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances to each row's k nearest others, and their row numbers."""
+    if kind == "raf":
+        return NearestNeighbors(n_neighbors=k, metric="cosine").fit(unit_rows(X)).kneighbors()
+    lengths, neighbours = NearestNeighbors(n_neighbors=k).fit(X - X.mean(axis=0)).kneighbors()
+    return lengths**2, neighbours

@@ -136,7 +136,7 @@ def _search(
 
     gamma = plain.settings["gamma"]
     K = kernel_matrix(kernel, X, X, gamma)
-    LK = Laplacian(X, cosine=kernel == "raf", n_neighbors=N_NEIGHBORS, power=POWER, kind="random_walk") @ K
+    LK = Laplacian(X, kernel, N_NEIGHBORS, POWER) @ K
     found = []
     for strength in STRENGTHS:
         found += trials(graph_kernel(K, LK, strength, n), GRAPH_CS, gamma, strength)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg.blas import dgemm, dsyrk
 
 # An eigendecomposition costs about as much as this many Cholesky factorisations, and then serves every C.
 EIGEN_FROM = 12
@@ -16,8 +17,10 @@ def singular(C: float) -> ValueError:
 
 
 def solve_shifted(gram: np.ndarray, rhs: np.ndarray, Cs: Sequence[float]) -> list[np.ndarray]:
-    """For each C, the x with (gram + I/C) x = rhs. Overwrites `gram`, which is positive semi-definite."""
-    gram = gram.T  # the same matrix, in the order that LAPACK can factorise in place
+    """For each C, the x with (gram + I/C) x = rhs.
+
+    `gram` is positive semi-definite. Only its lower triangle is read, and in Fortran order it is overwritten.
+    """
     if len(Cs) >= EIGEN_FROM:
         values, vectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
         if values[0] + 1 / max(Cs) <= 0:
@@ -47,9 +50,10 @@ def ridge(
     found = {}
     if finite := [C for C in Cs if np.isfinite(C)]:
         if len(H) >= H.shape[1]:
-            betas = solve_shifted(H.T @ H, H.T @ T, finite)
+            betas = solve_shifted(dsyrk(1.0, H.T, lower=True), dgemm(1.0, H.T, T), finite)
         else:
-            betas = [H.T @ dual for dual in solve_shifted(H @ H.T, T, finite)]
+            duals = solve_shifted(dsyrk(1.0, H.T, trans=True, lower=True), T, finite)
+            betas = [dgemm(1.0, H.T, dual) for dual in duals]
         found = dict(zip(finite, betas, strict=True))
     if np.inf in Cs:  # pinv(H) T, from H itself: H'H would square its condition number
         found[np.inf] = np.linalg.lstsq(H, T)[0]

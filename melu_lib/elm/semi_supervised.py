@@ -7,7 +7,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from melu_lib.elm.base import BaseELM, KernelELM, RandomUnitsELM, encode, row_weights
-from melu_lib.elm.checks import check_positive
+from melu_lib.elm.checks import check_positive, resolve
 from melu_lib.elm.graph import Laplacian
 from melu_lib.elm.kernels import mean_distance
 from melu_lib.elm.ridge import ridge, singular
@@ -16,9 +16,9 @@ from melu_lib.elm.ridge import ridge, singular
 class GraphELM(BaseELM):
     """Reads the label -1 as unlabelled, and builds the graph of all rows."""
 
-    lam: float
     n_neighbors: int
     power: int
+    edges: str
     laplacian: str
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -36,10 +36,7 @@ class GraphELM(BaseELM):
         return y != ("-1" if y.dtype.kind == "U" else -1)
 
     def _graph(self, X: np.ndarray, kind: str) -> Laplacian:
-        check_positive("lam", self.lam, or_equal=0)
-        return Laplacian(
-            X, cosine=kind == "raf", n_neighbors=self.n_neighbors, power=self.power, kind=self.laplacian
-        )
+        return Laplacian(X, kind, self.n_neighbors, self.power, self.edges, self.laplacian)
 
 
 class SemiSupervisedELM(GraphELM, RandomUnitsELM):
@@ -50,28 +47,37 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
 
     Parameters
     ----------
-    n_hidden, activation, gamma, random_state : the hidden layer, as in `ELMClassifier`.
-    C : the weight of the labels.
-    lam : the weight of smoothness along the graph; at 0 the unlabelled rows are ignored.
+    n_hidden, activation, random_state : the hidden layer, as in `ELMClassifier`.
+    C : the weight of the labels. "auto" is 1 over the median eigenvalue of H'H, at most 1e7: as large as it
+        can be while the ridge term still holds back the weaker half of H's directions.
+    lam : the weight of smoothness along the graph; "auto" is three times C's "auto". At 0 the unlabelled
+        rows add no penalty.
+    gamma : the units' steepness. "neighbors" is 1 over the root of the mean distance between neighbours.
     n_neighbors : each row is joined to this many nearest, by cosine for "raf" and otherwise by distance.
+        Keep it well under the number of rows in a class.
     power : L is the Laplacian to this power. Higher powers spread a few labels further.
+    edges : "gaussian" weighs an edge by its length; "binary", as in Huang's code, does not.
     laplacian : "random_walk", or "normalized" as in Huang's code.
 
     Attributes
     ----------
     classes_, coef_, input_weights_, biases_ : as in `ELMClassifier`.
+    C_, lam_, gamma_ : the values in use.
     """
+
+    _special_Cs = ("auto",)
 
     def __init__(
         self,
         n_hidden: int = 1000,
         *,
         activation: str = "sigmoid",
-        C: float = 1e7,
-        lam: float = 1e7,
-        gamma: float = 1.0,
-        n_neighbors: int = 10,
+        C: float | str = "auto",
+        lam: float | str = "auto",
+        gamma: float | str = "neighbors",
+        n_neighbors: int = 7,
         power: int = 4,
+        edges: str = "gaussian",
         laplacian: str = "random_walk",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -82,22 +88,31 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
         self.gamma = gamma
         self.n_neighbors = n_neighbors
         self.power = power
+        self.edges = edges
         self.laplacian = laplacian
         self.random_state = random_state
 
     def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
         self._draw_units(X)
-        L, H, labelled = self._graph(X, self.activation), self._basis(X), codes >= 0
-        span = None
+        check_positive("lam", self.lam, also=(0, "auto"))
+        L, labelled = self._graph(X, self.activation), codes >= 0
+        self.gamma_ = resolve("gamma", self.gamma, neighbors=L.near**-0.5)
+        H, span = self._training_outputs(X), None
         if len(H) < self.n_hidden:  # the dual: beta lies in the span of H's rows, so work there
             span, triangle = linalg.qr(H.T, mode="economic")
             H = triangle.T
 
+        # No constant would do: thin clusters in a plane need 1e6 or more, and in high dimensions that fits
+        # noise as soon as there are about as many rows as units.
+        auto = 1 / max(np.median(linalg.eigvalsh(H.T @ H)), 1e-7) if "auto" in (*Cs, self.lam) else np.nan
+        Cs = [auto if C == "auto" else C for C in Cs]
+        self.C_, self.lam_ = Cs[0], 3 * auto if self.lam == "auto" else float(self.lam)
+
         # With R'R = I + lam H'LH, both penalties together are |R beta|^2: plain ridge on the features H R^-1.
         try:
-            R = linalg.cholesky(np.eye(H.shape[1]) + self.lam * (H.T @ (L @ H)))
+            R = linalg.cholesky(np.eye(H.shape[1]) + self.lam_ * (H.T @ (L @ H)))
         except linalg.LinAlgError:
-            raise ValueError(f"lam={self.lam:g} swamps the ridge term in round-off. Lower lam.") from None
+            raise ValueError(f"lam={self.lam_:g} swamps the ridge term in round-off. Lower lam.") from None
         features = linalg.solve_triangular(R, H[labelled].T, trans="T").T
         known = codes[labelled]
         solutions = ridge(features, encode(known, len(self.classes_)), Cs, 1 / np.bincount(known)[known])
@@ -118,7 +133,7 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
     gamma : a number; "scale", as in `KernelELMClassifier` on the labelled rows; or "neighbors", for 1 over
         the geometric mean of two mean distances, between neighbours and between all rows. That makes the
         kernel narrow enough to follow thin clusters, and leaves it wide in high dimensions.
-    n_neighbors, power, laplacian : the graph, as in `SemiSupervisedELM`.
+    n_neighbors, power, edges, laplacian : the graph, as in `SemiSupervisedELM`.
 
     Attributes
     ----------
@@ -129,12 +144,13 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
         self,
         kernel: str = "rbf",
         *,
-        C: float = 1e5,
+        C: float = 1e6,
         lam: float = 1.0,
         gamma: float | str = "neighbors",
         balanced: bool = False,
-        n_neighbors: int = 10,
+        n_neighbors: int = 7,
         power: int = 4,
+        edges: str = "gaussian",
         laplacian: str = "random_walk",
     ) -> None:
         self.kernel = kernel
@@ -144,14 +160,19 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
         self.balanced = balanced
         self.n_neighbors = n_neighbors
         self.power = power
+        self.edges = edges
         self.laplacian = laplacian
 
     def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
         self._place_kernels(X, n_matrices=2)
+        check_positive("lam", self.lam, also=(0,))
         L, labelled = self._graph(X, self.kernel), codes >= 0
-        far = mean_distance(self.kernel, X)
-        near = max(L.neighbour_distance, 1e-4 * far)  # duplicate rows can make it 0
-        self._choose_gamma(neighbors=(near * far) ** -0.5, scale=2 / mean_distance(self.kernel, X[labelled]))
+        self.gamma_ = resolve(
+            "gamma",
+            self.gamma,
+            neighbors=(L.near * L.far) ** -0.5,
+            scale=2 / mean_distance(self.kernel, X[labelled]),
+        )
 
         J = np.zeros((len(X), 1))
         J[labelled, 0] = row_weights(codes[labelled], self.balanced)

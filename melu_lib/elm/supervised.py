@@ -3,6 +3,7 @@
 import numpy as np
 
 from melu_lib.elm.base import KernelELM, RandomUnitsELM, encode, row_weights
+from melu_lib.elm.checks import resolve
 from melu_lib.elm.kernels import mean_distance
 from melu_lib.elm.ridge import outlier_weights, ridge, solve_shifted
 
@@ -29,7 +30,7 @@ class ELMClassifier(RandomUnitsELM):
     input_weights_, biases_ : a and b of each unit.
     """
 
-    _unregularised = np.inf
+    _special_Cs = (np.inf,)
 
     def __init__(
         self,
@@ -50,7 +51,8 @@ class ELMClassifier(RandomUnitsELM):
 
     def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
         self._draw_units(X)
-        H, T = self._basis(X), encode(codes, len(self.classes_))
+        self.gamma_ = resolve("gamma", self.gamma)
+        H, T = self._training_outputs(X), encode(codes, len(self.classes_))
         betas = ridge(H, T, Cs)
         if not self.robust:
             return betas
@@ -86,10 +88,10 @@ class KernelELMClassifier(KernelELM):
 
     def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
         self._place_kernels(X, n_matrices=1 if len(Cs) == 1 else 3)
-        self._choose_gamma(scale=2 / mean_distance(self.kernel, X))
+        self.gamma_ = resolve("gamma", self.gamma, scale=2 / mean_distance(self.kernel, X))
         K, T = self._basis(X), encode(codes, len(self.classes_))
         root = np.sqrt(row_weights(codes, self.balanced))[:, None]
         if self.balanced:
             K *= root
             K *= root.T
-        return [root * alpha for alpha in solve_shifted(K, root * T, Cs)]
+        return [root * alpha for alpha in solve_shifted(K.T, root * T, Cs)]  # K.T is K in Fortran order
