@@ -18,6 +18,7 @@ from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
 DTYPES = (torch.float32, torch.bfloat16)
 
 _GRAIN = 1 << 15  # elements that are worth a thread
+_STREAMING_BYTES = 1 << 24  # a result this large would be out of the cache before anyone reads it
 _RECORD = struct.Struct(f"{len(FIELDS)}Qd")
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
@@ -47,8 +48,13 @@ def launch(
     sizes = (tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner)
     pointers = (x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr(), table.data_ptr())
     _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
-    kernel = _kernel(Variant(family, parameters, g is not None, x.dtype == torch.bfloat16, inner == 1))
-    _run(kernel, record, threads)
+    bfloat16 = x.dtype == torch.bfloat16
+    # Streaming pays only for whole cache lines, which take 16 floats.
+    aligned = (channels if inner == 1 else inner) % 16 == 0 and out.data_ptr() % 64 == 0
+    streaming = aligned and not bfloat16 and out.nbytes >= _STREAMING_BYTES
+    _run(
+        _kernel(Variant(family, parameters, g is not None, bfloat16, inner == 1, streaming)), record, threads
+    )
     if g is None:
         return None
     with np.errstate(all="ignore"):  # a diverged network is the training loop's to report

@@ -31,6 +31,7 @@ class Variant(NamedTuple):
     backward: bool
     bfloat16: bool
     channels_last: bool
+    streaming: bool  # write the result past the cache; its vectors must be whole and aligned
 
 
 class Processor(NamedTuple):
@@ -92,6 +93,7 @@ class _Writer:
                 b.ret_void()
             with self.loop(first, self.end(first, arg["tasks_per_ticket"], arg["tasks"])) as task:
                 (self.channels_last_task if variant.channels_last else self.contiguous_task)(task)
+            b.fence("seq_cst")  # streamed stores are not ordered otherwise
         b.ret_void()
 
     def channels_last_task(self, chunk: ir.Value) -> None:
@@ -153,7 +155,10 @@ class _Writer:
                 *(values[u] if isinstance(u, str) else self.constant(F32, u) for u in operands)
             )
         out, *terms = (values[name] for name in self.results)
-        self.store(self.narrow(out), self.address("out", self.element, index), mask)
+        stored = self.store(self.narrow(out), self.address("out", self.element, index), mask)
+        if self.variant.streaming and mask is None:
+            stored.align = 4 * self.lanes
+            stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
         for total, term in zip(self.totals, terms, strict=True):  # masked lanes have g = 0, so add nothing
             b.store(operations["add"](b.load(total), term), total)
 
@@ -177,7 +182,7 @@ class _Writer:
             yield self.address(name, F32, b.add(b.mul(row, self.arg["channels"]), channel))
 
     def prefetch(self, index: ir.Value) -> None:
-        for name in (*self.inputs, "out"):
+        for name in self.inputs if self.variant.streaming else (*self.inputs, "out"):
             address = self.b.bitcast(self.address(name, self.element, index), I8.as_pointer())
             self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))  # data, to L1
 
@@ -239,13 +244,12 @@ class _Writer:
         name = f"llvm.masked.load.v{self.lanes}{vector.element.intrinsic_name}.p0"
         return self.call(name, vector, address, I32(1), mask, ir.Constant(vector, None))
 
-    def store(self, value: ir.Value, address: ir.Value, mask: ir.Value | None) -> None:
+    def store(self, value: ir.Value, address: ir.Value, mask: ir.Value | None) -> ir.Instruction:
         address = self.b.bitcast(address, value.type.as_pointer())
         if mask is None:
-            self.b.store(value, address, align=1)
-        else:
-            name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
-            self.call(name, ir.VoidType(), value, address, I32(1), mask)
+            return self.b.store(value, address, align=1)
+        name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
+        return self.call(name, ir.VoidType(), value, address, I32(1), mask)
 
     def call(self, name: str, returns: ir.Type, *operands: ir.Value, **options: Any) -> ir.Value:
         if name not in self.module.globals:

@@ -17,7 +17,7 @@ from .elementwise import trace
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
-_TILE = 1024  # elements; the backward kernel holds a tile of sums in registers for each parameter
+_TILE = 512  # elements; the backward kernel holds a tile of sums in registers for each parameter
 _PROGRAMS = 2048  # enough to fill a large card several times, and few enough that their sums stay small
 
 _OPERATIONS = {

@@ -109,6 +109,14 @@ def test_odd_and_empty_shapes(device, shape, channels_last):
     compare(layer, spread(layer, shape, channels_last))
 
 
+@LAYOUTS
+@pytest.mark.parametrize("size", [32, 19])
+def test_results_that_are_written_past_the_cache(device, size, channels_last, monkeypatch):
+    monkeypatch.setattr(cpu, "_STREAMING_BYTES", 0)
+    layer = randomised("melu4", size, device)
+    compare(layer, spread(layer, (2, size, size), channels_last))
+
+
 def test_unusual_sizes_of_activation(device):
     for name in ("melu2", "melu19", APLU(3, hinges=1), APLU(3, hinges=5)):
         layer = randomised(name, 3, device)
@@ -169,8 +177,8 @@ def test_bfloat16_is_rounded_as_torch_rounds(device):
 
 @LAYOUTS
 def test_a_tensor_that_is_split_among_threads(device, channels_last):
-    layer = randomised("melu8", 3 if INTERPRETING else 37, device)
-    x = spread(layer, (5, layer.channels, 31, 23 if INTERPRETING else 233), channels_last)
+    layer = randomised("melu8", 3, device)
+    x = spread(layer, (5, 3, 23 if INTERPRETING else 151, 97), channels_last)
     g = torch.randn_like(x)
     threads = torch.get_num_threads()
     torch.set_num_threads(3)

@@ -27,7 +27,7 @@ def test_builds_for_sm_90_without_atomics(family, parameters, dtype, channels_la
     constants = {
         "CHANNELS_LAST": channels_last,
         "INDEX": getattr(triton.language, index),
-        "PIXELS": 16 if channels_last else 1024,
+        "PIXELS": gpu._TILE // 64 if channels_last else gpu._TILE,
         "CHANNELS": 64 if channels_last else 1,
     }
     types = [*[f"*{dtype}"] * 3, "*fp32", "*fp32", "fp32", *["i32"] * 4, *["constexpr"] * 4]
