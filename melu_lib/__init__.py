@@ -17,11 +17,13 @@ _HOMES = {
     "load_dataset": "datasets.load",
     "Recipe": "training.recipe",
     "Study": "study.reader",
+    "Findings": "study.findings",
     "Training": "study.training",
     "run": "study.batch",
     "fit": "study.model",
     "predict": "study.prediction",
     "resource": "resources",
+    "check_parameters": "notebooks",
 }
 __all__ = list(_HOMES)
 

@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)")
     _add_recipe(check, _CHECKED.split())
 
-    report = command("report", "study.report:report", "write a study's report.html")
+    report = command("report", "study.report:write_report", "write a study's report.html")
     fit = command("fit", "study.model:fit", "train an ensemble of a study on all the images")
     for each in (report, fit):
         each.add_argument("study", metavar="STUDY")

@@ -9,24 +9,37 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
+from PIL import UnidentifiedImageError
 from torch import Tensor
 from torch.nn import functional as F
 
 from melu_lib.datasets.images import Reading, read_image, select
 from melu_lib.datasets.listing import Listing
 from melu_lib.files import file_hash
-from melu_lib.messages import bullets, some
+from melu_lib.messages import bullets
 
 Scaling = dict[str, list[float]]  # For each depth, the values that become 0 and 1.
 _CHUNK = 64
+_HEADROOM = 8  # A new image may be brighter than all before it, but not on another scale.
 
 
 @dataclass
 class Decoded:
+    """The images that could be read, and why the others could not."""
+
     images: Tensor  # (N, 1 or 3, size, size), float16
-    files: pd.DataFrame  # path, width, height, channels, depth, format, low, high, pixel_hash, file_hash
+    files: pd.DataFrame  # indexed by place in the listing: path, size, depth, format, range and hashes
     scaling: Scaling
-    notes: list[str]
+    broken: dict[str, str]
+
+    @property
+    def complaint(self) -> str:
+        heading = f"{len(self.broken)} of {len(self.broken) + len(self.files)} images cannot be used:"
+        return bullets(heading, (f"{path}: {reason}" for path, reason in self.broken.items()))
+
+    def refuse_broken(self) -> None:
+        if self.broken:
+            raise ValueError(self.complaint)
 
 
 def check_memory(needed: int, task: str, advice: str = "") -> None:
@@ -38,16 +51,20 @@ def check_memory(needed: int, task: str, advice: str = "") -> None:
 
 
 def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | None = None) -> Decoded:
-    """Names every file that cannot be read in one error. A model passes the `scaling` it was trained with."""
+    """A model passes the `scaling` that it was trained with; otherwise the images set their own."""
     count = len(listing.paths)
-    images, rows, broken = torch.empty(count, 0, size, size), [], []
+    images = torch.empty(count, 0, size, size, dtype=torch.float16)
+    rows: dict[int, dict[str, Any]] = {}
+    broken = {}
 
     def attempt(index: int) -> tuple[Tensor, dict[str, Any]] | str:
         try:
-            return _decode_one(listing, index, size, reading)
+            image, row = _decode_one(listing, index, size, reading)
+        except UnidentifiedImageError:
+            return "not a PNG, JPEG, BMP or TIFF image"
         except Exception as error:  # Every codec has errors of its own.
-            reason = "not a PNG, JPEG, BMP or TIFF image" if "cannot identify" in str(error) else error
-            return f"{listing.paths[index]}: {reason}"
+            return str(error) or type(error).__name__
+        return (scaling and _misfit(row, scaling)) or (image, row)
 
     _check_room(count, 1, size)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
@@ -56,21 +73,22 @@ def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | Non
                 pool.map(attempt, range(start, min(count, start + _CHUNK))), start
             ):
                 if isinstance(result, str):
-                    broken.append(result)
+                    broken[listing.paths[index]] = result
                     continue
                 image, row = result
                 if len(image) > images.shape[1]:  # A grey set takes a third of the memory.
                     _check_room(count, len(image), size)
-                    grey, images = images, torch.empty(count, len(image), size, size, dtype=torch.float16)
-                    if grey.shape[1]:
-                        images[:index] = grey[:index]
-                images[index] = image
-                rows.append(row)
-    if broken:
-        raise ValueError(bullets(f"{len(broken)} of {count} images cannot be used:", broken))
-    files = pd.DataFrame(rows)
-    scaling = _choose_scaling(files) if scaling is None else scaling
-    return Decoded(images, files, scaling, _rescale(images, files, scaling))
+                    grey, images = images, images.new_empty(count, len(image), size, size)
+                    if rows:
+                        images[: len(rows)] = grey[: len(rows)]
+                images[len(rows)], rows[index] = image, row
+    files = pd.DataFrame.from_dict(rows, orient="index")
+    scaling = scaling or (_choose_scaling(files) if rows else {})
+    for image, row in zip(images, rows.values(), strict=False):
+        (black, white), low, high = scaling[row["depth"]], row["low"], row["high"]
+        if (low, high) != (black, white):
+            image.copy_(((image.float() * (high - low) + low - black) / (white - black)).clamp(-1, _HEADROOM))
+    return Decoded(images[: len(rows)], files, scaling, broken)
 
 
 def _check_room(count: int, channels: int, size: int) -> None:
@@ -112,7 +130,7 @@ def _pixel_hash(pixels: np.ndarray) -> str:
 
 def _choose_scaling(files: pd.DataFrame) -> Scaling:
     """One range for all images of a depth, so that a brighter sample stays brighter."""
-    scaling = {"8-bit": [0.0, 255.0]}
+    scaling = {}
     for depth, same in files.groupby("depth"):
         low, high = min(0.0, same["low"].min()), same["high"].max()
         if depth != "float":
@@ -123,19 +141,13 @@ def _choose_scaling(files: pd.DataFrame) -> Scaling:
     return scaling
 
 
-def _rescale(images: Tensor, files: pd.DataFrame, scaling: Scaling) -> list[str]:
-    if len(strange := files[~files["depth"].isin(list(scaling))]):
-        raise ValueError(
-            f"{some(strange['path'])}: {strange['depth'].iloc[0]} images, but the training images were "
-            f"{' or '.join(scaling)}. Export them as those were."
+def _misfit(row: dict[str, Any], scaling: Scaling) -> str | None:
+    """Why an image cannot go on the scale that a model was trained with."""
+    if row["depth"] not in scaling:
+        return f"is {row['depth']}, and no training image was; export it as those were"
+    black, white = scaling[row["depth"]]
+    if row["high"] - black > _HEADROOM * (white - black):
+        return (
+            f"reaches {row['high']:g}, where white was {white:g} in training; export it as those images were"
         )
-    too_bright = []
-    for image, path, depth, low, high in zip(
-        images, *(files[c] for c in ("path", "depth", "low", "high")), strict=True
-    ):
-        black, white = scaling[depth]
-        if (low, high) != (black, white):
-            image.copy_(((image.float() * (high - low) + low - black) / (white - black)).clamp(-2, 2))
-        if high - black > 2 * (white - black):
-            too_bright.append(path)
-    return [f"Far brighter than any training image, and clipped: {some(too_bright)}."] if too_bright else []
+    return None

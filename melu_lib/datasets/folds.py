@@ -14,7 +14,7 @@ _ATTEMPTS = 20
 
 def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> tuple[np.ndarray, list[str]]:
     """The fold of each image, and what the user should know about the split."""
-    notes, units = _duplicate_notes(data), _units(data)
+    notes, units = duplicate_notes(data), _units(data)
     if use_given and data.given_folds is not None:
         return data.given_folds, notes + _check_given(data, data.given_folds, units)
 
@@ -29,12 +29,13 @@ def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> 
         if images < count:
             way_out = f"Use --folds {images:.0f}, add images" if images > 1 else "Add images"
             raise ValueError(
-                f"Class {name!r} has {images:.0f} images, too few for {count} folds. {way_out} or leave it out."
+                f"Class {name!r} has {images:.0f} images, too few for {count} folds. "
+                f"{way_out} or leave it out."
             )
         if spread == 1:
             raise ValueError(
-                f"Class {name!r} lies in one group, or is one image copied, so it cannot be both trained on and "
-                "tested. Add another, leave the class out, or split by image with --groups none."
+                f"Class {name!r} lies in one group, or is one image copied, so it cannot be both trained "
+                "on and tested. Add another, leave the class out, or split by image with --groups none."
             )
         if spread < count:
             notes.append(
@@ -50,6 +51,11 @@ def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> 
     raise ValueError(
         f"No split into {count} folds leaves {some(untrained)} in every training set. Raise --folds."
     )
+
+
+def fold_sizes(data: Dataset, folds: np.ndarray) -> pd.DataFrame:
+    classes = pd.Categorical.from_codes(data.labels, data.classes)
+    return pd.crosstab(classes, folds, rownames=["class"], colnames=["fold"])
 
 
 def _units(data: Dataset) -> np.ndarray:
@@ -101,7 +107,7 @@ def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[st
     return notes
 
 
-def _duplicate_notes(data: Dataset) -> list[str]:
+def duplicate_notes(data: Dataset) -> list[str]:
     frame = data.files.assign(label=data.labels)
     copies = frame[frame.duplicated("pixel_hash", keep=False)].groupby("pixel_hash", sort=False)
     found: dict[str, list[str]] = {}

@@ -1,9 +1,10 @@
 """The images of a source and what is known of them, before any is decoded."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from natsort import natsorted
@@ -24,6 +25,18 @@ class Listing:
     folds: list[int] | None = None
     notes: list[str] = field(default_factory=list)
     arrays: Sequence[np.ndarray] | None = None  # for a source that holds pixels, not files
+
+    def subset(self, rows: Iterable[int]) -> "Listing":
+        def pick(column: Any) -> Any:
+            return None if column is None else [column[row] for row in kept]
+
+        kept = list(rows)
+        columns = ("paths", "labels", "groups", "folds", "arrays")
+        return replace(self, **{name: pick(getattr(self, name)) for name in columns})
+
+
+def unlabelled_listing(root: Path, paths: list[str]) -> Listing:
+    return Listing(root, paths, [""] * len(paths))
 
 
 def is_split_name(name: str) -> bool:

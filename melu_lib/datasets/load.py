@@ -11,7 +11,7 @@ from torch import Tensor
 from melu_lib.datasets.archives import ARCHIVE_SUFFIXES
 from melu_lib.datasets.arrays import list_npz
 from melu_lib.datasets.catalogue import catalogue, list_catalogued, unpack_to_cache
-from melu_lib.datasets.decode import Scaling, decode
+from melu_lib.datasets.decode import Decoded, Scaling, decode
 from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.images import Reading
 from melu_lib.datasets.listing import Listing, groups_from_pattern
@@ -107,6 +107,14 @@ def load_dataset(
         raise ValueError(f"size must be at least 1, not {size}.")
     source = resolve_source(source)
     listing = list_source(source, groups)
+    decoded = decode(listing, size, Reading(tuple(channels or ()), projection, crop))
+    decoded.refuse_broken()
+    return assemble(source, listing, decoded)
+
+
+def assemble(source: str, listing: Listing, decoded: Decoded) -> Dataset:
+    """The dataset of the images that could be read."""
+    listing = listing.subset(decoded.files.index)
     classes = natsorted(sorted(set(listing.labels)))
     if len(classes) < 2:
         raise ValueError(f"{source} has only the class {some(classes)}; a classifier needs two or more.")
@@ -114,7 +122,6 @@ def load_dataset(
         listing.notes.append(
             f"Some classes differ only in capitals, and are kept apart: {some(classes, 20)}."
         )
-    decoded = decode(listing, size, Reading(tuple(channels or ()), projection, crop))
     numbers = {name: number for number, name in enumerate(classes)}
     path = Path(source)
     return Dataset(
@@ -126,7 +133,7 @@ def load_dataset(
         paths=listing.paths,
         groups=None if listing.groups is None else np.array(listing.groups),
         given_folds=None if listing.folds is None else np.array(listing.folds),
-        files=decoded.files,
+        files=decoded.files.reset_index(drop=True),
         scaling=decoded.scaling,
         notes=listing.notes,
     )

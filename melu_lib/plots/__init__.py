@@ -1,5 +1,28 @@
 """Tables and arrays in, matplotlib figures out."""
 
+from melu_lib.plots.activations import plot_activations, plot_hats
+from melu_lib.plots.ensembles import plot_disagreement, plot_size_curves
+from melu_lib.plots.learned import plot_input_ranges, plot_learned
+from melu_lib.plots.report import plot_accuracies, plot_calibration, plot_confusion, plot_images, plot_losses
+from melu_lib.plots.significance import plot_critical_difference, plot_differences, plot_pvalues
 from melu_lib.plots.style import colour, new_figure, styled
 
-__all__ = ["colour", "new_figure", "styled"]
+__all__ = [
+    "colour",
+    "new_figure",
+    "plot_accuracies",
+    "plot_activations",
+    "plot_calibration",
+    "plot_confusion",
+    "plot_critical_difference",
+    "plot_differences",
+    "plot_disagreement",
+    "plot_hats",
+    "plot_images",
+    "plot_input_ranges",
+    "plot_learned",
+    "plot_losses",
+    "plot_pvalues",
+    "plot_size_curves",
+    "styled",
+]

@@ -15,6 +15,7 @@ from melu_lib.messages import bullets
 from melu_lib.study import storage
 from melu_lib.study.parameters import whole_number
 from melu_lib.study.reader import Study
+from melu_lib.study.report import write_report
 from melu_lib.study.training import Training, absolute
 from melu_lib.study.workers import Job, run_locally, run_on_slurm
 from melu_lib.tables import write_csv
@@ -130,12 +131,11 @@ def _jobs(training: Training, plan: pd.DataFrame, shared: dict[str, Any], most: 
 def _conclude(study: Study, report: bool) -> None:
     for experiment in study.experiments:
         print(f"\n{experiment!r}\n{_table(experiment.summary())}")
-    write_csv(study.summary(), study.folder / "summary.csv")
     print(f"\nStudy: {study.folder}", flush=True)
     if report and study.experiments:
-        from melu_lib.study.report import write_report
-
-        print(f"Report: {write_report(study.folder)}")
+        write_report(study.folder)
+    else:
+        write_csv(study.summary(), study.folder / "summary.csv")
 
 
 def _table(summary: pd.DataFrame) -> str:

@@ -158,8 +158,12 @@ class Experiment:
     def _sound(self) -> list[str]:
         return [member for member, state in self.status().items() if state == "ok"]
 
+    def _stored_name(self, member: str) -> str:
+        """`melu4` is stored as `melu4@1`."""
+        at_one = re.sub(r"(#|$)", r"@1\1", member, count=1)
+        return at_one if at_one in self._results else member
+
     def _folds_of(self, member: str) -> dict[int, Result]:
-        for name in (member, re.sub(r"(#|$)", r"@1\1", member, count=1)):
-            if name in self._results:
-                return self._results[name]
-        raise unknown("member", member, self._results)
+        if (name := self._stored_name(member)) not in self._results:
+            raise unknown("member", member, self._results)
+        return self._results[name]

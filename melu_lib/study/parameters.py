@@ -1,14 +1,13 @@
 """Checks what a flag or a notebook parameter says, which may arrive as any type."""
 
-import ast
 import importlib.util
 import sys
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from melu_lib.activations import canonical_name
 from melu_lib.elm.member import ELM_MEMBERS
+from melu_lib.files import file_hash
 from melu_lib.members import PAPER_MEMBERS, STOCHASTIC, is_elm, split_repeat, with_repeat
 from melu_lib.messages import unknown
 from melu_lib.training.recipe import as_list
@@ -51,12 +50,14 @@ def run_plugin(path: str) -> None:
         raise ValueError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
 
 
-def notebook_parameters(namespace: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
-    """The values of `known` names. papermill only warns of a misspelt one, so its cell is read here."""
-    names = list(known)
-    for cell in namespace.get("In", ()):
-        if cell.startswith("# Parameters\n"):
-            for node in ast.walk(ast.parse(cell)):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id not in names:
-                    raise unknown("parameter", node.id, names)
-    return {name: namespace[name] for name in names if name in namespace}
+def run_checked_plugin(path: str | Path | None, expected: str | None, owner: str) -> None:
+    """A stored study or model never runs code by itself: the user names the file, and its hash must match."""
+    if expected and not path:
+        hint = " Its folder has a copy, plugin.py." if owner == "model" else ""
+        raise ValueError(
+            f"This {owner} was made with a plugin. If you trust that file, give it with --plugin.{hint}"
+        )
+    if path:
+        if file_hash(path) != expected:
+            raise ValueError(f"{path} is not the plugin that this {owner} was made with.")
+        run_plugin(str(path))

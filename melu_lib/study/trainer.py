@@ -15,7 +15,7 @@ from melu_lib.activations import activation_path
 from melu_lib.datasets.decode import Decoded, decode
 from melu_lib.datasets.folders import find_images
 from melu_lib.datasets.images import Reading
-from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.listing import unlabelled_listing
 from melu_lib.datasets.load import Dataset, load_dataset
 from melu_lib.elm.member import Head, fit_head
 from melu_lib.files import json_hash
@@ -134,12 +134,13 @@ class Trainer:
         folder = Path(str(self.unlabelled))
         if not (folder.is_dir() and (paths := find_images(folder)[0])):
             raise ValueError(f"--unlabelled {folder} is not a folder of images.")
-        decoded = decode(Listing(folder, paths, []), *reading_of(self.recipe), self.data.scaling)
+        decoded = decode(unlabelled_listing(folder, paths), *reading_of(self.recipe), self.data.scaling)
+        decoded.refuse_broken()
         # A labelled image among them would let a fold see its own test images.
         new = ~decoded.files["pixel_hash"].isin(self.data.files["pixel_hash"]).to_numpy()
         if not new.any():
             raise ValueError(f"Every image in {folder} is among the labelled ones.")
-        return Decoded(decoded.images[new], decoded.files[new], decoded.scaling, decoded.notes)
+        return Decoded(decoded.images[new], decoded.files[new], decoded.scaling, {})
 
     @cached_property
     def _unlabelled_features(self) -> np.ndarray:

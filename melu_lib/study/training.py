@@ -12,16 +12,18 @@ import numpy as np
 import pandas as pd
 from filelock import Timeout
 
-from melu_lib.datasets.folds import make_folds
+from melu_lib.datasets.cautions import cautions
+from melu_lib.datasets.folds import fold_sizes, make_folds
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.files import read_json
 from melu_lib.messages import bullets
 from melu_lib.networks.backbones import is_weights_file
+from melu_lib.notebooks import check_parameters
 from melu_lib.study import storage
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.parameters import choose_members, notebook_parameters, run_plugin, whole_number
+from melu_lib.study.parameters import choose_members, run_plugin, whole_number
 from melu_lib.study.progress import Progress
 from melu_lib.study.trainer import Trainer, load_for
 from melu_lib.training.hardware import pick_device, releasing_memory
@@ -77,7 +79,7 @@ class Training:
         self.folds, notes = make_folds(
             self.data, self.recipe.folds, self.recipe.seed, self.recipe.given_folds
         )
-        self.notes = self.data.notes + notes
+        self.notes = self.data.notes + notes + cautions(self.data, self.recipe.size, self.recipe.crop)
         self._use(storage.locate(self.out, self.data, storage.recipe_name(self.recipe, self._hashes)))
         self._tested = [int(fold) for fold in np.unique(self.folds) if fold != TRAIN_ONLY]
         if only_fold is not None:
@@ -89,12 +91,13 @@ class Training:
     def from_notebook(cls, namespace: Mapping[str, Any]) -> "Training":
         """From a notebook's `globals()`. A misspelt papermill parameter is an error."""
         own = [name for name in inspect.signature(cls).parameters if name != "settings"]
-        return cls(**notebook_parameters(namespace, [*own, *Recipe.model_fields]))
+        names = [*own, *Recipe.model_fields]
+        check_parameters(namespace, names)
+        return cls(**{name: namespace[name] for name in names if name in namespace})
 
     def fold_sizes(self) -> pd.DataFrame:
         """The number of images of each class in each fold. Fold -1 is only ever trained on."""
-        classes = pd.Categorical.from_codes(self.data.labels, self.data.classes)
-        return pd.crosstab(self.folds, classes, rownames=["fold"], colnames=["class"])
+        return fold_sizes(self.data, self.folds)
 
     def plan(self) -> pd.DataFrame:
         """A row for each member and fold: its steps, and whether the study has it already."""

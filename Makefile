@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint lab figures study
+
+demo: .venv/.installed
+	$(BIN)/melu run
+
+# One thread for each of two workers: threads that share a core spend their time waiting for each other.
+test: .venv/.installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: .venv/.installed
+	$(BIN)/melu lab notebooks
+
+figures: .venv/.installed
+	$(BIN)/python figures/redraw.py
+
+# Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
+STUDY ?= data/study
+study: .venv/.installed
+	$(BIN)/melu run cho --preset laptop --workers 2 --no-report --out $(STUDY)
+	$(BIN)/melu run lymphoma --preset laptop --repeats 12 --workers 2 --out $(STUDY)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@

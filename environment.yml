@@ -1,0 +1,36 @@
+name: melu
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - filelock>=3.15
+  - huggingface_hub>=0.30
+  - imagecodecs
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - natsort>=8
+  - nbconvert-core>=7.16
+  - numba>=0.61
+  - numpy>=2
+  - openpyxl>=3.1
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=11
+  - pooch>=1.8
+  - psutil>=6
+  - pydantic>=2.9
+  - pytorch>=2.9
+  - safetensors>=0.4
+  - scikit-learn>=1.6
+  - scikit-posthocs>=0.11
+  - scipy>=1.15
+  - seaborn>=0.13
+  - tifffile>=2024.8
+  - torchvision>=0.24
+  - tqdm>=4.66
+  - pip
+  - pip:
+      - --editable .
