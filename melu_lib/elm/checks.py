@@ -42,7 +42,7 @@ def free_memory() -> int:
         limit = int((CGROUP / "memory.max").read_text())
     except (OSError, ValueError):  # no such file, or "max"
         return free
-    return min(free, limit - psutil.Process().memory_info().rss)
+    return min(free, max(limit - psutil.Process().memory_info().rss, 0))
 
 
 def check_memory(n_floats: int, what: str, way_out: str) -> None:
