@@ -22,7 +22,7 @@ PROBLEMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class ToyRun:
-    """The training points, then for each epoch from 0 the network, its loss and its accuracy on new points."""
+    """The training points, and for each epoch from 0 the network, its loss and its accuracy on new ones."""
 
     activation: str
     problem: str

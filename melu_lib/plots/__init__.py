@@ -1,6 +1,7 @@
 """Tables and arrays in, matplotlib figures out."""
 
 from melu_lib.plots.activations import plot_activations, plot_hats
+from melu_lib.plots.elm import plot_boundaries, plot_hidden_outputs
 from melu_lib.plots.ensembles import plot_disagreement, plot_size_curves
 from melu_lib.plots.learned import plot_input_ranges, plot_learned
 from melu_lib.plots.report import plot_accuracies, plot_calibration, plot_confusion, plot_images, plot_losses
@@ -12,12 +13,14 @@ __all__ = [
     "new_figure",
     "plot_accuracies",
     "plot_activations",
+    "plot_boundaries",
     "plot_calibration",
     "plot_confusion",
     "plot_critical_difference",
     "plot_differences",
     "plot_disagreement",
     "plot_hats",
+    "plot_hidden_outputs",
     "plot_images",
     "plot_input_ranges",
     "plot_learned",

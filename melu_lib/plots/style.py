@@ -3,13 +3,16 @@
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 # Okabe and Ito's colours, then some of Paul Tol's: both sets stay apart under colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -21,7 +24,7 @@ _COLOURS = {
     "relu": GREY,
     "leakyrelu": SKY,
     "elu": GREEN,
-    "selu": "#117733",
+    "selu": "#661100",
     "prelu": BLUE,
     "srelu": PINK,
     "aplu": INDIGO,
@@ -44,7 +47,7 @@ _RC: dict[Any, Any] = {
     "axes.facecolor": "white",
     "axes.formatter.use_mathtext": False,
     "axes.grid": True,
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -83,6 +86,12 @@ class _StyledFigure(Figure):
     """Shows itself in a notebook without pyplot, which would keep every figure alive."""
 
     def draw(self, renderer: Any) -> None:
+        for axis in (axis for ax in self.axes for axis in (ax.xaxis, ax.yaxis)):
+            # A logarithmic axis writes its labels as formulas, which this style would print raw.
+            if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+                axis.set_major_formatter("{x:g}")
+            if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+                axis.set_minor_formatter(LogFormatter())
         with styled():  # ticks are made when they are first drawn
             super().draw(renderer)
 
@@ -100,3 +109,14 @@ def new_figure(
     figure = _StyledFigure(figsize=size, layout="constrained")
     FigureCanvasAgg(figure)
     return figure, figure.subplots(rows, columns, **options)
+
+
+def figure_of(ax: Axes) -> Figure:
+    return cast(Figure, ax.figure.figure)  # twice, in case the axes lie in a subfigure
+
+
+def label_rows(ax: Axes, names: Sequence[str]) -> None:
+    """One row for each name, from the top."""
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)

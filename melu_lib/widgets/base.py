@@ -59,6 +59,7 @@ class Explorer(widgets.VBox):
             return
         for ax in self.figure.axes:
             _empty(ax)
+        self._paused = True  # `draw` may narrow a slider's range, which moves it
         try:
             self._sentence = self._draw(**{name: c.value for name, c in self.controls.items()}) or ""
             self.image.value = self._paint()
@@ -66,6 +67,8 @@ class Explorer(widgets.VBox):
             # Jupyter hides an error in a callback, which would leave a stale picture looking current.
             self.caption.value = f"<b>Not redrawn:</b> {html.escape(str(error))}"
             raise
+        finally:
+            self._paused = False
         # Jupyter typesets what lies between two dollar signs, unless an element comes between them.
         self.caption.value = html.escape(self._sentence).replace("$", "<span>$</span>")
 
@@ -99,7 +102,14 @@ def row(children: Sequence[widgets.Widget]) -> widgets.Box:
 
 def slider(label: str, value: float, low: float, high: float, step: float = 0.05) -> widgets.FloatSlider:
     """A slider for a real number."""
-    return widgets.FloatSlider(value, min=low, max=high, step=step, description=label)
+    style = {"description_width": "90px"}
+    return widgets.FloatSlider(value, min=low, max=high, step=step, description=label, style=style)
+
+
+def show_only(controls: Mapping[str, widgets.Widget], names: Sequence[str]) -> None:
+    """Hide the controls that have no meaning at present."""
+    for name, control in controls.items():
+        control.layout.display = None if name in names else "none"
 
 
 def _data(ax: Axes) -> list[Artist]:
@@ -121,5 +131,5 @@ def _empty(ax: Axes) -> None:
 def _frame(ax: Axes) -> tuple[Any, Any]:
     """All that the background shows: what needs a new layout when it changes, and what does not."""
     titles = ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel()
-    ticks = [axis.major.formatter.format_ticks(axis.get_majorticklocs()) for axis in (ax.xaxis, ax.yaxis)]  # type: ignore[union-attr]
+    ticks = [a.get_major_formatter().format_ticks(list(a.get_majorticklocs())) for a in (ax.xaxis, ax.yaxis)]
     return titles, (ax.get_xlim(), ax.get_ylim(), ticks)

@@ -1,0 +1,37 @@
+"""Tables for a spreadsheet or a manuscript."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from melu_lib.files import atomic
+from melu_lib.tables import write_csv
+
+# pandas' own escaping leaves < > | to print as other letters, and [ * to join the line break before them.
+_LATEX = str.maketrans(
+    {c: rf"\{c}" for c in "&%$#_{}"}
+    | {c: f"{{{c}}}" for c in "[*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+
+
+def save_table(table: pd.DataFrame, path: str | Path, decimals: int = 3) -> None:
+    """Write a `.csv` file in full precision, or a `.tex` file (booktabs) rounded to `decimals`."""
+    path = Path(path)
+    if table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
+        table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+    if path.suffix.lower() == ".csv":
+        write_csv(table, path)
+    elif path.suffix.lower() == ".tex":
+        text = table.map(_escape).rename(columns=_escape)
+        with atomic(path) as scratch:
+            latex = text.to_latex(index=False, escape=False, na_rep="", float_format=f"%.{decimals}f")
+            scratch.write_text(latex, encoding="utf-8")
+    else:
+        raise ValueError(f"A table is saved as .csv or .tex, but {path.name!r} is neither.")
+
+
+def _escape(cell: Any) -> Any:
+    return cell.translate(_LATEX) if isinstance(cell, str) else cell

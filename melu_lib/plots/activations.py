@@ -1,0 +1,129 @@
+"""Activations and their parts, as curves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import nn
+
+from melu_lib.activations import MeLU, hats
+from melu_lib.analysis.shapes import melu_basis, response
+from melu_lib.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    PINK,
+    SKY,
+    WINE,
+    colour,
+    figure_of,
+    new_figure,
+    styled,
+)
+
+_LEVELS = (BLUE, GREEN, PINK, WINE, SKY)
+
+
+@styled()
+def plot_activations(
+    activations: Mapping[str, nn.Module], span: tuple[float, float] = (-4, 5), axes: Sequence[Axes] = ()
+) -> Figure:
+    """The value and the derivative of each activation's first channel, on a pair of axes."""
+    left, right = axes if len(axes) else new_figure(1, 2)[1]
+    x = np.linspace(*span, 901)
+    if "relu" not in activations:
+        draw_relu(left, x)
+        right.plot(x, x > 0, ":", color=GREY, lw=1.2)
+    for name, activation in activations.items():
+        left.plot(x, response(activation, x)[:, 0], color=colour(name), label=name)
+        right.plot(x, response(activation, x, derivative=True)[:, 0], color=colour(name))
+    left.set(title="Value", xlabel="input x", ylabel="f(x)", xlim=span)
+    right.set(title="Derivative", xlabel="input x", ylabel="f'(x)", xlim=span)
+    left.legend(handles=left.get_lines(), loc="upper left")  # or matplotlib skips a name like "_mine"
+    return figure_of(left)
+
+
+@styled()
+def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
+    """The paper's Figure 1: MeLU's k - 1 hats, numbered as in its Table 1."""
+    figure, ax = new_figure(size=(9, 3))
+    for j, (centre, half) in enumerate(zip(*hats(k, max_input), strict=True), start=1):
+        corners = [centre - half, centre, centre + half], [0, half, 0]
+        ax.fill(*corners, color=_hat_colour(j), alpha=0.12, lw=0)
+        ax.plot(*corners, color=_hat_colour(j))
+        ax.annotate(str(j), (centre, half), (0, 4), textcoords="offset points", ha="center", color=INK)
+    ax.set(title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}", xlabel="input x")
+    ax.set(ylabel="height", xticks=np.linspace(0, 4 * max_input, 9), ylim=(0, 2.25 * max_input))
+    return figure
+
+
+def draw_relu(ax: Axes, x: np.ndarray) -> None:
+    """The dotted line with which every shape is compared."""
+    ax.plot(
+        [x[0], np.clip(0, x[0], x[-1]), x[-1]],
+        np.maximum([x[0], 0, x[-1]], 0),
+        ":",
+        color=GREY,
+        lw=1.2,
+        label="ReLU",
+    )
+
+
+def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
+    """What the slope and each hat add to ReLU, beside the sum."""
+    left, right = axes
+    scale = max(melu.max_input, 1)
+    x = np.linspace(-2, 5, 897) * scale  # every kink of k <= 16 falls on one of these points
+    parameters = np.append(melu.slope.detach()[0], melu.coefficients.detach()[:, 0])
+    parts = melu_basis(x, melu.k, melu.max_input) * parameters
+    for j in np.flatnonzero(parameters).tolist():
+        tint, peak = _hat_colour(j) if j else INK, np.abs(parts[:, j]).argmax() if j else 64
+        left.fill(np.r_[x[0], x], np.r_[0, parts[:, j]], color=tint, alpha=0.15, lw=0)
+        left.plot(x, np.where(parts[:, j] != 0, parts[:, j], np.nan), color=tint, lw=1.5)
+        height = parts[peak, j] + np.copysign(0.22 * scale, parts[peak, j])
+        left.text(
+            x[peak], height, f"c{j}" if j else "slope", color=tint, ha="center", va="center", clip_on=True
+        )
+    draw_relu(right, x)
+    right.plot(x, response(melu, x)[:, 0], color=colour("melu"), label="MeLU")
+    right.legend(loc="upper left")
+    left.set(title="The parts", ylim=(-2.4 * scale, 2.4 * scale))
+    right.set(title="ReLU plus the parts", ylim=(-2 * scale, 5.5 * scale))
+    for ax in axes:
+        ax.set(xlabel="input x", xlim=(x[0], x[-1]))
+
+
+def draw_fit(axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np.ndarray]) -> float:
+    """A fitted MeLU over its target, beside what is left. Returns the root mean square error."""
+    left, right = axes
+    x = np.linspace(-2, 4, 769) * melu.max_input
+    wanted, fitted = target(x), response(melu, x)[:, 0]
+    left.plot(x, wanted, color=SKY, lw=5, alpha=0.6, label="target")
+    left.plot(x, fitted, color=colour("melu"), label="MeLU")
+    left.legend(loc="upper left")
+    right.fill_between(x, fitted - wanted, color=colour("melu"), alpha=0.6, lw=0)
+    # Limits follow the target alone, so that they hold still while k moves.
+    reach = max(1.1 * np.abs(wanted - np.maximum(x, 0)).max(), 0.1)
+    left.set(title="The fit", ylim=(min(wanted.min(), 0) - 0.5, max(wanted.max(), x[-1]) + 0.5))
+    right.set(title="MeLU minus the target", ylim=(-reach, reach))
+    for ax in axes:
+        ax.set(xlabel="input x", xlim=(x[0], x[-1]))
+    return float(np.sqrt(np.mean((fitted - wanted) ** 2)))
+
+
+def draw_change(ax: Axes, name: str, activation: nn.Module, **settings: Any) -> None:
+    """An activation, with the area between it and ReLU filled."""
+    x = np.linspace(-4, 5, 289)
+    y = response(activation, x)[:, 0]
+    ax.fill_between(x, np.maximum(x, 0), y, color=colour(name), alpha=0.25, lw=0)
+    draw_relu(ax, x)
+    ax.plot(x, y, color=colour(name))
+    ax.set(xlabel="input x", xlim=(-4, 5), ylim=(-2, 5), **settings)
+
+
+def _hat_colour(j: int) -> str:
+    """Hats of one width share a colour."""
+    return _LEVELS[(j.bit_length() - 1) % len(_LEVELS)]

@@ -1,0 +1,87 @@
+"""Learned activations, over the inputs that they saw."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from melu_lib.activations import MeLU, hats
+from melu_lib.analysis.layers import input_quantiles
+from melu_lib.analysis.shapes import response
+from melu_lib.plots.activations import draw_relu
+from melu_lib.plots.style import BLUE, GREY, INK, ORANGE, colour, figure_of, label_rows, new_figure, styled
+
+if TYPE_CHECKING:
+    from melu_lib.study.experiment import Layer
+
+_OTHERS = 24
+
+
+@styled()
+def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes] = ()) -> Figure:
+    """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
+
+    Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
+    """
+    module = layer.module()
+    low, high = input_quantiles(layer, [0.0005, 0.9995])
+    x = np.union1d(np.linspace(low, high, 60), 0)
+    centres = hats(module.k, module.max_input)[0] if isinstance(module, MeLU) else ()
+    peaks = [centre for centre in centres if x[0] < centre < x[-1]]
+    x = np.union1d(x, [*peaks, np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])])  # sharp bends
+    values = np.broadcast_to(response(module, x), (len(x), layer.channels))
+    change = values - np.maximum(x, 0)[:, None]
+    channel = int(np.abs(change).max(axis=0).argmax()) if channel is None else channel
+    if channel not in range(values.shape[1]):
+        raise ValueError(f"{layer.name} has channels 0 to {values.shape[1] - 1}, not {channel}.")
+
+    left, right = axes if len(axes) else new_figure(1, 2)[1]
+    tint = colour(layer.activation)
+    heights = np.append(0.68 * layer.counts / layer.counts.max(), 0)
+    for ax in (left, right):
+        behind = ax.get_xaxis_transform()
+        ax.fill_between(
+            layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"
+        )
+        ax.set(xlabel="input x", xlim=(x[0], x[-1]))
+        ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    left.plot(x, values[:, channel], color=tint, label=f"{layer.activation}, channel {channel}")
+    draw_relu(left, x)
+    if peaks:
+        right.vlines(
+            peaks, 0, 1, transform=right.get_xaxis_transform(), color=GREY, lw=0.6, alpha=0.6, zorder=1
+        )
+    others = change.T[:: max(1, change.shape[1] // _OTHERS)]
+    right.add_collection(LineCollection([np.c_[x, y] for y in others], color=tint, lw=0.6, alpha=0.35))
+    right.plot(x, change[:, channel], color=tint, lw=2.5)
+    reach, span = 1.1 * np.abs(change).max() or 1, x[-1] - x[0]
+    left.set(title="The activation", ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span))
+    right.set(title="Its difference from ReLU, magnified", ylim=(-reach, reach))
+    left.legend(loc="upper left")
+    return figure_of(left)
+
+
+@styled()
+def plot_input_ranges(layers: pd.DataFrame, title: str = "", ax: Axes | None = None) -> Figure:
+    """Each layer's inputs, from `describe_layers`, against where MeLU bends at maxInput 1 and at 255."""
+    ax = ax or new_figure(size=(9, 1.8 + 0.17 * len(layers)))[1]
+    for max_input, tint in ((1, ORANGE), (255, BLUE)):
+        label = f"MeLU's bends, k = 8, maxInput {max_input}"
+        ax.axvspan(max_input / 2, 4 * max_input, color=tint, alpha=0.2, lw=0, label=label)
+    rows = range(len(layers))
+    ax.hlines(rows, layers["0.1%"], layers["99.9%"], color=INK, lw=1, label="99.8 % of inputs")
+    ax.hlines(rows, layers["25%"], layers["75%"], color=INK, lw=5, label="half of them")
+    ax.plot(layers["largest"], rows, "x", color=INK, ms=4, label="the largest")
+    ax.set_xscale("symlog", linthresh=1)
+    ticks = [-10, -1, 0, 1, 10, 100, 1000]
+    ax.set_xticks(ticks, map(str, ticks))
+    label_rows(ax, list(layers.index))
+    ax.set(title=title, xlabel="input x (logarithmic beyond 1)")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure_of(ax)

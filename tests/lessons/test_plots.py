@@ -1,0 +1,87 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+
+from melu_lib import make_activation, plots
+from melu_lib.activations import canonical_name
+from melu_lib.analysis import describe_layers, disagreement, friedman, paired_test, paper_table
+
+NAMES = ["$x_$", "<b>", "_first"]
+
+
+def texts(figure):
+    figure._repr_png_()
+    return [text.get_text() for text in figure.findobj(Text) if text.get_visible()]
+
+
+def test_importing_and_drawing_leave_matplotlibs_settings_alone():
+    script = (
+        "import matplotlib as mpl; before = mpl.rcParams.copy()\n"
+        "from melu_lib.plots import plot_hats; plot_hats()._repr_png_()\n"
+        "assert dict.items(mpl.rcParams) == dict.items(before)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
+
+
+def test_an_activation_has_one_colour_of_its_own():
+    names = "relu leaky_relu elu selu prelu srelu aplu melu4 melu8 galu4 swish mish".split()  # noqa: SIM905
+    assert len({plots.colour(name) for name in names}) == len(names)
+    assert all(plots.colour(name) == plots.colour(canonical_name(name) + "#3") for name in names)
+    assert plots.colour("MeLU (k=4)") == plots.colour("melu4@255")
+
+
+@pytest.mark.parametrize(
+    "plot",
+    [
+        lambda table: plots.plot_activations({name: make_activation("elu", 1) for name in table}),
+        lambda table: plots.plot_pvalues(table.corr().abs(), "$x_$"),
+        lambda table: plots.plot_critical_difference(friedman(table)),
+        lambda table: plots.plot_differences({name: paired_test([1, 0], [0, 0]) for name in table}),
+        lambda table: plots.plot_disagreement(disagreement(dict.fromkeys(table, np.eye(2)))),
+        lambda table: plots.plot_size_curves(
+            dict.fromkeys(table, pd.DataFrame({"size": [1], "accuracy": 0.5, "low": 0.4, "high": 0.6}))
+        ),
+    ],
+)
+def test_names_are_drawn_as_they_are_written(plot):
+    drawn = " ".join(texts(plot(pd.DataFrame(np.random.default_rng(0).random((6, 3)), columns=NAMES))))
+    assert all(name in drawn for name in NAMES)
+
+
+def test_a_logarithmic_axis_has_plain_labels():
+    figure, ax = plots.new_figure()
+    ax.loglog([2, 8], [0.001, 10])
+    assert "0.01" in texts(figure)
+    assert not any("$" in text for text in texts(figure))
+
+
+def test_the_heat_map_puts_each_pvalue_in_its_cell():
+    table = paper_table(6)
+    ax = plots.plot_pvalues(table).axes[0]
+    rows, columns = ([label.get_text() for label in axis.get_ticklabels()] for axis in (ax.yaxis, ax.xaxis))
+    cells = {
+        (rows[int(t.get_position()[1])], columns[int(t.get_position()[0])]): t.get_text() for t in ax.texts
+    }
+    assert len(cells) == 45
+    assert (cells["relu", "melu4@255"], cells["elu", "eENS"]) == (".103", "<.001")
+
+
+def test_figure_1_has_the_hats_of_table_1():
+    peaks = [tuple(line.get_xydata()[1]) for line in plots.plot_hats(8, 256).axes[0].lines]
+    assert peaks == [(512, 512), (256, 256), (768, 256), (128, 128), (384, 128), (640, 128), (896, 128)]
+
+
+def test_a_layer_is_drawn_over_its_inputs(small_study):
+    layers = small_study.experiment().layers("melu8@1")
+    left = plots.plot_learned(layers[0]).axes[0]
+    x, y = left.collections[0].get_paths()[0].vertices.T
+    fullest = layers[0].counts.argmax()
+    assert x[y == y.max()].min() == pytest.approx(layers[0].edges[fullest])
+    crosses = plots.plot_input_ranges(describe_layers(layers)).axes[0].lines[0]
+    assert list(crosses.get_xdata()) == [layer.edges[-1] for layer in layers]
+    with pytest.raises(ValueError, match="has channels 0 to"):
+        plots.plot_learned(layers[0], channel=1000)

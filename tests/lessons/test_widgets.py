@@ -1,0 +1,207 @@
+import io
+
+import ipywidgets as widgets
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from melu_lib import widgets as explorers
+from melu_lib.analysis import response, sum_rule
+from melu_lib.plots import new_figure
+from melu_lib.widgets.base import slider
+
+
+def curve(explorer, panel, label):
+    (line,) = (line for line in explorer.figure.axes[panel].lines if line.get_label().startswith(label))
+    return line.get_data()
+
+
+def height(explorer, panel, label, x):
+    return np.interp(x, *curve(explorer, panel, label))
+
+
+def move(explorer, **values):
+    with explorer.together():
+        for name, value in values.items():
+            explorer.controls[name].value = value
+
+
+def descendants(widget):
+    return [widget, *(found for child in getattr(widget, "children", ()) for found in descendants(child))]
+
+
+def assert_each_changes_the_picture(explorer, controls):
+    for control in controls:
+        assert control in descendants(explorer)
+        before, start = bytes(explorer.image.value), control.value
+        if isinstance(control, widgets.Checkbox):
+            control.value = not start
+        elif hasattr(control, "options"):
+            control.index = (control.index + 1) % len(control.options)
+        else:
+            step = 1 if isinstance(start, int) else 0.6
+            control.value = start + step if start + step <= control.max else start - step
+        assert bytes(explorer.image.value) != before, control.description
+
+
+def test_every_slider_of_every_activation_moves_its_curve():
+    tour = explorers.activation_explorer()
+    choice, *sliders = tour.controls.values()
+    counts = {}
+    for name in choice.options:
+        choice.value = name
+        shown = [control for control in sliders if control.layout.display != "none"]
+        counts[name] = len(shown)
+        # Slopes first, since a threshold or a hinge shows only once its slope has moved.
+        assert_each_changes_the_picture(
+            tour, sorted(shown, key=lambda control: "slope" not in control.description)
+        )
+    expected = {
+        "relu": 0,
+        "leaky_relu": 1,
+        "elu": 1,
+        "selu": 2,
+        "srelu@1": 4,
+        "aplu@1": 6,
+        "melu8@1": 8,
+        "mish": 1,
+    }
+    assert expected.items() <= counts.items()
+
+
+def test_the_tour_draws_the_value_and_the_derivative():
+    tour = explorers.activation_explorer("selu")
+    x, y = curve(tour, 0, "selu")
+    assert y == pytest.approx(torch.selu(torch.tensor(x)).numpy(), abs=1e-3)
+    move(tour, **{"activation": "prelu", "prelu slope": -0.5})
+    assert height(tour, 0, "prelu", -2) == pytest.approx(1)
+    assert np.interp([-2, 2], *tour.figure.axes[1].lines[-1].get_data()) == pytest.approx([-0.5, 1])
+
+
+def test_the_melu_builder_adds_up_its_parts():
+    builder = explorers.melu_explorer()
+    move(builder, k=4, max_input=2, slope=0.5, c1=0.25, c2=-1, c3=0, c7=1)
+    assert height(builder, 1, "MeLU", [-2, 2, 7, 9]) == pytest.approx([-1, 2 + 0.5 - 2, 7.25, 9])
+    assert [text.get_text() for text in builder.figure.axes[0].texts] == ["slope", "c1", "c2"]
+    assert builder.controls["c4"].layout.display == "none"
+    move(builder, k=16, max_input=1)
+    assert_each_changes_the_picture(builder, reversed(builder.controls.values()))
+
+
+def test_the_fit_improves_with_k():
+    fit = explorers.fit_explorer(lambda x: np.where(x > 0, x + np.sin(np.pi * x / 2), 0))
+    errors = []
+    for k in (2, 8, 32):
+        move(fit, k=k)
+        errors.append(np.abs(curve(fit, 0, "MeLU")[1] - curve(fit, 0, "target")[1]).max())
+    assert errors[0] > 5 * errors[1] > 25 * errors[2]
+    assert_each_changes_the_picture(fit, fit.controls.values())
+
+
+def test_a_hat_is_local_and_a_hinge_is_not():
+    locality = explorers.locality_explorer()
+    move(locality, place=1.5, lift=0.5)
+    melu, aplu = (np.interp([-4, 1.5, 3], *ax.lines[1].get_data()) for ax in locality.figure.axes)
+    assert melu == pytest.approx([0, 2, 3])
+    assert aplu == pytest.approx([6, 2, 3])
+    assert_each_changes_the_picture(locality, locality.controls.values())
+
+
+def test_playing_shows_the_toy_network_leave_relu():
+    training = explorers.training_explorer("melu4", epochs=30)
+    x, bent = training.figure.axes[1].lines[1].get_data()
+    (play,) = (widget for widget in descendants(training) if isinstance(widget, widgets.Play))
+    play.value = 0
+    assert training.figure.axes[1].lines[1].get_ydata() == pytest.approx(np.maximum(x, 0))
+    assert np.abs(bent - np.maximum(x, 0)).max() > 0.1
+    assert "Toy problem, epoch 0" in training.caption.value
+    assert_each_changes_the_picture(training, reversed(training.controls.values()))
+
+
+def test_toy_runs_learn_from_the_same_start_and_leave_the_global_seed_alone():
+    state = torch.get_rng_state()
+    relu, melu = (explorers.train_toy(name, "stripes", epochs=100) for name in ("relu", "melu8"))
+    assert relu.losses[0] == melu.losses[0]
+    assert melu.accuracies[0] < 0.7 < 0.9 < melu.accuracies[-1]
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_learned_shapes_are_the_stored_ones(small_study):
+    shapes = explorers.shape_explorer(small_study)
+    assert shapes.controls["member"].options == ("melu8@1", "aplu@1", "melu8@255")
+    move(shapes, channel=shapes.controls["channel"].max)
+    move(shapes, member="melu8@255", layer=0)  # a narrower layer
+    layer = small_study.experiment().layers("melu8@255")[0]
+    x, y = curve(shapes, 0, f"melu8@255, channel {layer.channels - 1}")
+    assert y == pytest.approx(response(layer.module(), x)[:, -1])
+    assert shapes.figure.axes[1].lines[-1].get_ydata() == pytest.approx(y - np.maximum(x, 0))
+    assert_each_changes_the_picture(shapes, shapes.controls.values())
+
+
+def test_ticking_members_draws_their_sum(small_study):
+    experiment, ensemble = small_study.experiment(), explorers.ensemble_explorer(small_study.folder)
+    buttons = {
+        widget.description: widget for widget in descendants(ensemble) if isinstance(widget, widgets.Button)
+    }
+    buttons["none"].click()
+    assert "Tick at least one" in ensemble.caption.value
+    move(ensemble, **{"elu": True, "melu8@1": True})
+    summed = sum_rule([experiment.scores()[member] for member in ("elu", "melu8@1")])
+    assert curve(ensemble, 0, "their sum")[0][0] == pytest.approx(
+        100 * np.mean(summed.argmax(1) == experiment.labels)
+    )
+    assert "flatter" in ensemble.caption.value
+    assert "simulated" in ensemble.figure.get_suptitle()
+    buttons["relu seeds"].click()
+    assert [name for name, box in ensemble.controls.items() if box.value] == ["relu", "relu#1"]
+    assert_each_changes_the_picture(ensemble, ensemble.controls.values())
+
+
+def test_a_quick_redraw_paints_what_a_full_one_does():
+    quick, full = explorers.melu_explorer(), explorers.melu_explorer()
+    move(quick, c1=-1)
+    move(quick, c1=1)
+    move(full, c1=1, max_input=4)
+    move(full, max_input=1)
+    assert bytes(quick.image.value) == bytes(full.image.value)
+    still = quick._repr_mimebundle_()["image/png"]
+    assert Image.open(io.BytesIO(still)).size == (900, 340)
+
+
+def test_an_error_is_shown_as_text_and_the_explorer_recovers():
+    figure, ax = new_figure()
+
+    def draw(value):
+        if value < 0:
+            raise ValueError("<i> is negative")
+        ax.plot([0, value])
+        return "<b> $x_$"
+
+    explorer = explorers.Explorer(figure, {"value": slider("value", 1, -1, 1)}, draw)
+    with pytest.raises(ValueError, match="negative"):
+        explorer.controls["value"].value = -1
+    assert "&lt;i&gt; is negative" in explorer.caption.value
+    explorer.controls["value"].value = 0.5
+    assert explorer.caption.value == "&lt;b&gt; <span>$</span>x_<span>$</span>"
+    assert [line.get_ydata()[1] for line in ax.lines] == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda study: explorers.activation_explorer("mellu8"), "Did you mean 'melu8'"),
+        (lambda study: explorers.training_explorer(problem="moons"), "Known: rings"),
+        (lambda study: explorers.train_toy(width=0), "at least 1"),
+        (lambda study: explorers.ensemble_explorer(study, "cho"), "no dataset 'cho'. It has: simulated"),
+        (lambda study: explorers.shape_explorer(study, member="relu"), "These have: melu8@1"),
+    ],
+)
+def test_bad_input_is_named(small_study, call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call(small_study)
+
+
+def test_a_study_without_learned_shapes_says_so(bare_study):
+    with pytest.raises(ValueError, match="learnable activation"):
+        explorers.shape_explorer(bare_study)
