@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
-from PIL import UnidentifiedImageError
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -60,8 +59,6 @@ def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | Non
     def attempt(index: int) -> tuple[Tensor, dict[str, Any]] | str:
         try:
             image, row = _decode_one(listing, index, size, reading)
-        except UnidentifiedImageError:
-            return "not a PNG, JPEG, BMP or TIFF image"
         except Exception as error:  # Every codec has errors of its own.
             return str(error) or type(error).__name__
         return (scaling and _misfit(row, scaling)) or (image, row)

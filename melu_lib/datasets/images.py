@@ -14,6 +14,7 @@ VENDOR_SUFFIXES = {".czi", ".nd2", ".lif"}
 MAX_PLANE_PIXELS = 170_000_000
 MAX_STACK_BYTES = 4 * 2**30
 
+_TOO_LARGE = f"is past the limit of {MAX_PLANE_PIXELS:,} pixels; cut it into tiles"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
@@ -37,7 +38,13 @@ def read_image(path: Path, reading: Reading) -> tuple[np.ndarray, str]:
         start = file.read(26)
     if start[:4] in _TIFF_SIGNATURES:
         return _read_tiff(path, reading), "TIFF"
-    with Image.open(path, formats=("PNG", "JPEG", "BMP")) as image:
+    try:
+        opened = Image.open(path, formats=("PNG", "JPEG", "BMP"))
+    except Image.DecompressionBombError:
+        raise ValueError(_TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        raise ValueError("not a PNG, JPEG, BMP or TIFF image") from None
+    with opened as image:
         _check_size(*image.size)
         if image.format == "PNG" and start[24] == 16:  # Pillow cuts 16-bit colour to 8 bits.
             pixels = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
@@ -74,9 +81,7 @@ def select(pixels: np.ndarray, reading: Reading) -> np.ndarray:
 
 def _check_size(width: int, height: int, stack_bytes: int = 0) -> None:
     if width * height > MAX_PLANE_PIXELS:
-        raise ValueError(
-            f"{width} x {height} is past the limit of {MAX_PLANE_PIXELS:,} pixels; cut it into tiles"
-        )
+        raise ValueError(_TOO_LARGE)
     if stack_bytes > MAX_STACK_BYTES:
         raise ValueError(f"the stack is past the limit of {MAX_STACK_BYTES >> 30} GiB; project it first")
 

@@ -21,7 +21,7 @@ def plot_accuracies(table: pd.DataFrame, title: str = "") -> Figure:
         points = 100 * entry[["low", "accuracy", "high"]].to_numpy(float)
         ax.plot(points, [row] * 3, "o-", markevery=[1], color=colour(str(name)))
     label_rows(ax, list(table.index))
-    ax.set(title=title, xlabel="accuracy (%), with its 95 % interval")
+    ax.set(title=title, xlabel="accuracy (%), with its 95% interval")
     return figure
 
 

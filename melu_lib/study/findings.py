@@ -44,7 +44,7 @@ class Findings:
         unit = "that it had not seen" if experiment.groups is None else "from groups that it had not seen"
         return (
             f"{who} gave the right class for {right.mean():.1%} of {len(right):,} "
-            f"{'simulated ' * experiment.simulated}images {unit} (95 % interval {low:.1%} to {high:.1%}). "
+            f"{'simulated ' * experiment.simulated}images {unit} (95% interval {low:.1%} to {high:.1%}). "
             f"Counting every class equally, its balanced accuracy is {balanced:.1%}. Always naming the "
             f"commonest class would be right for {np.bincount(experiment.labels).max() / len(right):.1%}."
         )
@@ -61,7 +61,7 @@ class Findings:
         return found + experiment.notes
 
     def accuracies(self) -> pd.DataFrame:
-        """Each member and ensemble, with its 95 % interval and balanced accuracy."""
+        """Each member and ensemble, with its 95% interval and balanced accuracy."""
         rows = {}
         for name in self._scores:
             right = self._right(name)
@@ -123,7 +123,7 @@ class Findings:
         groups = self.experiment.groups
         few = groups is not None and len(set(groups)) < 6
         return (
-            f"{verdict}: {100 * test.difference:+.1f} points (95 % interval {100 * test.low:+.1f} to "
+            f"{verdict}: {100 * test.difference:+.1f} points (95% interval {100 * test.low:+.1f} to "
             f"{100 * test.high:+.1f}, p = {test.pvalue:.2g})."
             + " With fewer than six groups no difference can reach p < 0.05."
             * few

@@ -31,7 +31,7 @@ def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
     unit = "image" if experiment.groups is None else "group"
     sentences += [
         "An ensemble predicts the class with the highest mean probability over its members (Maguolo, Nanni "
-        "and Ghidoni). Intervals of accuracy are Wilson's at 95 %, and paired tests are exact sign-flip "
+        "and Ghidoni). Intervals of accuracy are Wilson's at 95%, and paired tests are exact sign-flip "
         f"tests, both with the {unit} as the independent unit.",
         f"Software: {versions}.",
     ]

@@ -176,7 +176,7 @@ def _print_metrics(table: pd.DataFrame, classes: list[str], seen: int) -> None:
     metrics = class_metrics(scores, pd.Index(classes).get_indexer(known["label"]), classes)
     low, high = accuracy_interval(right)
     print(
-        f"Accuracy {right.mean():.1%} on {len(known):,} labelled images (95 % interval {low:.1%} to "
+        f"Accuracy {right.mean():.1%} on {len(known):,} labelled images (95% interval {low:.1%} to "
         f"{high:.1%}, if they are independent); balanced accuracy {metrics['recall'].mean():.1%}."
     )
     print(metrics.to_string(float_format="{:.3f}".format, na_rep="-"))

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from bisect import bisect
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,19 @@ from typing import Any
 from tqdm import tqdm
 
 PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a kernel tells `melu run` how far it is.
-_LOG_LINES = 10
+_LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
 
 
 class Progress:
     def __init__(self, label: str) -> None:
         self._label, self._started = label, time.monotonic()
-        self._shown_at, self._lines, self._handle = 0.0, 0, None
+        self._shown_at, self._lines, self._handle = self._started, 0, None
         self._in_notebook = "ipykernel" in sys.modules and hasattr(sys.stdout, "pub_thread")
 
     def show(self, share: float) -> None:
-        """`share` of the work is done, from 0 to 1."""
+        """`share` of the work is done, from 0 to 1. Work that ends within a second shows nothing."""
         now = time.monotonic()
-        if now - self._shown_at < 1 and share < 1:
+        if now - self._shown_at < 1 and (share < 1 or self._shown_at == self._started):
             return
         self._shown_at = now
         if relay := os.environ.get(PROGRESS_FILE):
@@ -32,12 +33,12 @@ class Progress:
             self._display(self._meter(share, "|{bar:30}|"))
         elif sys.stderr.isatty():
             print("\r" + self._meter(share, "|{bar:30}|"), end="\x1b[K", file=sys.stderr, flush=True)
-        elif int(share * _LOG_LINES + 0.8) > self._lines or share >= 1:  # The first estimate comes early.
-            self._lines = int(share * _LOG_LINES + 0.8)
+        elif (due := bisect(_LOGGED_SHARES, share)) > self._lines:
+            self._lines = due
             print(self._meter(share, ","), file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        if sys.stderr.isatty() and self._shown_at:
+        if sys.stderr.isatty() and self._shown_at != self._started:
             print(file=sys.stderr)
 
     def _meter(self, share: float, bar: str) -> str:

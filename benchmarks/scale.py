@@ -1,0 +1,64 @@
+"""Time and peak memory of each command against the number of images, on generated 64-pixel PNGs.
+
+python benchmarks/scale.py [COUNT ...]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+from PIL import Image
+
+COMMANDS = {
+    "check": "check images --preset demo",
+    "run": "run images --preset demo --activations melu4 --epochs 1 --folds 2 --no-report --out study",
+    "report": "report study",
+    "fit": "fit study --out model",
+    "predict": "predict model images",
+}
+
+
+def write_images(root: Path, count: int) -> None:
+    random = np.random.default_rng(0)
+    for index in range(count):
+        label = index % 4
+        path = root / f"class{label}" / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pixels = random.integers(0, 100, (64, 64, 3)) + random.integers(30 * label, 30 * label + 40)
+        Image.fromarray(pixels.astype(np.uint8)).save(path, compress_level=0)
+
+
+def measure(command: str, folder: Path) -> dict[str, float]:
+    """Memory is the largest sum over the command and its kernels, sampled five times a second."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, "-m", "melu_lib", *command.split()], cwd=folder, stdout=subprocess.DEVNULL
+    )
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(
+                peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
+            )
+        time.sleep(0.2)
+    if process.returncode:
+        raise SystemExit(f"melu {command} failed")
+    return {"seconds": time.perf_counter() - started, "MiB": peak / 2**20}
+
+
+def main(counts: list[int]) -> None:
+    rows = {}
+    for count in counts:
+        with tempfile.TemporaryDirectory() as folder:
+            write_images(Path(folder) / "images", count)
+            rows |= {(name, count): measure(command, Path(folder)) for name, command in COMMANDS.items()}
+    print(pd.DataFrame(rows).T.unstack().loc[list(COMMANDS)].round().to_string())
+
+
+if __name__ == "__main__":
+    main([int(count) for count in sys.argv[1:]] or [5_000, 50_000])

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from support import REAL_DATA, class_folders, needs_real_data, noise, write_images
+
+from melu_lib import load_dataset
+from melu_lib.datasets.cautions import cautions
+
+
+def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):
+    clean = load_dataset(class_folders(tmp_path / "clean"), 8)
+    inner = class_folders(tmp_path / "messy/wrapper")
+    write_images(inner, [".ipynb_checkpoints/0.png", "dark/._0.png", "../__MACOSX/wrapper/0.png", "logo.png"])
+    (inner / "empty").mkdir()
+    (inner / "dark/Thumbs.db").touch()
+    (inner / "README").touch()
+    messy = load_dataset(tmp_path / "messy", 8)
+    assert messy.fingerprint == clean.fingerprint
+    for name in (".ipynb_checkpoints", "._0.png", "__MACOSX", "logo.png", "empty", "Thumbs.db", "README"):
+        assert name in messy.notes[0]
+
+
+def test_classes_are_in_natural_order(tmp_path):
+    assert load_dataset(class_folders(tmp_path, ("10", "2", "1"), 1), 8).classes == ["1", "2", "10"]
+
+
+def test_subfolders_of_a_class_are_groups(tmp_path):
+    write_images(tmp_path, ["a/p1/1.png", "a/p2/day1/1.png", "b/p2/1.png", "b/p3/1.png"])
+    assert load_dataset(tmp_path, 8).groups.tolist() == ["p1", "p2", "p2", "p3"]
+    assert load_dataset(tmp_path, 8, groups="none").groups is None
+
+
+def test_groups_from_a_pattern_in_the_name(tmp_path):
+    write_images(tmp_path, ["a/s01_x.png", "a/s02_x.png", "b/s01_y.png"])
+    assert load_dataset(tmp_path, 8, groups=r"s(\d+)").groups.tolist() == ["01", "02", "01"]
+    with pytest.raises(ValueError, match=r"does not match b/s01_y\.png"):
+        load_dataset(tmp_path, 8, groups="_x")
+    with pytest.raises(ValueError, match="not a regular expression"):
+        load_dataset(tmp_path, 8, groups="(")
+
+
+@pytest.mark.parametrize(
+    ("splits", "folds"),
+    [
+        (["Test", "train", "val"], [0, -1, -1]),
+        (["FOLD 1", "FOLD 2", "FOLD 10"], [0, 1, 2]),
+        (["train", "val"], None),
+    ],
+)
+def test_named_splits(tmp_path, splits, folds):
+    data = load_dataset(write_images(tmp_path, [f"{split}/{c}/1.png" for split in splits for c in "ab"]), 8)
+    assert data.classes == ["a", "b"]
+    assert (None if data.given_folds is None else data.given_folds[::2].tolist()) == folds
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ([], "no PNG"),
+        (["1.png"], "no class folders"),
+        (["a/1.png"], "only the class a"),
+        (["train/a/1.png", "test/a/1.png", "extra/a/1.png"], "mixes splits"),
+        (["train/a/1.png", "train/b/1.png", "test/1.png"], "in no class folder"),
+    ],
+)
+def test_a_layout_that_cannot_be_read_names_the_cause(tmp_path, names, cause):
+    with pytest.raises(ValueError, match=cause):
+        load_dataset(write_images(tmp_path, names), 8)
+
+
+def test_a_class_may_be_called_test(tmp_path):
+    assert load_dataset(class_folders(tmp_path, ("control", "test"), 1), 8).classes == ["control", "test"]
+
+
+def test_npz_joins_validation_to_training(tmp_path):
+    arrays = {f"{s}_images": noise(i, (2, 8, 8, 3)) for i, s in enumerate(("train", "val", "test"))}
+    arrays |= {f"{s}_labels": np.array([[0], [1]]) for s in ("train", "val", "test")}
+    np.savez(tmp_path / "set.npz", **arrays)
+    data = load_dataset(tmp_path / "set.npz", 8)
+    assert (data.name, data.given_folds.tolist()) == ("set", [-1, -1, -1, -1, 0, 0])
+    np.testing.assert_allclose(data.images[4].permute(1, 2, 0), arrays["test_images"][0] / 255, atol=1e-3)
+    np.savez(tmp_path / "set.npz", **arrays | {"val_labels": np.eye(2)})
+    with pytest.raises(ValueError, match="one label for each image"):
+        load_dataset(tmp_path / "set.npz")
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("name", "count", "warning"),
+    [("cho", 327, "Image size"), ("laryngeal", 1320, "File format"), ("lymphoma", 374, "")],
+)
+def test_real_sets_by_name(monkeypatch, name, count, warning):
+    monkeypatch.setenv("MELU_DATA", str(REAL_DATA))
+    data = load_dataset(name, 8)
+    found = " ".join(cautions(data, 96, 0))
+    assert len(data) == count
+    assert f"{warning} alone predicts" in found if warning else not found

@@ -1,0 +1,91 @@
+import openpyxl
+import pytest
+from support import write_images
+
+from melu_lib import load_dataset
+
+ROWS = [["img/1.png", "NA", "p1"], ["img/2.png", "007", "p1"], ["img/10.png", "1.50", "p2"]]
+CLEAN = "path,label,group\n" + "".join(",".join(row) + "\n" for row in ROWS)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_images(tmp_path, [row[0] for row in ROWS])
+
+
+def load(folder, text, name="labels.csv", **options):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_dataset(folder / name, 8, **options)
+
+
+def rows_of(data):
+    return [
+        [p, data.classes[label], g] for p, label, g in zip(data.paths, data.labels, data.groups, strict=True)
+    ]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "header case": CLEAN.replace("path,label,group", " File Name ,LABEL,Group"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "title": "Labels, second round\n\n" + CLEAN,
+    "backslashes": CLEAN.replace("/", "\\"),
+    "another machine": CLEAN.replace("img/", "C:\\Users\\me\\study\\img\\"),
+    "spaces and quotes": CLEAN.replace(",p", ', "p').replace("1\n", '1"\n').replace("2\n", '2"\n'),
+    "spare columns": CLEAN.replace("group\n", "group,fold,\n"),
+    "sorted otherwise": "path,label,group\n" + "".join(",".join(row) + "\n" for row in ROWS[::-1]),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_tables_as_people_save_them(folder, form):
+    assert rows_of(load(folder, SAVED[form])) == ROWS
+
+
+def test_xlsx_cells_read_as_they_show(folder):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on this workbook"])
+    sheet = book.create_sheet()
+    for row in (
+        ["A title"],
+        [],
+        ["Path", "Label", "Group"],
+        ROWS[0],
+        ["img/2.png", 7, "p1"],
+        ["img/10.png", 1.5, "p2"],
+    ):
+        sheet.append(row)
+    sheet["B5"].number_format, sheet["B6"].number_format = "000", "0.00"
+    book.save(folder / "labels.xlsx")
+    assert rows_of(load_dataset(folder / "labels.xlsx", 8)) == ROWS
+
+
+def test_any_column_can_be_the_group_and_folds_are_read(folder):
+    text = "path,label,Patient ID,fold\nimg/1.png,a,x,1\nimg/2.png,b,y,2\nimg/10.png,a,x,train\n"
+    data = load(folder, text, groups="patient id")
+    assert (data.groups.tolist(), data.given_folds.tolist()) == (["x", "y", "x"], [0, 1, -1])
+
+
+def test_every_faulty_row_is_named(folder):
+    with pytest.raises(
+        ValueError, match=r"(?s)row 5: there is no file x\.png.*row 6 has no label.*row 7 has more"
+    ):
+        load(folder, CLEAN + "x.png,a,p\nimg/1.png,,p\nimg/1.png,a,b,p\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "cause"),
+    [
+        (CLEAN.replace("NA", "é").encode("cp1252"), "t.csv", "not UTF-8"),
+        ("a,b\n1,2\n", "t.csv", "'path' and 'label'"),
+        ("path,label\n", "t.csv", "no rows"),
+        ("path,label,label\n", "t.csv", "two columns"),
+        (CLEAN, "t.xlsx", "Cannot read"),
+    ],
+)
+def test_refusals_give_the_reason(folder, text, name, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(folder, text, name)

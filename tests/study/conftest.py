@@ -1,0 +1,18 @@
+import pytest
+from support import PLUGIN, class_folders
+
+
+@pytest.fixture
+def images(tmp_path):
+    return class_folders(tmp_path / "cells")
+
+
+@pytest.fixture
+def study(tmp_path):
+    return tmp_path / "study"
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    return tmp_path / "mine.py"

@@ -1,0 +1,133 @@
+import subprocess
+import sys
+
+import nbformat
+import pandas as pd
+import pytest
+from support import TINY, TINY_FLAGS, class_folders, melu, result_files
+
+from melu_lib import Study, Training, resource, run
+from melu_lib.cli import main
+from melu_lib.lab import copy_notebooks
+from melu_lib.study import workers
+from melu_lib.study.progress import Progress
+
+
+def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(tmp_path, plugin):
+    images = class_folders(tmp_path / "my {cells} $HOME 'é\"")
+    (tmp_path / "random.py").write_text("raise SystemExit('the working folder was imported from')")
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            "melu_lib",
+            "run",
+            images.name,
+            "--out",
+            "{out}",
+            "--no-report",
+            *TINY_FLAGS,
+        ]
+        + [
+            "--activations",
+            "raises,gain",
+            "--plugin",
+            "mine.py",
+            "--learning-rate",
+            "0.01,0.02",
+            "--batch-size",
+            "4",
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "2 of 2 jobs failed" in done.stderr and "Traceback" not in done.stderr
+    assert "raises: ArithmeticError: no such number" in done.stderr
+    notebooks = list((tmp_path / "{out}/executed").glob("*.ipynb"))
+    assert len(notebooks) == 2 and all(str(notebook) in done.stderr for notebook in notebooks)
+    rates = {
+        e.settings["learning_rate"]: list(e.scores()) for e in Study.open(tmp_path / "{out}").experiments
+    }
+    assert rates == {0.01: ["gain"], 0.02: ["gain"]}
+    summary = pd.read_csv(tmp_path / "{out}/summary.csv")
+    assert summary["method"].tolist() == ["gain", "all"] * 2 and set(summary["dataset"]) == {images.name}
+
+
+def test_a_dead_kernel_fails_its_job_alone(images, study, plugin):
+    plugin.write_text(
+        plugin.read_text().replace('raise ArithmeticError("no such number")', "__import__('os')._exit(9)")
+    )
+    with pytest.raises(RuntimeError, match=r"(?s)1 of 2 jobs failed.*\.ipynb.*Kernel died"):
+        run(images, study, activations="raises,relu", plugin=plugin, workers=2, report=False, **TINY)
+    assert list(Study.open(study).experiment().scores()) == ["relu"]
+
+
+def test_plain_papermill_with_strings_and_a_misspelt_name(images, study, tmp_path):
+    def papermill(**parameters):
+        words = [word for name, value in parameters.items() for word in ("-p", name, str(value))]
+        command = [
+            sys.executable,
+            "-m",
+            "papermill",
+            resource("notebooks/train.ipynb"),
+            tmp_path / "out.ipynb",
+        ]
+        return subprocess.run([*command, *words], capture_output=True, text=True)
+
+    given = TINY | {"dataset": images, "out": study, "activations": "[relu, melu4]", "flip": "false"}
+    assert "Did you mean 'epochs'" in papermill(**given, epoch=1).stderr and not study.exists()
+    assert papermill(**given).returncode == 0
+    experiment = Study.open(study).experiment()
+    assert list(experiment.scores()) == ["relu", "melu4@1"] and experiment.settings["flip"] is False
+    assert "widget" not in (tmp_path / "out.ipynb").read_text(encoding="utf-8")
+
+
+def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):
+    arguments = [
+        "run",
+        str(images),
+        "--out",
+        str(study),
+        "--activations",
+        "relu,elu",
+        "--dry-run",
+        *TINY_FLAGS,
+    ]
+    assert main(arguments) == 0 and not study.exists()
+    Training(images, study, activations="relu", only_fold=0, **TINY).run()
+    assert main([*arguments, "--backbone", "small,resnet18"]) == 0
+    printed = capsys.readouterr().out
+    assert "small: 3 to train, 1 done" in printed and "resnet18: 4 to train, 0 done" in printed
+    assert len(result_files(study)) == 1
+
+
+def test_a_broken_second_source_stops_the_run_before_any_training(images, study, tmp_path):
+    (class_folders(tmp_path / "second") / "dark/0.png").write_bytes(b"")
+    done = melu("run", images, tmp_path / "second", "--out", study, *TINY_FLAGS)
+    assert done.returncode == 1 and "dark/0.png" in done.stderr and not result_files(study)
+
+
+def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.setattr(workers.Job, "execute", lambda job, kernels, slot: slot["CUDA_VISIBLE_DEVICES"])
+    jobs = [workers.Job({}, tmp_path / f"{index}.ipynb", [], 1) for index in range(2)]
+    assert sorted(workers.run_locally(jobs, workers=2, gpus=2)) == ["3", "5"]
+
+
+def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
+    clock = iter(range(10, 10**6, 2))
+    monkeypatch.setattr("melu_lib.study.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
+    progress = Progress("Training")
+    for step in range(1, 1001):
+        progress.show(step / 1000)
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) <= 12 and lines[0] == "Training:   2%, 00:40 so far, 32:40 left" and "100%" in lines[-1]
+
+
+def test_lab_copies_the_notebooks_and_keeps_a_users_edits(tmp_path):
+    (tmp_path / "train.ipynb").write_text("edited")
+    copy_notebooks(tmp_path)
+    assert (tmp_path / "train.ipynb").read_text() == "edited"
+    assert not any(cell.get("outputs") for cell in nbformat.read(tmp_path / "report.ipynb", 4).cells)

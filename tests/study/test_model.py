@@ -1,0 +1,125 @@
+import csv
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from support import ROOT, TINY, class_folders, noise, save
+
+from melu_lib import Study, Training, fit, predict
+from melu_lib.cli import main
+from melu_lib.study import prediction
+
+NAMES = ("<b>", "=1+1", "$x_$")
+STORED = ROOT / "tests/study/format1"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Fitted from a study that has moved, and then parted from the study and its images."""
+    root = tmp_path_factory.mktemp("fit")
+    images = class_folders(root / "old/cells", NAMES)
+    Training(
+        images, root / "old/study", activations="melu4@auto,stochastic,elm_rbf", **TINY | {"epochs": 30}
+    ).run()
+    (root / "old").rename(root / "new")
+    fit(root / "new/study", root / "fitted")
+    shutil.rmtree(root / "new")
+    return (root / "fitted").rename(root / "shared")
+
+
+def test_a_model_stands_alone_and_matches_classes_by_name(model, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(prediction, "_CHUNK", 5)
+    new = class_folders(tmp_path / "new", NAMES, count=4, seed=1)
+    shutil.rmtree(new / "$x_$")
+    save(new / "stranger/1.png", noise(0))
+    table = predict(model, new, tmp_path / "out.csv")
+    assert table["prediction"][:8].tolist() == ["<b>"] * 4 + ["=1+1"] * 4
+    np.testing.assert_allclose(table[[f"p_{name}" for name in NAMES]].sum(axis=1), 1, atol=1e-5)
+    assert set((3 * table["disagreement"]).round(6)) <= {0, 1, 2, 3}
+    printed = capsys.readouterr().out
+    assert (
+        "Accuracy 100.0% on 8" in printed
+        and "no such class: stranger" in printed
+        and "too high" not in printed
+    )
+    with open(tmp_path / "out.csv") as file:
+        assert list(csv.DictReader(file))[4]["prediction"] == "'=1+1"
+    alone = predict(model, [new / "=1+1/2.png"])
+    assert alone["confidence"].item() == pytest.approx(table["confidence"][6], abs=1e-5)
+    assert str(model.parent) not in (model / "model.json").read_text()
+
+
+def test_scoring_the_training_images_is_called_out(model, tmp_path, capsys):
+    predict(model, class_folders(tmp_path, NAMES))
+    assert "trained on 24 of these images" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("default")
+def test_unreadable_images_are_named_and_the_rest_are_kept(model, tmp_path, capsys):
+    save(tmp_path / "in/1.png", noise(0))
+    (tmp_path / "in/2.png").write_bytes(b"no")
+    tifffile.imwrite(tmp_path / "in/3.tif", noise(0).astype(np.uint16) * 16)
+    assert main(["predict", str(model), str(tmp_path / "in"), "--out", str(tmp_path / "out.csv")]) == 1
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert table["prediction"].notna().tolist() == [True, False, False] and "16-bit" in table["error"][2]
+    assert "2 of 3 images were not classified" in capsys.readouterr().err
+
+
+def test_prediction_uses_the_stored_scale_and_projection(tmp_path):
+    for name, level in (("dim", 300), ("bright", 3000)):
+        (tmp_path / "set" / name).mkdir(parents=True)
+        for index in range(6):
+            stack = noise([level, index], (5, 16, 16)).astype(np.uint16) + level
+            tifffile.imwrite(tmp_path / f"set/{name}/{index}.tif", stack, metadata={"axes": "ZYX"})
+    Training(
+        tmp_path / "set", tmp_path / "study", activations="relu", projection="max", **TINY | {"epochs": 30}
+    ).run()
+    model = fit(tmp_path / "study", tmp_path / "model")
+    assert set(predict(model, tmp_path / "set/dim")["prediction"]) == {"dim"}
+
+
+def test_nothing_is_overwritten(model, images, study, tmp_path):
+    with pytest.raises(FileExistsError):
+        fit(study, model)
+    (images / "t.csv").write_text("path,label\ndark/0.png,a\n")
+    with pytest.raises(ValueError, match="one of the inputs"):
+        predict(model, images / "t.csv", images / "t.csv")
+
+
+def test_fit_needs_the_same_images_or_to_be_told(images, study, tmp_path):
+    Training(images, study, activations="relu,melu4", **TINY).run()
+    with pytest.raises(ValueError, match="Unknown ensemble or member 'eENS'"):
+        fit(study, tmp_path / "model", ensemble="eENS")
+    save(images / "dark/0.png", noise(99))
+    with pytest.raises(FileNotFoundError, match=r"have changed.*--data"):
+        fit(study, tmp_path / "model")
+    model = fit(study, tmp_path / "model", data=images, ensemble="melu4")
+    assert [path.name for path in model.glob("*.safetensors")] == ["melu4@1.safetensors"]
+
+
+def test_a_plugin_runs_only_when_it_is_named(images, study, plugin, tmp_path):
+    Training(images, study, activations="gain", plugin=plugin, **TINY).run()
+    with pytest.raises(ValueError, match="--plugin"):
+        fit(study, tmp_path / "model")
+    model = fit(study, tmp_path / "model", plugin=plugin)
+    plugin.write_text("changed = True")
+    for given, cause in ((None, "--plugin"), (plugin, "not the plugin")):
+        with pytest.raises(ValueError, match=cause):
+            predict(model, images, plugin=given)
+    assert predict(model, images, plugin=model / "plugin.py")["prediction"].count() == 16
+
+
+def test_a_study_of_format_1_opens_whole_and_is_complete():
+    study = Study.open(STORED / "study")
+    pd.testing.assert_frame_equal(study.summary(), pd.read_csv(STORED / "summary.csv"))
+    assert study.experiment().layers("melu4")[0].module().coefficients.abs().max() > 0
+    again = Training(STORED / "images", STORED / "study", activations="relu,melu4,elm_raf", **TINY)
+    assert again.plan()["done"].all()
+
+
+def test_a_model_of_format_1_predicts_as_it_did(monkeypatch):
+    monkeypatch.chdir(STORED)
+    expected = pd.read_csv("predictions.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(predict("model", "images"), expected, atol=1e-3, check_dtype=False)
