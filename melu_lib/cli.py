@@ -1,6 +1,7 @@
 """The `melu` command: argument parsing only."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,10 @@ _CHECKED = "preset size oversample crop channels projection folds given_folds gr
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A log in a narrow encoding must not fail on a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
     module, _, function = options.pop("call").partition(":")
     try:

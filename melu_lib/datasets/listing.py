@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from natsort import natsorted
 
 from melu_lib.messages import some
 
 TRAIN_ONLY = -1
-_TRAIN_NAMES = {"train", "training", "val", "valid", "validation", str(TRAIN_ONLY)}
-_TEST_NAMES = {"test", "testing"}
+_TEST = -2
+_SPLITS = dict.fromkeys(["train", "training", "val", "valid", "validation", "-1"], TRAIN_ONLY)
+_SPLITS |= dict.fromkeys(["test", "testing"], _TEST)
 
 
 @dataclass
@@ -40,23 +40,27 @@ def unlabelled_listing(root: Path, paths: list[str]) -> Listing:
 
 
 def is_split_name(name: str) -> bool:
-    return name.lower() in _TRAIN_NAMES | _TEST_NAMES or bool(re.fullmatch(r"fold[\s_-]*\d+", name, re.I))
+    """Of a folder, where a bare number is a class."""
+    return name[0].isalpha() and _fold_key(name) is not None
 
 
 def number_folds(names: Sequence[str]) -> list[int] | None:
-    """Test folds count from 0 in natural order; training and validation images are never tested."""
-    keys = [name.lower() for name in names]
-    keys = [
-        "test" if key in _TEST_NAMES else re.sub(r"^(?:fold[\s_-]*)?0*(\d+)(\.0+)?$", r"\1", key)
-        for key in keys
-    ]
-    tested = natsorted(set(keys) - _TRAIN_NAMES)
-    if "test" in tested and (strange := [key for key in tested if key != "test"]):
-        raise ValueError(
-            f"Folds are numbers, or else train, val and test; this set mixes test with {some(strange)}."
-        )
-    numbers = {key: number for number, key in enumerate(tested)}
-    return [numbers.get(key, TRAIN_ONLY) for key in keys] if tested else None
+    """Test folds count from 0 in their own order; training and validation images are never tested."""
+    keys = {name: _fold_key(name) for name in names}
+    if strange := [repr(name) for name, key in keys.items() if key is None]:
+        raise ValueError(f"A fold is a number, or train, val or test, and not {some(strange)}.")
+    tested = sorted({key for key in keys.values() if key is not None and key != TRAIN_ONLY})
+    if _TEST in tested and len(tested) > 1:
+        raise ValueError("The set has both numbered folds and a test split. Keep one of the two.")
+    numbers = {
+        name: TRAIN_ONLY if key == TRAIN_ONLY else tested.index(key or 0) for name, key in keys.items()
+    }
+    return [numbers[name] for name in names] if tested else None
+
+
+def _fold_key(name: str) -> int | None:
+    numbered = re.fullmatch(r"(?:fold[\s_-]*)?(\d+)(?:[.,]0+)?", name, re.IGNORECASE)
+    return int(numbered[1]) if numbered else _SPLITS.get(name.lower())
 
 
 def groups_from_pattern(paths: Sequence[str], pattern: str) -> list[str]:

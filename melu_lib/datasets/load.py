@@ -1,5 +1,6 @@
 """From any kind of source to decoded, labelled images."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,10 +119,12 @@ def assemble(source: str, listing: Listing, decoded: Decoded) -> Dataset:
     classes = natsorted(sorted(set(listing.labels)))
     if len(classes) < 2:
         raise ValueError(f"{source} has only the class {some(classes)}; a classifier needs two or more.")
-    if len({name.casefold() for name in classes}) < len(classes):
-        listing.notes.append(
-            f"Some classes differ only in capitals, and are kept apart: {some(classes, 20)}."
-        )
+    for kind, names in (("classes", classes), ("groups", sorted(set(listing.groups or ())))):
+        spellings = Counter(name.casefold() for name in names)
+        if alike := [name for name in names if spellings[name.casefold()] > 1]:
+            listing.notes.append(
+                f"These {kind} differ only in capitals, and are kept apart: {some(alike, 10)}."
+            )
     numbers = {name: number for number, name in enumerate(classes)}
     path = Path(source)
     return Dataset(

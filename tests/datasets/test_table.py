@@ -69,6 +69,10 @@ def test_any_column_can_be_the_group_and_folds_are_read(folder):
     assert (data.groups.tolist(), data.given_folds.tolist()) == (["x", "y", "x"], [0, 1, -1])
 
 
+def test_names_that_differ_only_in_capitals_are_pointed_out(folder):
+    assert "P1, p1" in load(folder, CLEAN.replace("p2", "P1")).notes[0]
+
+
 def test_every_faulty_row_is_named(folder):
     with pytest.raises(
         ValueError, match=r"(?s)row 5: there is no file x\.png.*row 6 has no label.*row 7 has more"
@@ -83,6 +87,7 @@ def test_every_faulty_row_is_named(folder):
         ("a,b\n1,2\n", "t.csv", "'path' and 'label'"),
         ("path,label\n", "t.csv", "no rows"),
         ("path,label,label\n", "t.csv", "two columns"),
+        ("path,label,fold\nimg/1.png,a,1\nimg/2.png,b,#N/A\n", "t.csv", "not '#N/A'"),
         (CLEAN, "t.xlsx", "Cannot read"),
     ],
 )
