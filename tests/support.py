@@ -20,7 +20,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 TINY = {"preset": "demo", "size": 16, "epochs": 2, "folds": 2}
 TINY_FLAGS = [word for name, value in TINY.items() for word in (f"--{name}", str(value))]
-MELU = [sys.executable, "-m", "melu_lib"]
+MELU = [sys.executable, "-P", "-m", "melu_lib"]
 
 PLUGIN = """
 import torch

@@ -22,7 +22,7 @@ def list_simulated() -> Listing:
 
 
 def _cell(pattern: str, random: np.random.RandomState) -> np.ndarray:
-    down, across = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j] + random.normal(0, 0.06, (2, 1, 1))  # type: ignore[misc]
+    down, across = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j] + random.normal(0, 0.06, (2, 1, 1))
     position = (across + 1j * down) * np.exp(2j * np.pi * random.rand())
     position = position.real / random.uniform(0.7, 0.95) + 1j * position.imag / random.uniform(0.55, 0.8)
     cytoplasm = abs(position) < 1

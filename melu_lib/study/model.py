@@ -118,14 +118,8 @@ def _train_all(trainer: Trainer, members: list[str], folder: Path) -> dict[str, 
         dense = {key: torch.as_tensor(value).cpu().contiguous() for key, value in tensors.items()}
         save_file(dense, folder / f"{name}.safetensors")
 
-    def on_step() -> None:
-        nonlocal taken
-        taken += 1
-        progress.show(taken / total)
-
     rows = np.arange(len(trainer.data))
-    progress, taken = Progress("Fitting"), 0
-    total = sum(trainer.steps(member, len(rows)) for member in members)
+    progress = Progress("Fitting", sum(trainer.steps(member, len(rows)) for member in members))
     described: dict[str, dict[str, Any]] = {}
     for member in members:
         if is_elm(member):
@@ -133,9 +127,9 @@ def _train_all(trainer: Trainer, members: list[str], folder: Path) -> dict[str, 
             save(head.arrays, member)
             save(trainer.backbone.state_dict(), "backbone")
             described[member] = {"elm": head.settings}
-            on_step()
+            progress.step()
             continue
-        network, layers, losses = trainer.network(member, rows, None, on_step)
+        network, layers, losses = trainer.network(member, rows, None, progress.step)
         if has_diverged(losses, len(trainer.data.classes)):
             raise RuntimeError(f"{member} diverged on all the images. Leave it out with --ensemble.")
         save(network.state_dict(), member)

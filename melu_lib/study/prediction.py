@@ -99,7 +99,8 @@ def predict(
     if not listings:
         raise ValueError("No images were given.")
     trained_on, seen = set(loaded.described["trained_on"]), 0
-    progress, total, done = Progress("Predicting"), sum(len(listing.paths) for listing in listings), 0
+    total = sum(len(listing.paths) for listing in listings)
+    progress = Progress("Predicting", total)
     parts = []
     for listing in listings:
         for start in range(0, len(listing.paths), _CHUNK):
@@ -112,8 +113,7 @@ def predict(
             parts.append(
                 part.assign(label=chunk.labels, error=[decoded.broken.get(path, "") for path in chunk.paths])
             )
-            done += len(part)
-            progress.show(done / total)
+            progress.show(progress.done + len(part))
     progress.close()
     columns = ["path", "prediction", "confidence", "disagreement", *(f"p_{name}" for name in loaded.classes)]
     table = pd.concat(parts, ignore_index=True).reindex(columns=[*columns, "label", "error"])

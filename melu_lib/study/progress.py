@@ -15,14 +15,18 @@ _LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
 
 
 class Progress:
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, total: float) -> None:
+        self.done, self._total = 0.0, total
         self._label, self._started = label, time.monotonic()
         self._shown_at, self._lines, self._handle = self._started, 0, None
         self._in_notebook = "ipykernel" in sys.modules and hasattr(sys.stdout, "pub_thread")
 
-    def show(self, share: float) -> None:
-        """`share` of the work is done, from 0 to 1. Work that ends within a second shows nothing."""
-        now = time.monotonic()
+    def step(self) -> None:
+        self.show(self.done + 1)
+
+    def show(self, done: float) -> None:
+        """Work that ends within a second shows nothing."""
+        self.done, share, now = done, done / self._total, time.monotonic()
         if now - self._shown_at < 1 and (share < 1 or self._shown_at == self._started):
             return
         self._shown_at = now

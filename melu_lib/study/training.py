@@ -118,21 +118,17 @@ class Training:
         self._register()
         missing = self.plan().query("not done")
         waiting = deque((row.member, row.fold, row.steps, False) for row in missing.itertuples())
-        progress, total, finished = Progress(self.data.name), missing["steps"].sum(), 0
+        progress = Progress(self.data.name, missing["steps"].sum())
         failures: dict[str, Exception] = {}
-
-        def on_step() -> None:
-            nonlocal taken
-            taken += 1
-            progress.show((finished + taken - 0.5) / total)
-
         while waiting:
             member, fold, steps, wait = waiting.popleft()
-            path, taken = storage.result_path(self._folder, member, fold), 0
+            path, after = storage.result_path(self._folder, member, fold), progress.done + steps
             try:
                 with storage.lock(self.out, path).acquire(blocking=wait), releasing_memory():
                     if member not in failures and not self._is_done(member, fold):
-                        storage.save_result(self._trainer.result(member, self.folds, fold, on_step), path)
+                        storage.save_result(
+                            self._trainer.result(member, self.folds, fold, progress.step), path
+                        )
             except Timeout:  # Another run is training this fold: come back to it last.
                 waiting.append((member, fold, steps, True))
                 continue
@@ -142,8 +138,7 @@ class Training:
                         error.errno, f"The disk of {self.out} is full. Finished folds are kept"
                     ) from error
                 failures[member] = error
-            finished += steps
-            progress.show(finished / total)
+            progress.show(after)
         progress.close()
         if failures:
             causes = (f"{member}: {type(error).__name__}: {error}" for member, error in failures.items())

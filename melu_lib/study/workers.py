@@ -111,11 +111,12 @@ def run_on_slurm(
 
 
 def _watch(jobs: Sequence[Job], finished: Callable[[], bool]) -> None:
-    progress, total = Progress("Training"), sum(job.steps for job in jobs)
+    total = sum(job.steps for job in jobs)
+    progress = Progress("Training", total)
     try:
         while not finished():
-            progress.show(min(0.999, sum(job.steps * job.read_progress() for job in jobs) / total))
-        progress.show(1)
+            progress.show(min(0.99 * total, sum(job.steps * job.read_progress() for job in jobs)))
+        progress.show(total)
     finally:
         progress.close()
         for job in jobs:

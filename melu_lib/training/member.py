@@ -79,7 +79,10 @@ def sample_rows(rows: np.ndarray) -> np.ndarray:
 def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> dict[str, np.ndarray]:
     """The learned parameters of each activation, and a histogram of its inputs."""
     ranges, counts = zip(*_watch(network, layers, sample, recipe, _histogram), strict=True)
-    arrays = {"input_ranges": np.array(ranges, np.float32), "input_counts": np.array(counts, np.int64)}
+    arrays: dict[str, np.ndarray] = {
+        "input_ranges": np.array(ranges, np.float32),
+        "input_counts": np.array(counts, np.int64),
+    }
     for layer in layers:
         for key, value in network.get_submodule(layer["name"]).state_dict().items():
             arrays[f"{layer['name']}:{key}"] = value.cpu().numpy()

@@ -16,33 +16,8 @@ from melu_lib.study.progress import Progress
 def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(tmp_path, plugin):
     images = class_folders(tmp_path / "my {cells} $HOME 'é\"")
     (tmp_path / "random.py").write_text("raise SystemExit('the working folder was imported from')")
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "melu_lib",
-            "run",
-            images.name,
-            "--out",
-            "{out}",
-            "--no-report",
-            *TINY_FLAGS,
-        ]
-        + [
-            "--activations",
-            "raises,gain",
-            "--plugin",
-            "mine.py",
-            "--learning-rate",
-            "0.01,0.02",
-            "--batch-size",
-            "4",
-        ],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
+    flags = "--out {out} --activations raises,gain --plugin mine.py --learning-rate 0.01,0.02 --batch-size 4"
+    done = melu("run", images.name, "--no-report", *TINY_FLAGS, *flags.split(), cwd=tmp_path)
     assert done.returncode == 1 and "2 of 2 jobs failed" in done.stderr and "Traceback" not in done.stderr
     assert "raises: ArithmeticError: no such number" in done.stderr
     notebooks = list((tmp_path / "{out}/executed").glob("*.ipynb"))
@@ -119,9 +94,9 @@ def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
     clock = iter(range(10, 10**6, 2))
     monkeypatch.setattr("melu_lib.study.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
-    progress = Progress("Training")
-    for step in range(1, 1001):
-        progress.show(step / 1000)
+    progress = Progress("Training", 1000)
+    for _ in range(1000):
+        progress.step()
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) <= 12 and lines[0] == "Training:   2%, 00:40 so far, 32:40 left" and "100%" in lines[-1]
 

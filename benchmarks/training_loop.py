@@ -1,0 +1,50 @@
+"""Where a training step of the laptop recipe goes, on random images and weights.
+
+python benchmarks/training_loop.py [ACTIVATION]
+"""
+
+import sys
+import time
+
+import numpy as np
+import torch
+
+from melu_lib import Recipe
+from melu_lib.training.hardware import pick_device
+from melu_lib.training.loop import train
+from melu_lib.training.member import build_member
+
+STEPS = 12
+PARTS = {
+    "convolutions": ("conv",),
+    "batch norm": ("batch_norm",),
+    "activations": ("piecewise", "melu", "threshold", "clamp_min"),
+    "augmentation": ("grid", "bmm", "aten::index"),
+    "optimiser": ("adamw", "optimizer"),
+    "casts and copies": ("copy",),
+}
+
+
+def main(activation: str = "melu8") -> None:
+    recipe, device = Recipe(preset="laptop", epochs=1), pick_device()
+    rows = np.arange(STEPS * recipe.batch_size)
+    images = torch.rand(len(rows), 3, 192, 192, device=device).half()
+    network, _ = build_member(activation, recipe, 3, None, images, device)
+    clock = []
+    train(network, images, rows % 3, rows, 3, recipe, lambda: clock.append(time.perf_counter()))
+    print(f"median step: {1000 * np.median(np.diff(clock)):.0f} ms")
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        train(network, images, rows % 3, rows, 3, recipe, lambda: None)
+    spent = dict.fromkeys([*PARTS, "other"], 0.0)
+    for event in profile.key_averages():
+        part = next(
+            (part for part, words in PARTS.items() if any(w in event.key.lower() for w in words)), "other"
+        )
+        spent[part] += event.self_cpu_time_total
+    for part, time_in_part in spent.items():
+        print(f"{part}: {time_in_part / sum(spent.values()):.1%}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
