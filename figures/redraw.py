@@ -31,8 +31,8 @@ def shrink(encoded: str) -> bytes:
 
 def redraw(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    options = {"store_widget_state": False, "record_timing": False, "coalesce_streams": True}
-    NotebookClient(notebook, timeout=1200, **options).execute(cwd=path.parent)
+    client = NotebookClient(notebook, store_widget_state=False, record_timing=False, coalesce_streams=True)
+    client.execute(cwd=path.parent)
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         for output in [output for output in cell.outputs if output.get("name") == "stderr"]:

@@ -76,7 +76,8 @@ def sign_flip_pvalue(terms: np.ndarray) -> float:
         chance = signal.convolve(chance, step)
     smaller = min(terms[terms > 0].sum(), -terms[terms < 0].sum())
     # Long convolutions go through an FFT, whose round-off can dip under the least possible value.
-    return float(np.clip(2 * chance[: smaller + 1].sum(), 2.0 ** (1 - max(len(terms), 1)), 1))
+    pvalue = np.clip(2 * chance[: smaller + 1].sum(), 2.0 ** (1 - max(len(terms), 1)), 1)
+    return float(f"{pvalue:.12g}")
 
 
 def _as_hits(correct: ArrayLike, name: str) -> np.ndarray:

@@ -23,7 +23,7 @@ def response(activation: nn.Module, x: ArrayLike, derivative: bool = False) -> n
     return result.cpu().numpy()
 
 
-def melu_basis(x: np.ndarray, k: int, max_input: float) -> np.ndarray:
+def _basis(x: np.ndarray, k: int, max_input: float) -> np.ndarray:
     """What each of MeLU's k parameters multiplies, as (points, k): the negative half-line, then the hats."""
     centres, half_widths = map(np.array, hats(k, max_input))
     return np.column_stack([np.minimum(x, 0), np.maximum(half_widths - np.abs(x[:, None] - centres), 0)])
@@ -44,4 +44,4 @@ def fit_melu(target: Callable[[np.ndarray], np.ndarray], k: int = 8, max_input: 
     wanted = np.asarray(target(x), dtype=float)
     if wanted.shape != x.shape or not np.isfinite(wanted).all():
         raise ValueError(f"target must give one finite number for each input from {x[0]:g} to {x[-1]:g}.")
-    return build_melu(np.linalg.lstsq(melu_basis(x, k, max_input), wanted - np.maximum(x, 0))[0], max_input)
+    return build_melu(np.linalg.lstsq(_basis(x, k, max_input), wanted - np.maximum(x, 0))[0], max_input)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from melu_lib.activations import MeLU, hats
-from melu_lib.analysis.shapes import melu_basis, response
+from melu_lib.analysis.shapes import response
 from melu_lib.plots.style import (
     BLUE,
     GREEN,
@@ -51,10 +51,7 @@ def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
     """The paper's Figure 1: MeLU's k - 1 hats, numbered as in its Table 1."""
     figure, ax = new_figure(size=(9, 3))
     for j, (centre, half) in enumerate(zip(*hats(k, max_input), strict=True), start=1):
-        corners = [centre - half, centre, centre + half], [0, half, 0]
-        ax.fill(*corners, color=_hat_colour(j), alpha=0.12, lw=0)
-        ax.plot(*corners, color=_hat_colour(j))
-        ax.annotate(str(j), (centre, half), (0, 4), textcoords="offset points", ha="center", color=INK)
+        _draw_triangle(ax, [centre - half, centre, centre + half], half, _hat_colour(j), str(j))
     ax.set(title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}", xlabel="input x")
     ax.set(ylabel="height", xticks=np.linspace(0, 4 * max_input, 9), ylim=(0, 2.25 * max_input))
     return figure
@@ -77,23 +74,19 @@ def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
     left, right = axes
     scale = max(melu.max_input, 1)
     x = np.linspace(-2, 5, 897) * scale  # every kink of k <= 16 falls on one of these points
-    parameters = np.append(melu.slope.detach()[0], melu.coefficients.detach()[:, 0])
-    parts = melu_basis(x, melu.k, melu.max_input) * parameters
-    for j in np.flatnonzero(parameters).tolist():
-        tint, peak = _hat_colour(j) if j else INK, np.abs(parts[:, j]).argmax() if j else 64
-        left.fill(np.r_[x[0], x], np.r_[0, parts[:, j]], color=tint, alpha=0.15, lw=0)
-        left.plot(x, np.where(parts[:, j] != 0, parts[:, j], np.nan), color=tint, lw=1.5)
-        height = parts[peak, j] + np.copysign(0.22 * scale, parts[peak, j])
-        left.text(
-            x[peak], height, f"c{j}" if j else "slope", color=tint, ha="center", va="center", clip_on=True
-        )
+    if slope := melu.slope.item():
+        _draw_triangle(left, [x[0], x[0], 0], slope * x[0], INK, " slope", align="left")
+    for j, (centre, half) in enumerate(zip(*hats(melu.k, melu.max_input), strict=True), start=1):
+        if height := melu.coefficients[j - 1].item() * half:
+            _draw_triangle(left, [centre - half, centre, centre + half], height, _hat_colour(j), f"c{j}")
     draw_relu(right, x)
     right.plot(x, response(melu, x)[:, 0], color=colour("melu"), label="MeLU")
     right.legend(loc="upper left")
     left.set(title="The parts", ylim=(-2.4 * scale, 2.4 * scale))
     right.set(title="ReLU plus the parts", ylim=(-2 * scale, 5.5 * scale))
     for ax in axes:
-        ax.set(xlabel="input x", xlim=(x[0], x[-1]))
+        ax.set(xlabel="input x", xlim=(x[0], x[-1]), xticks=np.arange(-2, 5, 2) * scale)
+        ax.locator_params("y", nbins=5)
 
 
 def draw_fit(axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np.ndarray]) -> float:
@@ -122,6 +115,15 @@ def draw_change(ax: Axes, name: str, activation: nn.Module, **settings: Any) -> 
     draw_relu(ax, x)
     ax.plot(x, y, color=colour(name))
     ax.set(xlabel="input x", xlim=(-4, 5), ylim=(-2, 5), **settings)
+
+
+def _draw_triangle(
+    ax: Axes, x: list[float], height: float, tint: str, label: str, align: str = "center"
+) -> None:
+    ax.fill(x, [0, height, 0], color=tint, alpha=0.13, lw=0)
+    ax.plot(x, [0, height, 0], color=tint)
+    offset = (0, np.copysign(9, height))
+    ax.annotate(label, (x[1], height), offset, textcoords="offset points", ha=align, va="center")
 
 
 def _hat_colour(j: int) -> str:

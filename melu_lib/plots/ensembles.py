@@ -57,10 +57,13 @@ def draw_ensemble(
     tints = [colour(name) if name in ticked else PALE for name in members]
     left.scatter(accuracy, range(len(accuracy)), c=tints, s=50, zorder=3)
     label_rows(left, list(members))
-    # No sum is likely to gain half of what the best member gets wrong; the limit then seldom moves.
-    top = accuracy.max() + min((100 - accuracy.max()) / 2, 10)
-    span = [accuracy.min(), top, *([100 * ensemble.mean()] if ticked else [])]
-    left.set(xlabel="accuracy (%)", xlim=(min(span) - 1, max(span) + 1))
+    # Leave room for any likely sum, so that the limits seldom move.
+    low, high = accuracy.min() - 2, min(accuracy.max() + 10, 100.2)
+    summed = 100 * ensemble.mean() if ticked else low
+    left.set(
+        xlabel="accuracy (%)",
+        xlim=(summed - 1 if summed < low else low, summed + 1 if summed > high else high),
+    )
     right.set(
         xlabel="share of ticked members that are right (%)",
         ylabel="images (%)",
@@ -70,7 +73,7 @@ def draw_ensemble(
     if not ticked:
         return
     above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderpad": 0}
-    left.axvline(100 * ensemble.mean(), color=INK, label="their sum")
+    left.axvline(summed, color=INK, label="their sum")
     left.axvline(accuracy[ticked].mean(), color=INK, lw=1, ls="--", label="their average")
     left.legend(**above)
     votes, edges = members[ticked].sum(axis=1), np.arange(len(ticked) + 2)

@@ -29,7 +29,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
     Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
     """
     module = layer.module()
-    low, high = input_quantiles(layer, [0.0005, 0.9995])
+    low, high = input_quantiles(layer, [0.01, 0.9995])  # less of the left tail, where little bends
     x = np.union1d(np.linspace(low, high, 60), 0)
     centres = hats(module.k, module.max_input)[0] if isinstance(module, MeLU) else ()
     peaks = [centre for centre in centres if x[0] < centre < x[-1]]
@@ -49,8 +49,8 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
             layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"
         )
         ax.set(xlabel="input x", xlim=(x[0], x[-1]))
-        ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
-        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     left.plot(x, values[:, channel], color=tint, label=f"{layer.activation}, channel {channel}")
     draw_relu(left, x)
     if peaks:

@@ -77,11 +77,15 @@ class Explorer(widgets.VBox):
         data = [artist for ax in self.figure.axes for artist in _data(ax)]
         for artist in data:
             artist.set_animated(True)  # leaves it out of the background
-        frame = tuple(zip(*map(_frame, self.figure.axes), strict=True))
+        frame = _frame(self.figure)
         if frame != self._frame:
-            self.figure.set_layout_engine("constrained" if frame[0] != self._frame[0] else "none")
+            if frame[0] == self._frame[0]:
+                self.figure.set_layout_engine("none")  # it takes longer than the drawing
+            else:
+                self.figure.set_layout_engine("constrained", w_pad=0.2)  # room for ticks to grow longer
             canvas.draw()
-            self._frame, self._background = frame, canvas.copy_from_bbox(self.figure.bbox)
+            # A new layout can change the ticks, so look again.
+            self._frame, self._background = _frame(self.figure), canvas.copy_from_bbox(self.figure.bbox)
         canvas.restore_region(self._background)
         for artist in data:
             self.figure.draw_artist(artist)
@@ -102,7 +106,7 @@ def row(children: Sequence[widgets.Widget]) -> widgets.Box:
 
 def slider(label: str, value: float, low: float, high: float, step: float = 0.05) -> widgets.FloatSlider:
     """A slider for a real number."""
-    style = {"description_width": "90px"}
+    style = {"description_width": "100px"} if len(label) > 12 else {}  # or the label is cut short
     return widgets.FloatSlider(value, min=low, max=high, step=step, description=label, style=style)
 
 
@@ -128,8 +132,12 @@ def _empty(ax: Axes) -> None:
     ax.set_autoscale_on(True)
 
 
-def _frame(ax: Axes) -> tuple[Any, Any]:
+def _frame(figure: Figure) -> tuple[list[Any], list[Any]]:
     """All that the background shows: what needs a new layout when it changes, and what does not."""
-    titles = ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel()
-    ticks = [a.get_major_formatter().format_ticks(list(a.get_majorticklocs())) for a in (ax.xaxis, ax.yaxis)]
-    return titles, (ax.get_xlim(), ax.get_ylim(), ticks)
+    titles = [(ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel()) for ax in figure.axes]
+    scales = [
+        (*axis.get_view_interval(), axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs())))
+        for ax in figure.axes
+        for axis in (ax.xaxis, ax.yaxis)
+    ]
+    return titles, scales

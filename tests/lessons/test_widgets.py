@@ -83,7 +83,7 @@ def test_the_melu_builder_adds_up_its_parts():
     builder = explorers.melu_explorer()
     move(builder, k=4, max_input=2, slope=0.5, c1=0.25, c2=-1, c3=0, c7=1)
     assert height(builder, 1, "MeLU", [-2, 2, 7, 9]) == pytest.approx([-1, 2 + 0.5 - 2, 7.25, 9])
-    assert [text.get_text() for text in builder.figure.axes[0].texts] == ["slope", "c1", "c2"]
+    assert [text.get_text().strip() for text in builder.figure.axes[0].texts] == ["slope", "c1", "c2"]
     assert builder.controls["c4"].layout.display == "none"
     move(builder, k=16, max_input=1)
     assert_each_changes_the_picture(builder, reversed(builder.controls.values()))

@@ -1,0 +1,89 @@
+import ast
+import importlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import IPython.display
+import nbformat
+import papermill
+import pytest
+
+from melu_lib import resource
+
+LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
+PUBLIC = ["melu_lib", *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets"))]
+every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+
+
+def with_solutions(path):
+    """The lesson, with the code of its folded solutions as further cells."""
+    notebook = nbformat.read(path, 4)
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    for solution in re.findall(r"<details>.*?</details>", prose, re.S):
+        notebook.cells += map(nbformat.v4.new_code_cell, re.findall(r"```python\n(.*?)```", solution, re.S))
+    return notebook
+
+
+def code(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+@every_lesson
+def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
+    # The kernel is started as "python", in another folder.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(resource("notebooks").parent), prepend=os.pathsep)
+    nbformat.write(with_solutions(path), tmp_path / "in.ipynb")
+    done = papermill.execute_notebook(
+        tmp_path / "in.ipynb", None, cwd=tmp_path, progress_bar=False, start_timeout=600
+    )
+    outputs = [output for cell in code(done) for output in cell.outputs]
+    # A figure that fails to draw leaves an error in the output, yet does not stop the kernel.
+    assert [output for output in outputs if output.output_type == "error"] == []
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@every_lesson
+def test_the_stored_lesson_reads_without_a_kernel(path):
+    notebook = nbformat.read(path, 4)
+    stored = json.dumps(notebook)
+    assert len(stored) < 600_000
+    assert all(cell.execution_count for cell in code(notebook))
+    assert "image/png" in stored
+    assert "application/vnd.jupyter.widget" not in stored
+    assert not re.search(r"site-packages|[\s\"']/(home|tmp|work|root|Users)/", stored)
+    assert stored.count("<details>") >= 2
+
+
+@every_lesson
+def test_the_lesson_imports_only_public_names(path):
+    tree = ast.parse("\n".join(cell.source for cell in code(with_solutions(path))))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("melu_lib"):
+            assert node.module in PUBLIC
+            assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
+
+
+@pytest.mark.parametrize(
+    ("number", "missing"),
+    [
+        ("04", "has no MeLU"),
+        ("05", "no pool of ReLU seeds"),
+        ("06", "one member"),
+        ("07", "Not in this study: melu8@1"),
+    ],
+)
+def test_an_analysis_of_a_bare_study_says_what_is_missing(number, missing, bare_study, monkeypatch, capsys):
+    (path,) = (path for path in LESSONS if path.name.startswith(number))
+    monkeypatch.setattr(IPython.display, "display", lambda shown: None)
+    namespace = {}
+    for cell in code(with_solutions(path)):  # in this process, to spare four kernels their start
+        exec(cell.source, namespace)
+        if "parameters" in cell.metadata.get("tags", []):
+            namespace["study"] = str(bare_study.folder)
+    if "figure" in namespace:
+        namespace["figure"].canvas.draw()
+    assert missing in capsys.readouterr().out
