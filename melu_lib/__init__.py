@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+__version__ = "1.0.0"
+
 # Names load on first use, so that `from melu_lib import MeLU` costs torch and nothing more.
 _HOMES = {
     "APLU": "activations",

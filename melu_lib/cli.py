@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Literal, get_args, get_origin
 
+from melu_lib import __version__
 from melu_lib.training.recipe import Recipe
 
 _SOURCE = "a folder of class folders, a table of labels, an .npz, an archive or a catalogue name"
@@ -38,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="melu", description="Ensembles of CNNs that differ in their activation."
     )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, call: str, summary: str) -> argparse.ArgumentParser:
@@ -73,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("study", metavar="STUDY")
         each.add_argument("--data", metavar="SOURCE", help="where the images are, if they have moved")
     fit.add_argument("--out", required=True, metavar="MODEL", help="a new folder for the model")
-    fit.add_argument("--ensemble", metavar="E", help="a name, or members as A,B (default: eENS, or else all)")
+    fit.add_argument("--ensemble", metavar="E", help="a name, or members as A,B (default: the report's)")
     for name in ("dataset", "recipe", "backbone"):
         fit.add_argument(f"--{name}", help=f"which {name}, if the study has several")
     fit.add_argument("--weights", metavar="FILE", help="the study's file of weights, if it has moved")

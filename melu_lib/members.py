@@ -1,6 +1,6 @@
 """What the members of a study are called, and which of them form the named ensembles."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _FIXED = ("relu", "leaky_relu", "elu", "prelu")
 _AT_1 = ("melu4@1", "melu8@1", "srelu@1", "aplu@1")
@@ -43,7 +43,15 @@ def named_ensembles(members: Iterable[str]) -> dict[str, list[str]]:
             wanted = [with_repeat(member, repeat) for member in needed]
             if set(wanted) <= set(present):
                 ensembles[with_repeat(name, repeat)] = wanted
+    first = [member for member in present if "#" not in member]
+    if len(first) > 1 and first not in ensembles.values():
+        ensembles["first seeds"] = first
     seeds: dict[str, list[str]] = {}
     for member in present:
         seeds.setdefault(f"{split_repeat(member)[0]} seeds", []).append(member)
     return ensembles | {name: pool for name, pool in seeds.items() if len(pool) > 1}
+
+
+def headline_ensemble(names: Collection[str]) -> str | None:
+    """Fixed by rule, since picking the best would be tuning on test images. A control pool never joins it."""
+    return next((name for name in ("eENS", "first seeds", "all") if name in names), None)

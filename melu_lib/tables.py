@@ -22,5 +22,10 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
-    with atomic(Path(path)) as scratch:
-        scratch.write_text(csv_text(frame), encoding="utf-8")
+    text = csv_text(frame)
+    try:
+        with atomic(Path(path)) as scratch:
+            # Excel needs the BOM to read anything but ASCII; other programs are happier without it.
+            scratch.write_text(text, encoding="ascii" if text.isascii() else "utf-8-sig")
+    except PermissionError:
+        raise PermissionError(f"Cannot write {path}. If it is open in a spreadsheet, close it.") from None

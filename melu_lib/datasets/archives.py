@@ -34,7 +34,7 @@ def unpack(archive: Path, folder: Path) -> Path:
 
         try:
             if archive.suffix.lower() == ".zip":
-                with zipfile.ZipFile(archive) as zipped:
+                with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
                     for entry in zipped.infolist():
                         admit(entry.filename, entry.file_size)
                     zipped.extractall(scratch)
@@ -43,6 +43,8 @@ def unpack(archive: Path, folder: Path) -> Path:
                     for member in tarred:
                         admit(member.name, member.size)
                         tarred.extract(member, scratch, filter="data")
+        except UnicodeDecodeError:
+            raise ValueError(f"The names in {archive.name} are not UTF-8. Unpack it yourself.") from None
         except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError) as error:
             raise ValueError(f"Cannot unpack {archive.name}: {error}") from error
     return folder

@@ -6,11 +6,13 @@ from scipy.special import rel_entr
 from scipy.stats import chi2_contingency
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
+from torch import Tensor
 
 from melu_lib.datasets.load import Dataset
 
 _SHRUNK_PAST_USE = 8
 _UNBALANCED = 3
+_TOO_DIM = 0.04
 
 
 def cautions(data: Dataset, size: int, crop: int) -> list[str]:
@@ -20,6 +22,12 @@ def cautions(data: Dataset, size: int, crop: int) -> list[str]:
         found.append(
             f"Images of about {side:.0f} pixels are shrunk {side / size:.0f} times, which erases detail. "
             f"Try --crop {4 * size} to keep the centre, or a larger --size."
+        )
+    whites = files["depth"].map({depth: white for depth, (_, white) in data.scaling.items()})
+    if (used := (files["peak"] / whites).median()) < _TOO_DIM:
+        found.append(
+            f"The typical image reaches only {used:.1%} of the set's white, and will look black to a network. "
+            f"The brightest is {files['path'][files['peak'].idxmax()]}: is it on another scale?"
         )
     counts = np.bincount(data.labels)
     if counts.max() > _UNBALANCED * counts.min():
@@ -39,6 +47,13 @@ def cautions(data: Dataset, size: int, crop: int) -> list[str]:
                 f"{1 / len(counts):.0%} by chance), and a network may learn that. {_example(values, data)}"
             )
     return found
+
+
+def traits(images: Tensor, files: pd.DataFrame) -> pd.DataFrame:
+    """Coarse measures of each image, by which a model can tell that it is unlike those it trained on."""
+    means = np.concatenate([batch.float().mean((2, 3)) for batch in images.split(64)]).astype(float)
+    columns = {"brightness": means.mean(1), "colour": np.ptp(means, axis=1)}
+    return files[["width", "height"]].astype(float).assign(**columns)
 
 
 def _recall_from(features: np.ndarray, labels: np.ndarray) -> float | None:

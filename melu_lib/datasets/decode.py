@@ -113,6 +113,8 @@ def _decode_one(listing: Listing, index: int, size: int, reading: Reading) -> tu
         "format": kind,
         "low": low,
         "high": high,
+        # Short of the very brightest values: one hot pixel must not set the scale of a whole set.
+        "peak": high if pixels.dtype == np.uint8 else float(np.quantile(pixels, 0.9999, method="lower")),
         "pixel_hash": pixel_hash,
         "file_hash": file_hash(path) if listing.arrays is None else pixel_hash,
     }
@@ -129,7 +131,7 @@ def _choose_scaling(files: pd.DataFrame) -> Scaling:
     """One range for all images of a depth, so that a brighter sample stays brighter."""
     scaling = {}
     for depth, same in files.groupby("depth"):
-        low, high = min(0.0, same["low"].min()), same["high"].max()
+        low, high = min(0.0, same["low"].min()), same["peak"].max()
         if depth != "float":
             high = 2 ** max(8, int(high).bit_length()) - 1
         elif low == 0 and 0.1 < high < 1:
@@ -143,8 +145,8 @@ def _misfit(row: dict[str, Any], scaling: Scaling) -> str | None:
     if row["depth"] not in scaling:
         return f"is {row['depth']}, and no training image was; export it as those were"
     black, white = scaling[row["depth"]]
-    if row["high"] - black > _HEADROOM * (white - black):
+    if row["peak"] - black > _HEADROOM * (white - black):
         return (
-            f"reaches {row['high']:g}, where white was {white:g} in training; export it as those images were"
+            f"reaches {row['peak']:g}, where white was {white:g} in training; export it as those images were"
         )
     return None

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from pathlib import Path
+from unicodedata import normalize
 
 from natsort import natsorted
 
@@ -67,7 +68,14 @@ def list_folder(root: Path, groups: str | None = None) -> Listing:
             raise ValueError(f"These images lie in a split but in no class folder: {some(loose)}.")
         folds, rows = number_folds([row[0] for row in rows]), [row[1:] for row in rows]
 
-    listing = Listing(root, paths, [row[0] for row in rows], folds=folds)
+    listing = Listing(root, paths, [normalize("NFC", row[0]) for row in rows], folds=folds)
+    if len(splits) > 1 and folds is None:
+        listing.notes.append("There is no test folder, so train and val are joined and cross-validated.")
+    if len(splits) < 2 and any(top.lower().startswith("train") for top in tops):
+        listing.notes.append(
+            f"The folders {some(natsorted(tops))} are read as classes. If they are a split, name them "
+            "train, val and test, or give the training folder alone."
+        )
     if skipped:
         listing.notes.append(f"Skipped {len(skipped)} that are not images of a class: {some(skipped, 12)}.")
     if groups in (None, "folder"):

@@ -21,6 +21,8 @@ def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> 
     sizes = np.zeros((units.max() + 1, len(data.classes)))
     np.add.at(sizes, (units, data.labels), 1)
     kind = "distinct images" if data.groups is None else "groups"
+    if data.groups is not None and len(sizes) < len(set(data.groups)):
+        kind += " (counting as one those that share a duplicate image)"
     if len(sizes) < count:
         raise ValueError(
             f"{count} folds need {count} {kind}, and {data.name} has {len(sizes)}. Lower --folds."

@@ -113,25 +113,26 @@ def _read_tiff(path: Path, reading: Reading) -> np.ndarray:
         _check_size(page.imagewidth, page.imagelength, sum(each.nbytes for each in series))
         if any(each.shape != first.shape for each in series):
             raise ValueError(f"holds {len(series)} images of different sizes; save each in a file of its own")
+        if tiff.is_ome and len(series) > 1:
+            raise ValueError(f"holds {len(series)} images, such as stage positions; export one a file")
         stack, axes = np.stack([each.asarray() for each in series]), "I" + first.axes
         if "S" not in axes:
             stack, axes = stack[..., None], axes + "S"
         stack, axes = np.moveaxis(stack, axes.index("S"), -1), axes.replace("S", "") + "S"
-        # With --channels, a fourth sample is data: tifffile itself labels any fourth channel as alpha.
-        stack = _as_shown(
-            stack, page, keep_alpha=stack.shape[-1] - 1 in reading.channels, plain=first.axes == "YX"
-        )
+        # ImageJ's tables only colour the display, and tifffile labels any fourth channel as alpha.
+        if not tiff.is_imagej:
+            stack = _as_shown(stack, page, may_have_alpha=first.axes == "YXS" and not reading.channels)
         return _upright(_flatten(stack, axes, reading), page.tags.valueof("Orientation", 1))
 
 
-def _as_shown(stack: np.ndarray, page: Any, keep_alpha: bool, plain: bool) -> np.ndarray:
-    if page.photometric == _PHOTOMETRIC.PALETTE and plain:
+def _as_shown(stack: np.ndarray, page: Any, may_have_alpha: bool) -> np.ndarray:
+    if page.photometric == _PHOTOMETRIC.PALETTE:
         return (page.colormap.T[stack[..., 0]] >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
     if page.photometric == _PHOTOMETRIC.MINISWHITE and stack.dtype.kind in "ub":
         return ~stack if stack.dtype == bool else 2**page.bitspersample - 1 - stack
     if page.photometric in (_PHOTOMETRIC.SEPARATED, _PHOTOMETRIC.CIELAB):
         raise ValueError("is a CMYK or Lab TIFF; save it as RGB")
-    if page.extrasamples and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED and not keep_alpha:
+    if page.extrasamples and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED and may_have_alpha:
         return _on_white(stack) if stack.dtype == np.uint8 or np.ptp(stack[..., -1]) == 0 else stack
     return stack
 

@@ -74,4 +74,10 @@ def groups_from_pattern(paths: Sequence[str], pattern: str) -> list[str]:
         raise ValueError(
             f"--groups {pattern!r} is no column, and as a pattern it does not match {some(missed)}."
         )
-    return [match[min(1, expression.groups)] or match[0] for match in matches if match]
+    groups = [match[min(1, expression.groups)] or match[0] for match in matches if match]
+    if len(set(groups)) == 1:
+        raise ValueError(
+            f"--groups {pattern!r} finds {groups[0]!r} in every name. Put the part that varies in brackets, "
+            r"as in 'patient(\d+)'."
+        )
+    return groups

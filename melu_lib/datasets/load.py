@@ -67,7 +67,7 @@ def resolve_source(source: str | Path) -> str:
     raise unknown("folder or dataset", str(source), names)
 
 
-def list_source(source: str, groups: str | None = None) -> Listing:
+def list_source(source: str, groups: str | None = None, needs_labels: bool = True) -> Listing:
     """`source` comes from `resolve_source`."""
     path = Path(source)
     if not path.is_absolute():
@@ -75,7 +75,7 @@ def list_source(source: str, groups: str | None = None) -> Listing:
     elif path.is_dir():
         listing = list_folder(path, groups)
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        listing = list_table(path, groups)
+        listing = list_table(path, groups, needs_labels)
     elif path.suffix.lower() == ".npz":
         listing = list_npz(path)
     elif path.name.lower().endswith(ARCHIVE_SUFFIXES):

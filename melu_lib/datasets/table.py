@@ -5,13 +5,14 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
 from zipfile import BadZipFile
 
 import openpyxl
 from natsort import natsorted
 
 from melu_lib.datasets.listing import Listing, number_folds
-from melu_lib.messages import bullets
+from melu_lib.messages import bullets, some
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 MAX_TABLE_BYTES = 200 * 2**20
@@ -24,10 +25,16 @@ _NAMES = {
 }
 
 
-def list_table(table: Path, groups: str | None = None) -> Listing:
+def list_table(table: Path, groups: str | None = None, needs_labels: bool = True) -> Listing:
     if table.stat().st_size > MAX_TABLE_BYTES:
         raise ValueError(f"{table.name} is past the limit of {MAX_TABLE_BYTES >> 20} MiB for a table.")
-    rows, start = _find_header(table)
+    is_workbook = table.suffix.lower() == ".xlsx"
+    found_tables = list(_tables(table, ("path", "label") if needs_labels else ("path",)))
+    if not found_tables:
+        raise ValueError(f"{table.name} needs a header row with the columns 'path' and 'label'.")
+    if is_workbook and len(found_tables) > 1:
+        raise ValueError(f"{table.name} lists images on {len(found_tables)} sheets. Put them on one.")
+    rows, start = max(found_tables, key=lambda each: len(each[0][each[1]]))
     header = [_plain(cell) for cell in rows[start]]
     names = _NAMES | ({"group": (_plain(groups), "group")} if groups else {})
     columns = {}
@@ -48,16 +55,21 @@ def list_table(table: Path, groups: str | None = None) -> Listing:
         if role in columns and not any(any(row[columns[role] :][:1]) for _, row in body):
             del columns[role]
     records, faults = [], []
+    written: dict[str, str] = {}
     for line, row in body:
         record = {role: row[index] if index < len(row) else "" for role, index in columns.items()}
-        if any(row[len(header) :]):
+        if any(row[len(header) :]) and not is_workbook:
             faults.append(
                 f"row {line} has more cells than the header; put quotes around a cell with a separator"
             )
-        elif empty := [role for role, cell in record.items() if not cell]:
+        elif empty := [
+            role for role, cell in record.items() if not cell and (needs_labels or role != "label")
+        ]:
             faults.append(f"row {line} has no {' and no '.join(empty)}")
         elif path := _locate(record["path"], table.parent):
-            records.append(record | {"path": path})
+            records.append({"label": ""} | record | {"path": path})
+            if (other := written.setdefault(path, record["path"])) != record["path"]:
+                faults.append(f"row {line}: {record['path']} and {other} both lead to {path}")
         else:
             faults.append(f"row {line}: there is no file {record['path']}")
     if faults or not records:
@@ -66,23 +78,29 @@ def list_table(table: Path, groups: str | None = None) -> Listing:
     records = natsorted(
         records, key=lambda record: record["path"]
     )  # Sorting a sheet must not change the folds.
-    found = {role: [record[role] for record in records] for role in columns}
+    found = {role: [record[role] for record in records] for role in records[0]}
     folds = number_folds(found["fold"]) if "fold" in found else None
-    return Listing(table.parent, found["path"], found["label"], found.get("group"), folds)
+    listing = Listing(table.parent, found["path"], found["label"], found.get("group"), folds)
+    unused = [name for index, name in enumerate(rows[start]) if name and index not in columns.values()]
+    if unused and not groups and listing.groups is None:
+        listing.notes.append(
+            f"Columns not used: {some(unused)}. If one is the patient or slide, give it as --groups."
+        )
+    return listing
 
 
 def _plain(name: str) -> str:
     return "".join(letter for letter in name.lower() if letter.isalnum())
 
 
-def _find_header(table: Path) -> tuple[list[list[str]], int]:
+def _tables(table: Path, roles: tuple[str, ...]) -> Iterator[tuple[list[list[str]], int]]:
+    """Each reading of the file that has a header row, with that row's index."""
     for sheet in _sheets(table):
-        rows = [[cell.strip() for cell in row] for row in sheet]
+        rows = [[normalize("NFC", cell.strip()) for cell in row] for row in sheet]
         for index, row in enumerate(rows[:_HEADER_WITHIN]):
-            cells = {_plain(cell) for cell in row}
-            if cells & set(_NAMES["path"]) and cells & set(_NAMES["label"]):
-                return rows, index
-    raise ValueError(f"{table.name} needs a header row with the columns 'path' and 'label'.")
+            if all({_plain(cell) for cell in row} & set(_NAMES[role]) for role in roles):
+                yield rows, index
+                break
 
 
 def _sheets(table: Path) -> Iterator[list[list[str]]]:
@@ -100,7 +118,7 @@ def _sheets(table: Path) -> Iterator[list[list[str]]]:
                 yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except UnicodeDecodeError:
         raise ValueError(f"{table.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
-    except (csv.Error, BadZipFile, KeyError) as error:
+    except (csv.Error, BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"Cannot read {table.name} as a table: {error}") from error
 
 
@@ -120,7 +138,7 @@ def _locate(cell: str, folder: Path) -> str | None:
     if PureWindowsPath(cell).anchor:
         parts = PureWindowsPath(cell).parts
         endings += ["/".join(parts[start:]) for start in range(1, len(parts))]
-    for ending in endings:
+    for ending in endings + [normalize("NFD", ending) for ending in endings]:  # macOS splits accents off.
         if os.path.isfile(folder / ending):
             same_drive = (folder / ending).drive == folder.drive
             return Path(os.path.relpath(folder / ending, folder) if same_drive else ending).as_posix()

@@ -44,14 +44,14 @@ def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
 @styled()
 def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
     """The result of `calibration`."""
-    figure, ax = new_figure(size=(5, 4))
+    figure, ax = new_figure(size=(7, 4))
     x, y = 100 * bins["confidence"], 100 * bins["accuracy"]
     ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="as often right as it is sure")
     ax.scatter(x, y, 15 + 250 * bins["images"] / bins["images"].max(), BLUE, label="images (number beside)")
     for place, count in zip(zip(x, y, strict=True), bins["images"], strict=True):
         ax.annotate(str(count), place, (7, -13), textcoords="offset points", size=8)
     ax.set(title=title, xlabel="confidence (%)", ylabel="right (%)", xlim=(0, 108), ylim=(-8, 108))
-    ax.legend(loc="upper left", markerscale=0.5)
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.5)
     return figure
 
 

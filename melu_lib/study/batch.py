@@ -118,8 +118,11 @@ def _jobs(training: Training, plan: pd.DataFrame, shared: dict[str, Any], most: 
     jobs = []
     for hand in (members[first::most] for first in range(min(most, len(members)))):
         rows = missing[missing["member"].isin(hand)]
+        own: dict[str, Any] = {"activations": [requested[member] for member in hand]}
+        if not any(member.startswith("skelm") for member in hand):
+            own["unlabelled"] = None
         job = Job(
-            parameters | {"activations": [requested[member] for member in hand]},
+            parameters | own,
             training.out / "executed" / f"{stem}_{uuid.uuid4().hex[:6]}.ipynb",
             [storage.result_path(training._folder, row.member, row.fold) for row in rows.itertuples()],
             int(rows["steps"].sum()),

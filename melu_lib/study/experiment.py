@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from melu_lib.files import read_json
 from melu_lib.members import member_order, named_ensembles, split_repeat, with_repeat
 from melu_lib.messages import unknown
 from melu_lib.study.storage import Result, load_result
+from melu_lib.training.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,17 @@ class Experiment:
         self._all_folds = np.array(self._split["folds"])
 
     def __repr__(self) -> str:
-        return f"{self.title}, {self.backbone}, recipe {self.recipe}"
+        overrides = f" ({self._overrides})" if self._overrides else ""
+        return f"{self.title}, {self.backbone}, recipe {self.recipe}{overrides}"
+
+    @cached_property
+    def _overrides(self) -> str:
+        """How the recipe differs from its preset, which its hash does not say."""
+        preset = Recipe(preset=self.settings["preset"], backbone=self.backbone).model_dump(mode="json")
+        shown = self.settings | {
+            key: PureWindowsPath(self.settings[key]).name for key in self._recipe["hashes"]
+        }
+        return " ".join(f"{key}={value}" for key, value in shown.items() if value != preset[key])
 
     @cached_property
     def _results(self) -> dict[str, dict[int, Result]]:
@@ -153,7 +164,7 @@ class Experiment:
                 row[column] = np.mean(np.mean(summed, 0).argmax(1) == self.labels) if summed else np.nan
             done = len(self._results[members[0]])
             rows.append(row | {"members": len(members), "folds": f"{done} of {planned}", "status": state})
-        return pd.DataFrame(rows)
+        return pd.DataFrame(rows).assign(overrides=self._overrides)
 
     def _sound(self) -> list[str]:
         return [member for member, state in self.status().items() if state == "ok"]

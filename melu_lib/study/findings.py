@@ -4,12 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import entropy
 
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import class_metrics
 from melu_lib.analysis.paired import PairedTest, accuracy_interval, paired_test
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.load import list_source
+from melu_lib.members import headline_ensemble, is_elm
+from melu_lib.messages import some
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.methods import methods_paragraph
 from melu_lib.study.origin import find_dataset
@@ -18,7 +21,7 @@ from melu_lib.training.recipe import Recipe
 
 
 class Findings:
-    """The headline is fixed by rule, eENS or else `all`: picking the best would be tuning on test images."""
+    """The parts of a report on one experiment, centred on its headline ensemble."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -26,7 +29,7 @@ class Findings:
         self._scores = members | {
             name: sum_rule([members[m] for m in pool]) for name, pool in ensembles.items()
         }
-        self.ensemble = next((name for name in ("eENS", "all") if name in ensembles), None)
+        self.ensemble = headline_ensemble(ensembles)
         self._members = ensembles.get(self.ensemble or "", [])
 
     @property
@@ -53,6 +56,14 @@ class Findings:
         experiment = self.experiment
         unsound = {member: state for member, state in experiment.status().items() if state != "ok"}
         found = [f"{member} is left out of every figure: {state}." for member, state in unsound.items()]
+        guessing = entropy(np.bincount(experiment.labels))
+        ends = {
+            member: [curve[-1] for curve in experiment.losses(member).values()] for member in self._members
+        }
+        if raw := [member for member, losses in ends.items() if losses and np.mean(losses) > 0.8 * guessing]:
+            found.append(
+                f"{some(raw)} ended with a training loss near that of guessing. Train for more --epochs."
+            )
         if experiment.groups is None and not experiment._split["given"] and not experiment.simulated:
             found.append(
                 "The folds were split by image. If several images come from one patient, slide or well, "
@@ -65,8 +76,8 @@ class Findings:
         rows = {}
         for name in self._scores:
             right = self._right(name)
-            balanced = pd.Series(right).groupby(self.experiment.labels).mean().mean()
-            rows[name] = (right.mean(), *accuracy_interval(right, self.experiment.groups), balanced)
+            balanced = pd.Series(right).groupby(self.experiment.labels).mean().mean().round(10)
+            rows[name] = (right.mean().round(10), *accuracy_interval(right, self.experiment.groups), balanced)
         return pd.DataFrame.from_dict(rows, "index", columns=["accuracy", "low", "high", "balanced"])
 
     def against_relu(self) -> list[str]:
@@ -82,7 +93,12 @@ class Findings:
         elif not seeds:
             sentences.append(
                 "Networks that differ only by seed also gain from being summed. To learn whether the "
-                f"activations matter, train that control: --activations relu --repeats {len(self._members)}."
+                "activations matter, run the same command again with "
+                f"--activations relu --repeats {len(self._members)}."
+            )
+        if any(map(is_elm, self._members)):
+            sentences.append(
+                "The ensemble has an ELM, so a gain may be that method's and not the activations'."
             )
         return sentences
 

@@ -44,7 +44,7 @@ def _images(experiment: Experiment, recipe: Recipe) -> list[str]:
     steps = [f"reduced to channels {', '.join(map(str, recipe.channels))} (counted from 0)"] * bool(
         recipe.channels
     )
-    steps += [f"projected along Z ({recipe.projection})"] * bool(recipe.projection)
+    steps += [f"projected over their planes ({recipe.projection})"] * bool(recipe.projection)
     steps += [f"cropped to the central {recipe.crop} pixels"] * bool(recipe.crop)
     ranges = (
         f"{low:g} to {high:g} ({depth})" for depth, (low, high) in experiment._recipe["scaling"].items()

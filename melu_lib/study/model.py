@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
-from safetensors.torch import save_file
 
+from melu_lib.datasets.cautions import traits
 from melu_lib.files import atomic, write_json
-from melu_lib.members import is_elm, split_repeat
+from melu_lib.members import headline_ensemble, is_elm, split_repeat
 from melu_lib.messages import unknown
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.study import storage
@@ -42,7 +43,7 @@ def fit(
 ) -> Path:
     """Trains an ensemble of `study` on all the images, and returns the new folder `out`.
 
-    `ensemble` is a name or a list of members; the default is eENS, or else `all`. `data` says where the
+    `ensemble` is a name or a list of members; the default is the report's. `data` says where the
     images are now. `dataset`, `recipe` and `backbone` pick one of several experiments.
     """
     folder = Path(out).expanduser().absolute()
@@ -83,6 +84,7 @@ def fit(
             "settings": settings.model_dump(mode="json") | shared,
             "hashes": hashes,
             "scaling": images.scaling,
+            "traits": traits(images.images, images.files).agg(["min", "max"]).to_dict("list"),
             "versions": storage.library_versions(),
             "members": _train_all(trainer, members, scratch),
             "trained_on": sorted(set(images.files["pixel_hash"].str[:HASH_PREFIX])),
@@ -101,7 +103,7 @@ def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[st
     if not named:
         raise ValueError(f"No member of {experiment!r} finished soundly.")
     if ensemble is None:
-        return named.get("eENS", named["all"])
+        return named[str(headline_ensemble(named))]
     if isinstance(ensemble, str) and ensemble in named:
         return named[ensemble]
     members = list(dict.fromkeys(experiment._stored_name(name) for name in as_list(ensemble)))
@@ -116,7 +118,8 @@ def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[st
 def _train_all(trainer: Trainer, members: list[str], folder: Path) -> dict[str, dict[str, Any]]:
     def save(tensors: dict[str, Any], name: str) -> None:
         dense = {key: torch.as_tensor(value).cpu().contiguous() for key, value in tensors.items()}
-        save_file(dense, folder / f"{name}.safetensors")
+        # Not save_file, whose files only their owner can read.
+        (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(dense))
 
     rows = np.arange(len(trainer.data))
     progress = Progress("Fitting", sum(trainer.steps(member, len(rows)) for member in members))

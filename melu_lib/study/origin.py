@@ -33,5 +33,5 @@ def find_dataset(
             return data
         fault = "have changed"
     raise FileNotFoundError(
-        f"The images of {experiment.dataset} at {hints[0]} {fault}. Say where they are with --data."
+        f"The images of {experiment.dataset} at {hints[0]} {fault}. Name their source with --data."
     )

@@ -1,19 +1,23 @@
 """`melu predict`: a fitted model on any number of images, a few at a time."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from natsort import natsorted
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from melu_lib.analysis.metrics import class_metrics
 from melu_lib.analysis.paired import accuracy_interval
+from melu_lib.datasets.cautions import traits
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.folders import find_images, list_folder
 from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
@@ -75,6 +79,12 @@ class _Model:
         }
         return pd.DataFrame(columns | {f"p_{name}": mean[:, i] for i, name in enumerate(self.classes)})
 
+    def unlike_training(self, measured: pd.DataFrame) -> pd.Series:
+        """For each image, the traits that lie more than twofold outside those of the training images."""
+        low, high = (pd.DataFrame(self.described["traits"]).iloc[end] for end in (0, 1))
+        outside = (measured < low / 2 - 0.01) | (measured > 2 * high + 0.01)
+        return outside.apply(lambda row: " ".join(row.index[row]), axis=1).rename("unusual")
+
 
 def predict(
     model: str | Path,
@@ -90,12 +100,18 @@ def predict(
     is the share of members that would name another class. An image that cannot be read has only an `error`.
     """
     loaded = _Model(Path(model).expanduser(), plugin, device)
-    sources = [images] if isinstance(images, str | Path) else list(images)
-    if out is not None and (
-        Path(out).is_dir() or Path(out).resolve() in [Path(s).resolve() for s in sources]
-    ):
-        raise ValueError(f"--out {out} is a folder or one of the inputs. Name a new CSV file.")
+    if out is not None:
+        _check_output(Path(out).expanduser())
+    given = [images] if isinstance(images, str | Path) else list(images)
+    # Windows shells leave wildcards to the program.
+    sources = [
+        path
+        for each in given
+        for path in [each] * os.path.exists(each) or natsorted(glob(str(each))) or [each]
+    ]
     listings = [_list(source, loaded.classes) for source in sources]
+    for note in (note for listing in listings for note in listing.notes):
+        print(note)
     if not listings:
         raise ValueError("No images were given.")
     trained_on, seen = set(loaded.described["trained_on"]), 0
@@ -109,6 +125,7 @@ def predict(
             part = pd.DataFrame({"path": [(chunk.root / path).as_posix() for path in chunk.paths]})
             if len(decoded.files):
                 part = part.join(loaded.classify(decoded.images).set_axis(decoded.files.index))
+                part = part.join(loaded.unlike_training(traits(decoded.images, decoded.files)))
                 seen += sum(digest[:HASH_PREFIX] in trained_on for digest in decoded.files["pixel_hash"])
             parts.append(
                 part.assign(label=chunk.labels, error=[decoded.broken.get(path, "") for path in chunk.paths])
@@ -116,13 +133,19 @@ def predict(
             progress.show(progress.done + len(part))
     progress.close()
     columns = ["path", "prediction", "confidence", "disagreement", *(f"p_{name}" for name in loaded.classes)]
-    table = pd.concat(parts, ignore_index=True).reindex(columns=[*columns, "label", "error"])
+    table = pd.concat(parts, ignore_index=True).reindex(columns=[*columns, "label", "unusual", "error"])
+    table["unusual"] = table["unusual"].fillna("")
 
     if out is not None:
         write_csv(table.round(6), Path(out).expanduser())
     if loaded.described["simulated"]:
         print("This model was trained on simulated images.")
     _print_metrics(table, loaded.classes, seen)
+    if len(odd := table[table["unusual"] != ""]):
+        causes = some(odd["path"] + " (" + odd["unusual"] + ")")
+        warnings.warn(
+            f"{len(odd)} images are unlike any in training, so distrust them: {causes}.", stacklevel=2
+        )
     if len(broken := table[table["error"] != ""]):
         faults = broken["path"] + ": " + broken["error"]
         warnings.warn(bullets(f"{len(broken)} of {total} images were not classified:", faults), stacklevel=2)
@@ -134,6 +157,16 @@ def predict_command(out: str, **options: Any) -> None:
     print(f"Predictions for {table['prediction'].count():,} images: {out}")
     if (table["error"] != "").any():
         raise ValueError("Some images were not classified; the column 'error' says why.")
+
+
+def _check_output(path: Path) -> None:
+    """Before the work, so that neither it nor another file is lost."""
+    if path.suffix.lower() != ".csv":
+        raise ValueError(f"Predictions are written as CSV, so {path.name} must end in .csv.")
+    if path.exists():
+        with open(path, "rb+") as file:  # For writing, which fails while a spreadsheet holds it.
+            if (start := file.read(20)) and b"path,prediction" not in start:
+                raise FileExistsError(f"{path} exists and does not hold predictions. Name a new file.")
 
 
 def _load(path: Path) -> dict[str, Tensor]:
@@ -149,18 +182,25 @@ def _list(given: str | Path, classes: list[str]) -> Listing:
     if path.suffix.lower() in IMAGE_SUFFIXES | VENDOR_SUFFIXES and path.is_file():
         return unlabelled_listing(Path(given).expanduser().parent, [Path(given).name])
     if not (path.is_absolute() and path.is_dir()):
-        return list_source(source, "none")
+        return list_source(source, "none", needs_labels=False)
     root = Path(given).expanduser()
-    listing = unlabelled_listing(root, find_images(root)[0])
-    if not listing.paths:
+    paths, skipped = find_images(root)
+    if not paths:
         raise ValueError(f"{given} holds no PNG, JPEG, BMP or TIFF images.")
+    listing = unlabelled_listing(root, paths)
+    if skipped:
+        listing.notes.append(
+            f"Skipped {len(skipped)} that are not PNG, JPEG, BMP or TIFF images: {some(skipped)}."
+        )
     with suppress(ValueError):  # Any folder of images will do; it is labelled if its folders name classes.
-        sorted_in = list_folder(root, "none")
-        if set(sorted_in.labels) & set(classes):
-            labels = {
-                sorted_in.root / p: label for p, label in zip(sorted_in.paths, sorted_in.labels, strict=True)
-            }
-            listing.labels = [labels.get(root / name, "") for name in listing.paths]
+        found = list_folder(root, "none")
+        if set(found.labels) & set(classes):
+            labels = {found.root / name: label for name, label in zip(found.paths, found.labels, strict=True)}
+            listing.labels = [labels.get(root / name, "") for name in paths]
+        else:
+            listing.notes.append(
+                f"No folder in {given} is named as a class ({some(classes)}), so there are no metrics."
+            )
     return listing
 
 

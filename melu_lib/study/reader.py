@@ -5,10 +5,11 @@ from pathlib import Path
 import pandas as pd
 from natsort import natsorted
 
+from melu_lib.messages import bullets
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.storage import read_versioned
 
-_COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status"
+_COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
 
 
 class Study:
@@ -43,8 +44,8 @@ class Study:
             raise ValueError(f"{self.folder} has no results yet.")
         if len(found) != 1:
             fault = "Several experiments match" if found else "No experiment matches"
-            choices = "".join(f"\n  {e.dataset}, {e.recipe}, {e.backbone}" for e in found or self.experiments)
-            raise ValueError(f"{fault}. Choose by dataset, recipe and backbone:{choices}")
+            choices = map(repr, found or self.experiments)
+            raise ValueError(bullets(f"{fault}. Choose one by its dataset, recipe and backbone:", choices))
         return found[0]
 
     def summary(self) -> pd.DataFrame:

@@ -7,13 +7,15 @@ import zipfile
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+import torchvision
 from filelock import BaseFileLock, FileLock
 
+from melu_lib import __version__
 from melu_lib.datasets.load import Dataset
 from melu_lib.files import atomic, file_hash, json_hash, read_json, write_json
 from melu_lib.members import split_repeat
@@ -165,8 +167,6 @@ def load_result(path: Path) -> Result | None:
 
 
 def library_versions() -> dict[str, str]:
-    versions = {}
-    for name in ("melu-lib", "torch", "torchvision", "numpy"):
-        with suppress(metadata.PackageNotFoundError):  # A checkout runs without being installed.
-            versions[name] = metadata.version(name)
-    return versions
+    return {"melu-lib": __version__} | {
+        each.__name__: str(each.__version__) for each in (torch, torchvision, np)
+    }

@@ -69,6 +69,10 @@ class Training:
         if self.recipe.plugin:
             run_plugin(self.recipe.plugin)
         self._requested = choose_members(activations, repeats)
+        if unlabelled and not any(member.startswith("skelm") for member in self._requested):
+            raise ValueError(
+                "Only skelm_raf and skelm_rbf use --unlabelled, and neither is among the members."
+            )
         chosen_device = pick_device(device)
 
         self.data = load_for(source, self.recipe)

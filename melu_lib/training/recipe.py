@@ -98,7 +98,7 @@ class Recipe(BaseModel):
     flip: bool = Field(True, description="mirror each axis at random")
     zoom: float = Field(2, ge=1, description="zoom each axis by a random factor from 1 to this")
     shift: bool = Field(False, description="zoom on a random place, not on the centre")
-    views: Annotated[tuple[Annotated[float, Field(ge=1)], ...], _Listed] = Field(
+    views: Annotated[tuple[Annotated[float, Field(ge=1, le=8)], ...], _Listed] = Field(
         (), description="zooms of the test views, or 'none'"
     )
 

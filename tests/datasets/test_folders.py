@@ -67,6 +67,11 @@ def test_a_layout_that_cannot_be_read_names_the_cause(tmp_path, names, cause):
         load_dataset(write_images(tmp_path, names), 8)
 
 
+def test_folders_that_look_like_a_split_are_pointed_out(tmp_path):
+    write_images(tmp_path, ["training_set/a/1.png", "test_set/a/1.png"])
+    assert "read as classes" in load_dataset(tmp_path, 8).notes[0]
+
+
 def test_a_class_may_be_called_test(tmp_path):
     assert load_dataset(class_folders(tmp_path, ("control", "test"), 1), 8).classes == ["control", "test"]
 

@@ -39,8 +39,37 @@ def test_twelve_bits_in_sixteen_keep_their_contrast_and_their_relative_brightnes
         np.testing.assert_allclose(image.permute(1, 2, 0), np.atleast_3d(pixels) / 4095, rtol=2e-3, atol=1e-5)
 
 
+def test_a_hot_pixel_does_not_set_the_scale(tmp_path):
+    dim = noise(0, (12, 12)).astype(np.uint16) * 4
+    hot = dim.copy()
+    hot[0, 0] = 65535
+    data = two_classes(tmp_path, dim, hot)
+    np.testing.assert_allclose(data.images[1, 0, 1:], dim[1:] / 1023, atol=2e-3)
+
+
+def test_data_channels_are_not_taken_for_alpha_or_display_colours(tmp_path):
+    four, path = noise(0, (12, 20, 4)), tmp_path / "a.tif"
+    tifffile.imwrite(path, four)
+    np.testing.assert_array_equal(read(path, channels=(0, 1, 2)), four[..., :3])
+    tifffile.imwrite(path, four.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    with pytest.raises(ValueError, match="--channels"):
+        read(path)
+    blue = np.outer([0, 0, 1], np.arange(256) * 256).astype(np.uint16)
+    tifffile.imwrite(path, GREY, imagej=True, colormap=blue)
+    np.testing.assert_array_equal(read(path)[..., 0], GREY)
+
+
+def test_stage_positions_are_not_projected_into_one(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
+        tiff.write(GREY)
+        tiff.write(GREY)
+    with pytest.raises(ValueError, match="stage positions"):
+        read(tmp_path / "a.ome.tif", projection="max")
+
+
 def test_floats_share_one_range_and_nan_is_black(tmp_path):
     ramp = np.linspace(-100, 300, 144, dtype=np.float32).reshape(12, 12)
+    ramp[-1, -2] = 300
     data = two_classes(tmp_path, ramp, np.where(ramp > 0, 100, np.nan).astype(np.float32))
     np.testing.assert_allclose(data.images[0, 0], (ramp + 100) / 400, atol=1e-3)
     assert data.images[1].unique().tolist() == [0.25, 0.5]

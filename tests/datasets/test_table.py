@@ -61,6 +61,10 @@ def test_xlsx_cells_read_as_they_show(folder):
     sheet["B5"].number_format, sheet["B6"].number_format = "000", "0.00"
     book.save(folder / "labels.xlsx")
     assert rows_of(load_dataset(folder / "labels.xlsx", 8)) == ROWS
+    book.copy_worksheet(sheet)
+    book.save(folder / "labels.xlsx")
+    with pytest.raises(ValueError, match="2 sheets"):
+        load_dataset(folder / "labels.xlsx", 8)
 
 
 def test_any_column_can_be_the_group_and_folds_are_read(folder):
@@ -88,6 +92,7 @@ def test_every_faulty_row_is_named(folder):
         ("path,label\n", "t.csv", "no rows"),
         ("path,label,label\n", "t.csv", "two columns"),
         ("path,label,fold\nimg/1.png,a,1\nimg/2.png,b,#N/A\n", "t.csv", "not '#N/A'"),
+        ("path,label\nD:/a/img/1.png,a\nD:/b/img/1.png,b\n", "t.csv", "both lead to img/1.png"),
         (CLEAN, "t.xlsx", "Cannot read"),
     ],
 )

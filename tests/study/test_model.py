@@ -80,11 +80,23 @@ def test_prediction_uses_the_stored_scale_and_projection(tmp_path):
     assert set(predict(model, tmp_path / "set/dim")["prediction"]) == {"dim"}
 
 
+def test_unusual_images_skipped_files_and_unlabelled_tables(model, tmp_path, capsys):
+    save(tmp_path / "1.png", noise(0))
+    save(tmp_path / "2.png", noise(0, (99, 16), high=3))
+    save(tmp_path / "3.gif", noise(0))
+    with pytest.warns(UserWarning, match="1 images are unlike"):
+        assert predict(model, tmp_path)["unusual"].tolist() == ["", "height brightness"]
+    assert "3.gif" in capsys.readouterr().out
+    (tmp_path / "list.csv").write_text("path\n1.png\n")
+    assert predict(model, [tmp_path / "list.csv", str(tmp_path / "1.*")])["prediction"].count() == 2
+    assert len({path.stat().st_mode for path in model.iterdir()}) == 1
+
+
 def test_nothing_is_overwritten(model, images, study, tmp_path):
     with pytest.raises(FileExistsError):
         fit(study, model)
     (images / "t.csv").write_text("path,label\ndark/0.png,a\n")
-    with pytest.raises(ValueError, match="one of the inputs"):
+    with pytest.raises(FileExistsError, match="does not hold predictions"):
         predict(model, images / "t.csv", images / "t.csv")
 
 
@@ -122,4 +134,6 @@ def test_a_study_of_format_1_opens_whole_and_is_complete():
 def test_a_model_of_format_1_predicts_as_it_did(monkeypatch):
     monkeypatch.chdir(STORED)
     expected = pd.read_csv("predictions.csv", keep_default_na=False)
-    pd.testing.assert_frame_equal(predict("model", "images"), expected, atol=1e-3, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        predict("model", "images")[expected.columns], expected, atol=1e-3, check_dtype=False
+    )

@@ -10,7 +10,7 @@ import torch
 from support import DEVICES, TINY, class_folders, noise, result_files, save
 
 from melu_lib import Study, Training
-from melu_lib.members import PAPER_MEMBERS, named_ensembles
+from melu_lib.members import PAPER_MEMBERS, headline_ensemble, named_ensembles
 from melu_lib.study import storage, trainer
 from melu_lib.study.parameters import choose_members
 
@@ -64,7 +64,7 @@ def test_a_changed_recipe_or_image_goes_beside_the_old(images, study):
     assert len(result_files(study)) == 6 and before.items() <= result_files(study).items()
     opened = Study.open(study)
     assert len({e.dataset for e in opened.experiments}) == len({e.recipe for e in opened.experiments}) == 2
-    with pytest.raises(ValueError, match="Several experiments"):
+    with pytest.raises(ValueError, match=r"(?s)Several experiments.*epochs=1"):
         opened.experiment("cells")
 
 
@@ -127,7 +127,9 @@ def test_elm_members_join_all_and_unlabelled_images_name_the_member(images, stud
 
 def test_named_ensembles_need_all_their_members_and_take_no_others():
     sizes = {name: len(pool) for name, pool in named_ensembles([*PAPER_MEMBERS, "elm_raf", "relu#1"]).items()}
-    assert sizes == {"all": 14, "ENS@1": 8, "ENS@255": 5, "eENS": 12, "relu seeds": 2}
+    assert sizes == {"all": 14, "ENS@1": 8, "ENS@255": 5, "eENS": 12, "first seeds": 13, "relu seeds": 2}
+    control_added = named_ensembles(["relu", "elu", "relu#1"])
+    assert control_added[headline_ensemble(control_added)] == ["relu", "elu"]
     assert set(named_ensembles(set(PAPER_MEMBERS) - {"elu"})) == {"all", "ENS@255"}
 
 
