@@ -26,7 +26,7 @@ def cautions(data: Dataset, size: int, crop: int) -> list[str]:
     whites = files["depth"].map({depth: white for depth, (_, white) in data.scaling.items()})
     if (used := (files["peak"] / whites).median()) < _TOO_DIM:
         found.append(
-            f"The typical image reaches only {used:.1%} of the set's white, and will look black to a network. "
+            f"The typical image reaches only {used:.1%} of the set's white, and will look black. "
             f"The brightest is {files['path'][files['peak'].idxmax()]}: is it on another scale?"
         )
     counts = np.bincount(data.labels)
