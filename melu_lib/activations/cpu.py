@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from math import ceil
+from math import ceil, gcd
 from typing import Any
 
 import numpy as np
@@ -49,9 +49,11 @@ def launch(
     pointers = (x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr(), table.data_ptr())
     _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
     bfloat16 = x.dtype == torch.bfloat16
-    # Streaming pays only for whole cache lines, which take 16 floats.
-    aligned = (channels if inner == 1 else inner) % 16 == 0 and out.data_ptr() % 64 == 0
-    streaming = aligned and not bfloat16 and out.nbytes >= _STREAMING_BYTES
+    # Streaming pays only when whole cache lines, of 16 floats, are written at once. Going down the columns
+    # of a channels-last tensor with narrower vectors leaves each line half written, and doubles the time.
+    in_a_run = inner if inner > 1 else gcd(channels, host().lanes)
+    whole_lines = in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
+    streaming = whole_lines and not bfloat16 and out.nbytes >= _STREAMING_BYTES
     _run(
         _kernel(Variant(family, parameters, g is not None, bfloat16, inner == 1, streaming)), record, threads
     )

@@ -6,6 +6,7 @@ neighbouring channels; otherwise it holds neighbouring pixels of one channel.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -41,7 +42,12 @@ class Processor(NamedTuple):
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
+    @property
+    def lanes(self) -> int:
+        return 16 if self.has("avx512f") else 8
 
+
+@cache
 def host() -> Processor:
     try:
         return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
@@ -75,7 +81,7 @@ class _Writer:
     def __init__(self, variant: Variant, processor: Processor) -> None:
         self.variant, self.processor = variant, processor
         self.steps, self.results = trace(variant.family, variant.parameters, variant.backward)
-        self.lanes = 16 if processor.has("avx512f") else 8
+        self.lanes = processor.lanes
         self.element = I16 if variant.bfloat16 else F32
         self.zero = self.constant(F32, 0.0)
         self.module = ir.Module()
