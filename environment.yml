@@ -10,10 +10,10 @@ dependencies:
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2
+  - llvmlite>=0.45
   - matplotlib-base>=3.9
   - natsort>=8
   - nbconvert-core>=7.16
-  - numba>=0.61
   - numpy>=2
   - openpyxl>=3.1
   - pandas>=2.2
