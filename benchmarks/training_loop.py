@@ -18,7 +18,7 @@ STEPS = 12
 PARTS = {
     "convolutions": ("conv",),
     "batch norm": ("batch_norm",),
-    "activations": ("piecewise", "melu", "threshold", "clamp_min"),
+    "activations": ("_activation", "threshold", "clamp_min"),
     "augmentation": ("grid", "bmm", "aten::index"),
     "optimiser": ("adamw", "optimizer"),
     "casts and copies": ("copy",),
