@@ -10,7 +10,7 @@ import pandas as pd
 from melu_lib.analysis import selection
 from melu_lib.analysis.ensembles import stack
 from melu_lib.analysis.paired import accuracy_interval
-from melu_lib.members import is_elm, split_repeat
+from melu_lib.members import STOCHASTIC, is_elm, split_repeat
 
 if TYPE_CHECKING:
     from melu_lib.study.experiment import Experiment
@@ -47,7 +47,9 @@ def ensemble_pools(experiment: "Experiment") -> dict[str, Pool]:
     """
     scores = experiment.scores()
     members = {
-        "ACT ENS": [name for name in scores if not split_repeat(name)[1] and not is_elm(name)],
+        "ACT ENS": [
+            name for name in scores if not (split_repeat(name)[1] or is_elm(name) or name == STOCHASTIC)
+        ],
         "RELU ENS": [name for name in scores if split_repeat(name)[0] == "relu"],
     }
     return {
