@@ -53,6 +53,9 @@ class Kernels:
                 await super()._async_launch_kernel(kernel_cmd, **options)
                 owner._adopt(psutil.Process(self.provisioner.pid))  # type: ignore[union-attr]
 
+            async def _async_interrupt_kernel(self) -> None:
+                """Skipped: the interrupt before a shutdown can make a finished kernel print a traceback."""
+
         if self._stopped.is_set():
             return "stopped"
         logging.getLogger("papermill").setLevel(logging.CRITICAL)

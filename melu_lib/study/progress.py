@@ -47,9 +47,8 @@ class Progress:
 
     def _meter(self, share: float, bar: str) -> str:
         layout = "{desc}: {percentage:3.0f}%" + bar + " {elapsed} so far, {remaining} left"
-        return tqdm.format_meter(
-            share, 1, time.monotonic() - self._started, prefix=self._label, bar_format=layout
-        )
+        elapsed = self._shown_at - self._started
+        return tqdm.format_meter(share, 1, elapsed, prefix=self._label, bar_format=layout)
 
     def _display(self, text: str) -> None:
         # Updated in place with no widget, so that a batch notebook keeps one line and no state.
