@@ -1,0 +1,177 @@
+"""The tables of docs/results.md, from stored scores: python benchmarks/results.py [STUDY]
+
+A dataset enters a table when the study holds the members that the table compares.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from melu_lib import Study, resource
+from melu_lib.analysis import (
+    accuracy_interval,
+    describe_layers,
+    paired_test,
+    paper_table,
+    sum_rule,
+)
+from melu_lib.datasets.catalogue import catalogue
+from melu_lib.members import PAPER_MEMBERS
+from melu_lib.study.experiment import Experiment
+
+Column = dict[str, str]
+MELUS = [member for member in PAPER_MEMBERS if member.startswith("melu")]
+SIZES = (1, 2, 3, 5, 8)
+
+
+class Scored:
+    """For each image, whether a sum of members is right, or the share of some networks that are."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.pools = experiment, experiment.ensembles()
+        self.scores = {views: experiment.scores(views) for views in (True, False)}
+        self.seeds = self.pools.get("relu seeds", [])
+
+    def summed(self, members: Iterable[str], views: bool = True) -> np.ndarray:
+        return sum_rule([self.scores[views][m] for m in members]).argmax(axis=1) == self.experiment.labels
+
+    def average(self, members: Iterable[str], views: bool = True) -> np.ndarray:
+        return np.mean([self.summed([member], views) for member in members], axis=0)
+
+    def each(self, members: Iterable[str]) -> np.ndarray:
+        return np.array([self.summed([member]).mean() for member in members])
+
+
+def percent(right: np.ndarray) -> str:
+    return f"{100 * right.mean():.2f}"
+
+
+def points(difference: float, low: float, high: float, pvalue: float) -> str:
+    p = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.2g}"
+    return f"{100 * difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f}), {p}"
+
+
+def gain(a: np.ndarray, b: np.ndarray) -> str:
+    """Paired on the images: McNemar's test for two classifiers, a t test where a side is an average."""
+    if a.dtype == b.dtype == bool:
+        return points(**vars(paired_test(a, b)))
+    test = stats.ttest_rel(a.astype(float), b.astype(float))
+    return points(a.mean() - b.mean(), *test.confidence_interval(), test.pvalue)
+
+
+def gain_over_seeds(members: np.ndarray, seeds: np.ndarray) -> str:
+    """The network is the unit, so this asks whether other seeds would show the gain too."""
+    test = stats.ttest_ind(members, seeds)
+    return points(members.mean() - seeds.mean(), *test.confidence_interval(), test.pvalue)
+
+
+def against_the_paper(s: Scored) -> Column:
+    right = s.summed(PAPER_MEMBERS)
+    low, high = accuracy_interval(right)
+    code = catalogue()[s.experiment.dataset].code
+    paper = max(paper_table(number).loc["eENS", code] for number in (4, 5))
+    return {
+        "Images": f"{len(right):,}",
+        "eENS": percent(right),
+        "Its 95 % interval": f"{100 * low:.1f} to {100 * high:.1f}",
+        "The paper's better eENS": f"{paper:.2f}",
+        "Ours minus the paper's": f"{100 * right.mean() - paper:+.2f}",
+    }
+
+
+def members(s: Scored) -> Column:
+    pools = {f"`{m}`": [m] for m in PAPER_MEMBERS} | {e: s.pools[e] for e in ("ENS@1", "ENS@255", "eENS")}
+    return {name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})" for name, p in pools.items()}
+
+
+def activations_or_seeds(s: Scored) -> Column:
+    if len(s.seeds) != len(PAPER_MEMBERS):
+        return {}
+    control, others = s.summed(s.seeds), [member for member in PAPER_MEMBERS if member != "elu"]
+    return {
+        "12 ReLU seeds": percent(control),
+        "eENS minus those": gain(s.summed(PAPER_MEMBERS), control),
+        "eENS without `elu`, minus 11 seeds": gain(s.summed(others), s.summed(s.seeds[:11])),
+    }
+
+
+def melu_or_a_seed(s: Scored) -> Column:
+    if len(s.seeds) != len(PAPER_MEMBERS):
+        return {}
+    seeds = 100 * s.each(s.seeds)
+    return {
+        "ReLU seeds: mean ± SD": f"{seeds.mean():.1f} ± {seeds.std(ddof=1):.1f}",
+        "Their range": f"{seeds.min():.1f} to {seeds.max():.1f}",
+        "4 MeLUs minus the seeds, over networks": gain_over_seeds(s.each(MELUS), s.each(s.seeds)),
+        "The same, over images": gain(s.average(MELUS), s.average(s.seeds)),
+        "`elu` minus the seeds, over networks": gain_over_seeds(s.each(["elu"]), s.each(s.seeds)),
+    }
+
+
+def hats(s: Scored) -> Column:
+    column = {}
+    for member in ("melu8@1", "melu8@255"):
+        folds = np.unique(s.experiment.folds)
+        layers = pd.concat(describe_layers(s.experiment.layers(member, fold)) for fold in folds)
+        column[f"`{member}`: largest input"] = f"{layers.largest.max():.1f}"
+        column[f"`{member}`: inputs past a peak, %"] = f"{100 * layers.past_a_peak.mean():.1f}"
+        column[f"`{member}` minus `prelu`"] = gain(s.summed([member]), s.summed(["prelu"]))
+    return column
+
+
+def fewer_members(s: Scored) -> Column:
+    random, whole = np.random.default_rng(0), s.summed(PAPER_MEMBERS)
+    # Rotating each order uses every member equally often.
+    orders = [np.roll(o, shift) for o in map(random.permutation, [PAPER_MEMBERS] * 20) for shift in range(12)]
+    return {
+        f"{size} minus all 12": gain(np.mean([s.summed(order[:size]) for order in orders], axis=0), whole)
+        for size in SIZES
+    }
+
+
+def views(s: Scored) -> Column:
+    plain, viewed = s.average(PAPER_MEMBERS, False), s.average(PAPER_MEMBERS)
+    whole = s.summed(PAPER_MEMBERS)
+    return {
+        "Average member, whole image": percent(plain),
+        "Views add": gain(viewed, plain),
+        "Summing the 12 then adds": gain(whole, viewed),
+        "eENS with views minus without": gain(whole, s.summed(PAPER_MEMBERS, False)),
+    }
+
+
+def past_the_paper(s: Scored) -> Column:
+    column = {}
+    if "melu8@auto" in s.scores[True]:
+        auto = s.summed(["melu8@auto"])
+        column = {"`melu8@auto`": percent(auto), "Minus `melu8@1`": gain(auto, s.summed(["melu8@1"]))}
+    if (drawn := s.pools.get("stochastic seeds")) and len(s.seeds) >= len(drawn):
+        whole = s.summed(drawn)
+        column["Average `stochastic` network"] = percent(s.average(drawn))
+        column[f"{len(drawn)} of them summed"] = percent(whole)
+        column[f"Minus {len(drawn)} ReLU seeds"] = gain(whole, s.summed(s.seeds[: len(drawn)]))
+        column["Minus eENS"] = gain(whole, s.summed(PAPER_MEMBERS))
+    return column
+
+
+def markdown(columns: Mapping[str, Column]) -> str:
+    table = pd.DataFrame({name: column for name, column in columns.items() if column})
+    rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.reset_index().to_numpy()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.size else ""
+
+
+def tables(study: Study) -> dict[str, str]:
+    scored = {e.dataset: Scored(e) for e in study.experiments if "eENS" in e.ensembles()}
+    makers = (
+        *(against_the_paper, members, activations_or_seeds, melu_or_a_seed),
+        *(hats, fewer_members, views, past_the_paper),
+    )
+    return {make.__name__: markdown({f"`{name}`": make(s) for name, s in scored.items()}) for make in makers}
+
+
+if __name__ == "__main__":
+    for name, table in tables(Study.open(sys.argv[1] if sys.argv[1:] else resource("data/study"))).items():
+        print(f"{name.replace('_', ' ')}\n\n{table or 'The study lacks the members for this.'}\n")
