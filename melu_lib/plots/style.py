@@ -34,6 +34,7 @@ _COLOURS = {
     "swish": OLIVE,
     "mish": "#44AA99",
     "all": INK,
+    "firstseeds": INK,
     "ens": INK,
     "eens": INK,
     "actens": VERMILION,
