@@ -23,9 +23,11 @@ figures: .venv/.installed
 
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
+TRAIN = $(BIN)/melu run --preset laptop --workers 2 --out "$(STUDY)"
 study: .venv/.installed
-	$(BIN)/melu run cho --preset laptop --workers 2 --no-report --out $(STUDY)
-	$(BIN)/melu run lymphoma --preset laptop --repeats 12 --workers 2 --out $(STUDY)
+	$(TRAIN) cho --no-report
+	$(TRAIN) lymphoma --repeats 12 --no-report
+	$(TRAIN) lymphoma --activations melu8@auto
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,7 @@ from melu_lib import Study, resource
 from melu_lib.analysis import (
     accuracy_interval,
     describe_layers,
+    disagreement,
     paired_test,
     paper_table,
     sum_rule,
@@ -84,18 +85,27 @@ def against_the_paper(s: Scored) -> Column:
 
 def members(s: Scored) -> Column:
     pools = {f"`{m}`": [m] for m in PAPER_MEMBERS} | {e: s.pools[e] for e in ("ENS@1", "ENS@255", "eENS")}
-    return {name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})" for name, p in pools.items()}
+    column = {name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})" for name, p in pools.items()}
+    ends = (np.mean([curve[-1] for curve in s.experiment.losses(m).values()]) for m in ("relu", "elu"))
+    return column | {"Last training loss, `relu` and `elu`": " and ".join(f"{end:.2f}" for end in ends)}
 
 
 def activations_or_seeds(s: Scored) -> Column:
     if len(s.seeds) != len(PAPER_MEMBERS):
         return {}
-    control, others = s.summed(s.seeds), [member for member in PAPER_MEMBERS if member != "elu"]
-    return {
+    control = s.summed(s.seeds)
+    elevens = [100 * s.summed(np.delete(s.seeds, seed)).mean() for seed in range(len(s.seeds))]
+    rest = [s.summed(np.delete(pool, s.each(pool).argmax())) for pool in (PAPER_MEMBERS, s.seeds)]
+    column = {
         "12 ReLU seeds": percent(control),
-        "eENS minus those": gain(s.summed(PAPER_MEMBERS), control),
-        "eENS without `elu`, minus 11 seeds": gain(s.summed(others), s.summed(s.seeds[:11])),
+        "Any 11 of them": f"{min(elevens):.1f} to {max(elevens):.1f}",
+        "eENS minus the 12 seeds": gain(s.summed(PAPER_MEMBERS), control),
+        "The same, each without its best member": gain(*rest),
     }
+    for name, pool in {"activations": PAPER_MEMBERS, "ReLU seeds": s.seeds}.items():
+        pairs = disagreement({member: s.scores[True][member] for member in pool}).to_numpy()
+        column[f"Images on which two {name} disagree, %"] = percent(pairs[np.triu_indices(len(pool), 1)])
+    return column
 
 
 def melu_or_a_seed(s: Scored) -> Column:
@@ -117,7 +127,7 @@ def hats(s: Scored) -> Column:
         folds = np.unique(s.experiment.folds)
         layers = pd.concat(describe_layers(s.experiment.layers(member, fold)) for fold in folds)
         column[f"`{member}`: largest input"] = f"{layers.largest.max():.1f}"
-        column[f"`{member}`: inputs past a peak, %"] = f"{100 * layers.past_a_peak.mean():.1f}"
+        column[f"`{member}`: inputs past a peak, in a million"] = f"{1e6 * layers.past_a_peak.mean():,.0f}"
         column[f"`{member}` minus `prelu`"] = gain(s.summed([member]), s.summed(["prelu"]))
     return column
 
