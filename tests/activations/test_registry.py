@@ -7,13 +7,7 @@ from melu_lib.activations import (
     canonical_name,
     make_activation,
     register_activation,
-    registry,
 )
-
-
-@pytest.fixture(autouse=True)
-def nothing_registered(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
 
 
 class Plain(nn.Module):
