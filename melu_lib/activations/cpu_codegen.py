@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from .elementwise import trace
 
-I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
 
 # A kernel's one argument is a record of 64-bit fields in this order, then maxInput as a double.
