@@ -26,6 +26,7 @@ from melu_lib.study.experiment import Experiment
 Column = dict[str, str]
 MELUS = [member for member in PAPER_MEMBERS if member.startswith("melu")]
 SIZES = (1, 2, 3, 5, 8)
+SLIDE_MEMBERS = ("relu", "melu4@1")
 
 
 class Scored:
@@ -167,6 +168,29 @@ def past_the_paper(s: Scored) -> Column:
     return column
 
 
+def folds_by_slide(study: Study) -> dict[str, Column]:
+    """Kather's tiles split two ways. The slide is the unit of the test."""
+    splits = {
+        e.groups is not None: Scored(e)
+        for e in study.experiments
+        if e.dataset == "kather2016" and set(SLIDE_MEMBERS) <= set(e.scores())
+    }
+    if len(splits) < 2 or splits[False].experiment.paths != splits[True].experiment.paths:
+        return {}
+    mixed, apart = splits[False], splits[True]
+    slides, labels = np.asarray(apart.experiment.groups), apart.experiment.labels
+    every, tissue = labels >= 0, labels != apart.experiment.classes.index("08_EMPTY")
+    rows = {f"`{member}`": ((member,), every) for member in SLIDE_MEMBERS}
+    rows |= {"Their sum": (SLIDE_MEMBERS, every), "The same, on tissue alone": (SLIDE_MEMBERS, tissue)}
+    columns: dict[str, Column] = {"By tile": {}, "By slide": {}, "Difference, over slides": {}}
+    for name, (pool, tiles) in rows.items():
+        by_tile, by_slide = mixed.summed(pool)[tiles], apart.summed(pool)[tiles]
+        fall = points(**vars(paired_test(by_slide, by_tile, slides[tiles])))
+        for column, cell in zip(columns.values(), (percent(by_tile), percent(by_slide), fall), strict=True):
+            column[name] = cell
+    return columns
+
+
 def markdown(columns: Mapping[str, Column]) -> str:
     table = pd.DataFrame({name: column for name, column in columns.items() if column})
     rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.reset_index().to_numpy()]
@@ -179,7 +203,9 @@ def tables(study: Study) -> dict[str, str]:
         *(against_the_paper, members, activations_or_seeds, melu_or_a_seed),
         *(hats, fewer_members, views, past_the_paper),
     )
-    return {make.__name__: markdown({f"`{name}`": make(s) for name, s in scored.items()}) for make in makers}
+    columns = {make.__name__: {f"`{name}`": make(s) for name, s in scored.items()} for make in makers}
+    columns["folds_by_slide"] = folds_by_slide(study)
+    return {name: markdown(table) for name, table in columns.items()}
 
 
 if __name__ == "__main__":
