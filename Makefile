@@ -25,10 +25,11 @@ figures: .venv/.installed
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --preset laptop --workers 2 --out "$(STUDY)"
 study: .venv/.installed
-	$(TRAIN) cho laryngeal --no-report
+	$(TRAIN) cho lymphoma --repeats 12 --no-report
+	$(TRAIN) laryngeal --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
-	$(TRAIN) lymphoma --repeats 12 --no-report
+	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
 	$(TRAIN) lymphoma --activations melu8@auto
 
 .venv/.installed: pyproject.toml
