@@ -23,14 +23,15 @@ figures: .venv/.installed
 
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
-TRAIN = $(BIN)/melu run --preset laptop --workers 2 --out "$(STUDY)"
+TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)"
 study: .venv/.installed
 	$(TRAIN) cho lymphoma --repeats 12 --no-report
 	$(TRAIN) laryngeal --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
 	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
-	$(TRAIN) lymphoma --activations melu8@auto
+	$(TRAIN) lymphoma --activations melu8@auto --no-report
+	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.a1_in1k --only-fold 0
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

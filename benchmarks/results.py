@@ -26,7 +26,7 @@ from melu_lib.study.experiment import Experiment
 Column = dict[str, str]
 MELUS = [member for member in PAPER_MEMBERS if member.startswith("melu")]
 SIZES = (1, 2, 3, 5, 8)
-SLIDE_MEMBERS = ("relu", "melu4@1")
+PAIR = ("relu", "melu4@1")
 
 
 class Scored:
@@ -173,21 +173,44 @@ def folds_by_slide(study: Study) -> dict[str, Column]:
     splits = {
         e.groups is not None: Scored(e)
         for e in study.experiments
-        if e.dataset == "kather2016" and set(SLIDE_MEMBERS) <= set(e.scores())
+        if e.dataset == "kather2016" and set(PAIR) <= set(e.scores())
     }
     if len(splits) < 2 or splits[False].experiment.paths != splits[True].experiment.paths:
         return {}
     mixed, apart = splits[False], splits[True]
     slides, labels = np.asarray(apart.experiment.groups), apart.experiment.labels
     every, tissue = labels >= 0, labels != apart.experiment.classes.index("08_EMPTY")
-    rows = {f"`{member}`": ((member,), every) for member in SLIDE_MEMBERS}
-    rows |= {"Their sum": (SLIDE_MEMBERS, every), "The same, on tissue alone": (SLIDE_MEMBERS, tissue)}
+    rows = {f"`{member}`": ((member,), every) for member in PAIR}
+    rows |= {"Their sum": (PAIR, every), "The same, on tissue alone": (PAIR, tissue)}
     columns: dict[str, Column] = {"By tile": {}, "By slide": {}, "Difference, over slides": {}}
     for name, (pool, tiles) in rows.items():
         by_tile, by_slide = mixed.summed(pool)[tiles], apart.summed(pool)[tiles]
         fall = points(**vars(paired_test(by_slide, by_tile, slides[tiles])))
         for column, cell in zip(columns.values(), (percent(by_tile), percent(by_slide), fall), strict=True):
             column[name] = cell
+    return columns
+
+
+def paper_preset(study: Study) -> dict[str, Column]:
+    """Both presets, on the folds of `cho` that the paper's has finished."""
+    runs = {
+        e.settings["preset"]: Scored(e)
+        for e in study.experiments
+        if e.dataset == "cho" and set(PAIR) <= set(e.scores())
+    }
+    if not {"paper", "laptop"} <= set(runs):
+        return {}
+    tested, columns = runs["paper"].experiment, {}
+    for preset in ("paper", "laptop"):
+        s = runs[preset]
+        images, column = np.isin(s.experiment.paths, tested.paths), {}
+        for member in PAIR:
+            right = s.summed([member], False)[images]
+            low, high = accuracy_interval(right)
+            curve = np.mean([s.experiment.losses(member)[fold] for fold in set(tested.folds)], axis=0)
+            column[f"`{member}`"] = f"{percent(right)} ({100 * low:.1f} to {100 * high:.1f})"
+            column[f"`{member}`: first and last training loss"] = f"{curve[0]:.2f} and {curve[-1]:.2f}"
+        columns[f"`{preset}`, {s.experiment.backbone}"] = {"Test images": str(images.sum())} | column
     return columns
 
 
@@ -204,7 +227,7 @@ def tables(study: Study) -> dict[str, str]:
         *(hats, fewer_members, views, past_the_paper),
     )
     columns = {make.__name__: {f"`{name}`": make(s) for name, s in scored.items()} for make in makers}
-    columns["folds_by_slide"] = folds_by_slide(study)
+    columns |= {make.__name__: make(study) for make in (folds_by_slide, paper_preset)}
     return {name: markdown(table) for name, table in columns.items()}
 
 
