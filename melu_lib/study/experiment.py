@@ -53,6 +53,7 @@ class Experiment:
         self.notes: list[str] = self._split["notes"]
         self.title = self.dataset + (" images" if self.simulated else "")
         self._all_folds = np.array(self._split["folds"])
+        self._planned_folds = len(set(self._all_folds) - {TRAIN_ONLY})
 
     def __repr__(self) -> str:
         overrides = f" ({self._overrides})" if self._overrides else ""
@@ -153,7 +154,7 @@ class Experiment:
             entries.append(
                 ("ensemble", name, members, f"without {left_out}" if left_out and name == "all" else "ok")
             )
-        planned = len(set(self._all_folds) - {TRAIN_ONLY})
+        planned = self._planned_folds
         rows = []
         for kind, name, members, state in entries:
             method, repeat = split_repeat(name)

@@ -14,7 +14,7 @@ from melu_lib.datasets.load import list_source
 from melu_lib.members import headline_ensemble, is_elm
 from melu_lib.messages import some
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.methods import methods_paragraph
+from melu_lib.study.methods import methods_paragraph, missing_folds
 from melu_lib.study.origin import find_dataset
 from melu_lib.study.trainer import reading_of
 from melu_lib.training.recipe import Recipe
@@ -69,7 +69,7 @@ class Findings:
                 "The folds were split by image. If several images come from one patient, slide or well, "
                 "these figures are too high: run again with --groups."
             )
-        return found + experiment.notes
+        return missing_folds(experiment) + found + experiment.notes
 
     def accuracies(self) -> pd.DataFrame:
         """Each member and ensemble, with its 95% interval and balanced accuracy."""

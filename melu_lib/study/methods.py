@@ -3,7 +3,6 @@
 import numpy as np
 
 from melu_lib.datasets.catalogue import catalogue
-from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.members import is_elm
 from melu_lib.networks.backbones import is_weights_file, resolve_weights
 from melu_lib.study.experiment import Experiment
@@ -57,8 +56,13 @@ def _images(experiment: Experiment, recipe: Recipe) -> list[str]:
     ]
 
 
+def missing_folds(experiment: Experiment) -> list[str]:
+    planned, scored = experiment._planned_folds, len(np.unique(experiment.folds))
+    return [f"Only {scored} of the {planned} folds were trained and scored."] * (scored < planned)
+
+
 def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
-    planned, scored = len(set(experiment._all_folds) - {TRAIN_ONLY}), len(np.unique(experiment.folds))
+    planned = experiment._planned_folds
     if experiment._split["given"]:
         sentences = [f"The set's own {f'{planned} folds were' if planned > 1 else 'test split was'} used."]
     else:
@@ -68,7 +72,7 @@ def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
             f"Accuracy was measured by stratified {planned}-fold cross-validation (seed {recipe.seed}); "
             f"the unit of the split was the {unit}, and duplicates shared a fold."
         ]
-    return sentences + [f"Only {scored} of the {planned} folds were trained and scored."] * (scored < planned)
+    return sentences + missing_folds(experiment)
 
 
 def _backbone(recipe: Recipe) -> str:

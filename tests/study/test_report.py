@@ -28,6 +28,14 @@ def test_a_run_ends_in_one_self_contained_report_where_names_stay_text(tmp_path)
     assert "30 epochs" in page and "the unit of the split was the image" in page
 
 
+def test_a_finding_from_some_of_the_folds_says_so(images, study):
+    warning = "Only 1 of the 2 folds were trained and scored."
+    partial = Findings(Training(images, study, activations="relu", only_fold=0, **TINY).run())
+    assert warning in partial.caveats() and warning in partial.methods()
+    whole = Findings(Training(images, study, activations="relu", **TINY).run())
+    assert not any("folds were trained" in caveat for caveat in whole.caveats())
+
+
 def test_findings_name_groups_diverged_members_and_missing_images(images, study, plugin):
     options = {"activations": "relu,elu,explodes", "repeats": 2, "plugin": plugin, "groups": r"(\d)\.png"}
     found = Findings(Training(images, study, **options, **TINY).run())
