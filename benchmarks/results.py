@@ -51,6 +51,11 @@ def percent(right: np.ndarray) -> str:
     return f"{100 * right.mean():.2f}"
 
 
+def interval(right: np.ndarray) -> str:
+    low, high = accuracy_interval(right)
+    return f"{100 * low:.1f} to {100 * high:.1f}"
+
+
 def points(difference: float, low: float, high: float, pvalue: float) -> str:
     p = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.2g}"
     return f"{100 * difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f}), {p}"
@@ -72,13 +77,12 @@ def gain_over_seeds(members: np.ndarray, seeds: np.ndarray) -> str:
 
 def against_the_paper(s: Scored) -> Column:
     right = s.summed(PAPER_MEMBERS)
-    low, high = accuracy_interval(right)
     code = catalogue()[s.experiment.dataset].code
     paper = max(paper_table(number).loc["eENS", code] for number in (4, 5))
     return {
         "Images": f"{len(right):,}",
         "eENS": percent(right),
-        "Its 95 % interval": f"{100 * low:.1f} to {100 * high:.1f}",
+        "Its 95 % interval": interval(right),
         "The paper's better eENS": f"{paper:.2f}",
         "Ours minus the paper's": f"{100 * right.mean() - paper:+.2f}",
     }
@@ -168,13 +172,13 @@ def past_the_paper(s: Scored) -> Column:
     return column
 
 
-def folds_by_slide(study: Study) -> dict[str, Column]:
+def with_the_pair(scored: list[Scored], dataset: str) -> list[Scored]:
+    return [s for s in scored if s.experiment.dataset == dataset and set(PAIR) <= set(s.scores[True])]
+
+
+def folds_by_slide(scored: list[Scored]) -> dict[str, Column]:
     """Kather's tiles split two ways. The slide is the unit of the test."""
-    splits = {
-        e.groups is not None: Scored(e)
-        for e in study.experiments
-        if e.dataset == "kather2016" and set(PAIR) <= set(e.scores())
-    }
+    splits = {s.experiment.groups is not None: s for s in with_the_pair(scored, "kather2016")}
     if len(splits) < 2 or splits[False].experiment.paths != splits[True].experiment.paths:
         return {}
     mixed, apart = splits[False], splits[True]
@@ -191,13 +195,9 @@ def folds_by_slide(study: Study) -> dict[str, Column]:
     return columns
 
 
-def paper_preset(study: Study) -> dict[str, Column]:
+def paper_preset(scored: list[Scored]) -> dict[str, Column]:
     """Both presets, on the folds of `cho` that the paper's has finished."""
-    runs = {
-        e.settings["preset"]: Scored(e)
-        for e in study.experiments
-        if e.dataset == "cho" and set(PAIR) <= set(e.scores())
-    }
+    runs = {s.experiment.settings["preset"]: s for s in with_the_pair(scored, "cho")}
     if not {"paper", "laptop"} <= set(runs):
         return {}
     tested, columns = runs["paper"].experiment, {}
@@ -206,9 +206,8 @@ def paper_preset(study: Study) -> dict[str, Column]:
         images, column = np.isin(s.experiment.paths, tested.paths), {}
         for member in PAIR:
             right = s.summed([member], False)[images]
-            low, high = accuracy_interval(right)
             curve = np.mean([s.experiment.losses(member)[fold] for fold in set(tested.folds)], axis=0)
-            column[f"`{member}`"] = f"{percent(right)} ({100 * low:.1f} to {100 * high:.1f})"
+            column[f"`{member}`"] = f"{percent(right)} ({interval(right)})"
             column[f"`{member}`: first and last training loss"] = f"{curve[0]:.2f} and {curve[-1]:.2f}"
         columns[f"`{preset}`, {s.experiment.backbone}"] = {"Test images": str(images.sum())} | column
     return columns
@@ -221,13 +220,14 @@ def markdown(columns: Mapping[str, Column]) -> str:
 
 
 def tables(study: Study) -> dict[str, str]:
-    scored = {e.dataset: Scored(e) for e in study.experiments if "eENS" in e.ensembles()}
+    scored = [Scored(experiment) for experiment in study.experiments]
+    with_eens = {s.experiment.dataset: s for s in scored if "eENS" in s.pools}
     makers = (
         *(against_the_paper, members, activations_or_seeds, melu_or_a_seed),
         *(hats, fewer_members, views, past_the_paper),
     )
-    columns = {make.__name__: {f"`{name}`": make(s) for name, s in scored.items()} for make in makers}
-    columns |= {make.__name__: make(study) for make in (folds_by_slide, paper_preset)}
+    columns = {make.__name__: {f"`{name}`": make(s) for name, s in with_eens.items()} for make in makers}
+    columns |= {make.__name__: make(scored) for make in (folds_by_slide, paper_preset)}
     return {name: markdown(table) for name, table in columns.items()}
 
 

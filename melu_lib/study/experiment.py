@@ -53,7 +53,6 @@ class Experiment:
         self.notes: list[str] = self._split["notes"]
         self.title = self.dataset + (" images" if self.simulated else "")
         self._all_folds = np.array(self._split["folds"])
-        self._planned_folds = len(set(self._all_folds) - {TRAIN_ONLY})
 
     def __repr__(self) -> str:
         overrides = f" ({self._overrides})" if self._overrides else ""
@@ -75,6 +74,10 @@ class Experiment:
             if (match := re.fullmatch(r"repeat(\d+)-fold(\d+)", path.stem)) and (result := load_result(path)):
                 found.setdefault(with_repeat(path.parent.name, int(match[1])), {})[int(match[2])] = result
         return {member: found[member] for member in sorted(found, key=member_order)}
+
+    @cached_property
+    def _planned_folds(self) -> int:
+        return len(set(self._all_folds) - {TRAIN_ONLY})
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -154,7 +157,6 @@ class Experiment:
             entries.append(
                 ("ensemble", name, members, f"without {left_out}" if left_out and name == "all" else "ok")
             )
-        planned = self._planned_folds
         rows = []
         for kind, name, members, state in entries:
             method, repeat = split_repeat(name)
@@ -163,8 +165,8 @@ class Experiment:
             for column, stored in scores.items():
                 summed = [stored[member] for member in members if member in stored]
                 row[column] = np.mean(np.mean(summed, 0).argmax(1) == self.labels) if summed else np.nan
-            done = len(self._results[members[0]])
-            rows.append(row | {"members": len(members), "folds": f"{done} of {planned}", "status": state})
+            folds = f"{len(self._results[members[0]])} of {self._planned_folds}"
+            rows.append(row | {"members": len(members), "folds": folds, "status": state})
         return pd.DataFrame(rows).assign(overrides=self._overrides)
 
     def _sound(self) -> list[str]:
