@@ -25,8 +25,7 @@ figures: .venv/.installed
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)"
 study: .venv/.installed
-	$(TRAIN) cho lymphoma --repeats 12 --no-report
-	$(TRAIN) laryngeal --no-report
+	$(TRAIN) cho laryngeal lymphoma --repeats 12 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
 	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
