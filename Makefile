@@ -26,7 +26,7 @@ STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)"
 study: .venv/.installed
 	$(TRAIN) cho laryngeal lymphoma --repeats 12 --no-report
-	$(TRAIN) kather2016 --activations relu,leaky_relu,melu4@1 --no-report
+	$(TRAIN) kather2016 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
 	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
 	$(TRAIN) lymphoma --activations melu8@auto --no-report
