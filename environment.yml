@@ -4,6 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
+  - anywidget>=0.9.13
   - filelock>=3.15
   - huggingface_hub>=0.30
   - imagecodecs
@@ -29,6 +30,7 @@ dependencies:
   - scipy>=1.15
   - seaborn>=0.13
   - tifffile>=2024.8
+  - timm>=1.0.15
   - torchvision>=0.24
   - tqdm>=4.66
   - pip

@@ -3,7 +3,7 @@
 from .formulas import hats
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
 from .paths import activation_path, reference_path
-from .registry import activation_names, canonical_name, make_activation, register_activation
+from .registry import activation_names, canonical_name, make_activation, register_activation, registered_factory
 
 __all__ = [
     "APLU",
@@ -20,4 +20,5 @@ __all__ = [
     "make_activation",
     "reference_path",
     "register_activation",
+    "registered_factory",
 ]

@@ -29,6 +29,10 @@ _BUILT_IN: dict[str, Factory] = {
     "mish": Mish,
 }
 _ANY_K = re.compile(r"(melu|galu)([1-9][0-9]*)")
+# Names by which a study means another kind of member, an ensemble or a file of a model.
+_RESERVED = re.compile(
+    r"stochastic|all|eens|none|backbone|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu[0-9]+)(_.*)?"
+)
 _registered: dict[str, Factory] = {}
 
 
@@ -41,6 +45,11 @@ def canonical_name(name: str) -> str:
     """The name under which results are stored: it ends in `@m` exactly when the activation uses maxInput."""
     base, max_input = _parse(name)
     return base if max_input is None else f"{base}@{str(max_input).removesuffix('.0')}"
+
+
+def registered_factory(name: str) -> Factory | None:
+    """What a user registered for a name such as `gain@2`, or None if the activation is built in."""
+    return _registered.get(_parse(name)[0])
 
 
 def make_activation(name: str, channels: int) -> nn.Module:
@@ -71,6 +80,8 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
         raise ValueError(f"An activation's name is lower-case letters, digits and underscores, got {name!r}")
     if name in _BUILT_IN or _ANY_K.fullmatch(name):
         raise ValueError(f"{name!r} is a built-in activation; register yours under another name")
+    if _RESERVED.fullmatch(name):
+        raise ValueError(f"{name!r} means something else in a study; register yours under another name")
     if factory is None:
         return lambda decorated: register_activation(name, decorated)
     if isinstance(factory, nn.Module) or not callable(factory):

@@ -87,3 +87,9 @@ def test_bad_registrations(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         register_activation(*arguments)
     assert "mine" not in activation_names()
+
+
+@pytest.mark.parametrize("name", ["stochastic", "all", "eens", "none", "backbone", "elm_raf", "skelm_rbf2"])
+def test_a_name_that_a_study_reads_otherwise_cannot_be_registered(name):
+    with pytest.raises(ValueError, match="means something else in a study"):
+        register_activation(name, lambda channels: nn.Tanh())
