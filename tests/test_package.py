@@ -21,6 +21,7 @@ def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(
     shipped = tmp_path / "site/melu_lib/_shipped"
     assert sorted(os.listdir(shipped / "notebooks")) == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
     assert (shipped / "data/study/study.json").exists() and not (shipped / "data/study/executed").exists()
+    assert len(list(shipped.glob("data/kather_sample/tiles/*/*.jpg"))) == 400
     command = [sys.executable, "-m", "melu_lib", "run", "--activations", "relu", "--no-report", *TINY_FLAGS]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
     executed = next(tmp_path.glob("studies/demo/executed/*.ipynb")).read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The paper's 13 image sets: whose they are, and how they reach this machine."""
+"""The paper's 13 image sets and the shipped sample: whose they are, and how they reach this machine."""
 
 import os
 import tomllib
@@ -18,12 +18,13 @@ from melu_lib.resources import resource
 
 @dataclass(frozen=True)
 class Entry:
-    code: str  # the column in the paper's tables
     title: str
     citation: str
     licence: str
     layout: str
-    archive: str
+    code: str = ""  # the column in the paper's tables
+    shipped: str | None = None  # the folder, for a set that comes with the library
+    archive: str = ""
     url: str | None = None
     checksum: str | None = None
     subfolder: str | None = None  # a flat folder whose file names hold the label
@@ -40,8 +41,17 @@ def data_home() -> Path:
     return Path(os.environ.get("MELU_DATA") or pooch.os_cache("melu")).expanduser().absolute()
 
 
+def needs_download(source: str) -> bool:
+    entry = catalogue().get(source)
+    return bool(entry and not (entry.shipped or (data_home() / source).exists() or os.path.exists(source)))
+
+
 def list_catalogued(name: str, groups: str | None = None) -> Listing:
     entry = catalogue()[name]
+    if entry.shipped:
+        listing = list_folder(resource(entry.shipped), groups)
+        listing.notes.append(f"These images are {entry.citation}; {entry.licence}.")
+        return listing
     folder = _obtain(name, entry)
     flat = next(folder.glob(f"**/{entry.subfolder}"), None) if entry.subfolder else None
     if flat is None:

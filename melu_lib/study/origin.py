@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from melu_lib.datasets.catalogue import catalogue, data_home
+from melu_lib.datasets.catalogue import needs_download
 from melu_lib.datasets.load import Dataset, load_dataset
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.trainer import reading_of
@@ -20,7 +20,7 @@ def find_dataset(
     hints = [str(source)] if source else experiment._described["sources"]
     for hint in hints:
         place = os.path.normpath(study / hint) if hint.startswith("./") and not source else hint
-        if place in catalogue() and not (data_home() / place).exists() and not os.path.exists(place):
+        if needs_download(place):
             continue
         try:
             data = load_dataset(place, size or kept, groups=recipe.groups, **vars(reading))

@@ -8,13 +8,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import class_folders, write_images
+from support import ROOT, class_folders, write_images
 
 from melu_lib import load_dataset
 from melu_lib.analysis import paper_accuracy
 from melu_lib.datasets import archives
-from melu_lib.datasets.catalogue import catalogue
+from melu_lib.datasets.catalogue import catalogue, needs_download
 from melu_lib.files import file_hash
 
 
@@ -43,8 +44,16 @@ def served(tmp_path, monkeypatch):
 
 
 def test_the_catalogue_has_each_set_of_the_paper():
-    codes = {entry.code for entry in catalogue().values()}
+    codes = {entry.code for entry in catalogue().values() if not entry.shipped}
     assert len(codes) == 13 and codes <= set(paper_accuracy().reset_index().stack())
+
+
+def test_the_shipped_sample_is_small_spread_over_the_slides_and_called_a_subset():
+    data = load_dataset("kather_sample", 8, groups=r"CRC-Prim-HE-(\d+)")
+    assert np.bincount(data.labels).tolist() == [50] * 8 and len(set(data.groups)) == 10
+    assert "a subset" in data.notes[0] and "CC BY 4.0" in data.notes[0]
+    assert sum(path.stat().st_size for path in (ROOT / "data/kather_sample").rglob("*.jpg")) < 4e6
+    assert not needs_download("kather_sample") and needs_download("kather2016")
 
 
 def test_a_set_is_downloaded_once(served):
