@@ -17,8 +17,10 @@ from scipy import stats
 from sklearn.model_selection import PredefinedSplit, StratifiedKFold, train_test_split
 
 from melu_lib import Recipe, load_dataset
-from melu_lib.elm.member import fit_head
-from melu_lib.training.features import frozen_features
+from melu_lib.elm.head import fit_head
+from melu_lib.members.elm import last_layer
+from melu_lib.members.material import Material
+from melu_lib.training.hardware import pick_device
 
 SETS = {
     "cho": "cho",
@@ -41,7 +43,7 @@ def features_of(name: str, cache: Path) -> Features:
         rows = np.argsort(data.paths)
         if name == "kather2016":
             rows = rows[::5]  # the defaults were chosen on other tiles, rows[2::5]
-        X = frozen_features(data.images[rows], Recipe(preset="laptop"))
+        X = last_layer(Material(data, Recipe(preset="laptop"), pick_device()), data.images[rows])
         folds = np.empty(0) if data.given_folds is None else data.given_folds[rows]
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(stored, X=X, y=data.labels[rows], folds=folds)

@@ -20,7 +20,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import minmax_scale
 
 from melu_lib.elm import ELMClassifier, KernelELMClassifier, SemiSupervisedELM, SemiSupervisedKernelELM
-from melu_lib.elm.member import fit_head
+from melu_lib.elm.head import fit_head
 
 N_CLASSES, N_TEST = 10, 2000
 PARTS = ("rivals", "sweeps", "members")

@@ -20,7 +20,7 @@ from melu_lib.analysis import (
     sum_rule,
 )
 from melu_lib.datasets.catalogue import catalogue
-from melu_lib.members import PAPER_MEMBERS
+from melu_lib.names import PAPER_MEMBERS
 from melu_lib.study.experiment import Experiment
 
 Column = dict[str, str]

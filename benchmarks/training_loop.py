@@ -11,8 +11,8 @@ import torch
 
 from melu_lib import Recipe
 from melu_lib.training.hardware import pick_device
+from melu_lib.training.layers import install, relu_network
 from melu_lib.training.loop import train
-from melu_lib.training.member import build_member
 
 STEPS = 12
 PARTS = {
@@ -29,7 +29,8 @@ def main(activation: str = "melu8") -> None:
     recipe, device = Recipe(preset="laptop", epochs=1), pick_device()
     rows = np.arange(STEPS * recipe.batch_size)
     images = torch.rand(len(rows), 3, 192, 192, device=device).half()
-    network, _ = build_member(activation, recipe, 3, None, images, device)
+    network, layers = relu_network(recipe, 3, None)
+    install(network, [layer | {"activation": activation} for layer in layers], device)
     clock = []
     train(network, images, rows % 3, rows, 3, recipe, lambda: clock.append(time.perf_counter()))
     print(f"median step: {1000 * np.median(np.diff(clock)):.0f} ms")

@@ -1,7 +1,7 @@
 """Learnable activation functions and their ensembles."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "1.0.0"
 
@@ -15,26 +15,52 @@ _HOMES = {
     "make_activation": "activations",
     "reference_path": "activations",
     "register_activation": "activations",
-    "replace_activations": "networks.replace",
+    "run": "batch",
+    "Dataset": "datasets.load",
     "load_dataset": "datasets.load",
-    "Recipe": "training.recipe",
-    "Study": "study.reader",
-    "Findings": "study.findings",
-    "Training": "study.training",
-    "run": "study.batch",
-    "fit": "study.model",
-    "predict": "study.prediction",
-    "resource": "resources",
+    "fit": "models.fitting",
+    "predict": "models.prediction",
+    "replace_activations": "networks.replace",
     "check_parameters": "notebooks",
+    "Findings": "reports.findings",
+    "resource": "resources",
+    "Training": "runs.crossvalidation",
+    "Experiment": "study.experiment",
+    "Layer": "study.experiment",
+    "Study": "study.reader",
+    "Recipe": "training.recipe",
 }
-__all__ = list(_HOMES)
 
+if TYPE_CHECKING:
+    from melu_lib.activations import APLU as APLU
+    from melu_lib.activations import GaLU as GaLU
+    from melu_lib.activations import MeLU as MeLU
+    from melu_lib.activations import SReLU as SReLU
+    from melu_lib.activations import activation_path as activation_path
+    from melu_lib.activations import make_activation as make_activation
+    from melu_lib.activations import reference_path as reference_path
+    from melu_lib.activations import register_activation as register_activation
+    from melu_lib.batch import run as run
+    from melu_lib.datasets.load import Dataset as Dataset
+    from melu_lib.datasets.load import load_dataset as load_dataset
+    from melu_lib.models.fitting import fit as fit
+    from melu_lib.models.prediction import predict as predict
+    from melu_lib.networks.replace import replace_activations as replace_activations
+    from melu_lib.notebooks import check_parameters as check_parameters
+    from melu_lib.reports.findings import Findings as Findings
+    from melu_lib.resources import resource as resource
+    from melu_lib.runs.crossvalidation import Training as Training
+    from melu_lib.study.experiment import Experiment as Experiment
+    from melu_lib.study.experiment import Layer as Layer
+    from melu_lib.study.reader import Study as Study
+    from melu_lib.training.recipe import Recipe as Recipe
+else:
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'melu_lib' has no attribute {name!r}")
-    return getattr(import_module(f"melu_lib.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'melu_lib' has no attribute {name!r}")
+        return getattr(import_module(f"melu_lib.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

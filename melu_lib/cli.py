@@ -21,12 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     ):  # A log in a narrow encoding must not fail on a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
+    debug = options.pop("debug")
     module, _, function = options.pop("call").partition(":")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
             getattr(import_module(f"melu_lib.{module}"), function)(**options)
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        if debug:
+            raise
         print(f"melu: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -39,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="melu", description="Ensembles of CNNs that differ in their activation."
     )
+    parser.add_argument("--debug", action="store_true", help="show an error's traceback")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -48,9 +52,10 @@ def _parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
         )
         added.set_defaults(call=call)
+        added.add_argument("--debug", action="store_true", help="show an error's traceback")
         return added
 
-    run = command("run", "study.batch:run", "cross-validate members and their ensembles; alone, the demo")
+    run = command("run", "batch:run", "cross-validate members and their ensembles; alone, the demo")
     run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE)
     run.add_argument("--out", metavar="STUDY", help="the study's folder (default: studies/PRESET)")
     run.add_argument("--activations", metavar="A,B", help="members to train (default: the paper's 12)")
@@ -64,13 +69,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--no-report", dest="report", action="store_false", help="do not write report.html")
     _add_recipe(run, Recipe.model_fields, "Backbone, batch size and learning rate may be lists, as in 10,30.")
 
-    check = command("check", "study.check:check", "look for faults in a set of images before training")
+    check = command("check", "reports.check:check", "look for faults in a set of images before training")
     check.add_argument("source", metavar="SOURCE", help=_SOURCE)
     check.add_argument("--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)")
     _add_recipe(check, _CHECKED.split())
 
-    report = command("report", "study.report:write_report", "write a study's report.html")
-    fit = command("fit", "study.model:fit", "train an ensemble of a study on all the images")
+    report = command("report", "reports.page:write_report", "write a study's report.html")
+    fit = command("fit", "models.fitting:fit", "train an ensemble of a study on all the images")
     for each in (report, fit):
         each.add_argument("study", metavar="STUDY")
         each.add_argument("--data", metavar="SOURCE", help="where the images are, if they have moved")
@@ -80,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         fit.add_argument(f"--{name}", help=f"which {name}, if the study has several")
     fit.add_argument("--weights", metavar="FILE", help="the study's file of weights, if it has moved")
 
-    predict = command("predict", "study.prediction:predict_command", "classify images with a fitted model")
+    predict = command("predict", "models.prediction:predict_command", "classify images with a fitted model")
     predict.add_argument("model", metavar="MODEL")
     predict.add_argument(
         "images", nargs="+", metavar="IMAGES", help="image files, folders, or a labelled set"

@@ -8,7 +8,10 @@ from melu_lib.messages import unknown
 
 
 def check_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> None:
-    """Raises if papermill set a name outside `known`, of which it only warns. Pass `globals()`."""
+    """Raises if papermill set a name outside `known`, of which it only warns. Pass `globals()`.
+
+    >>> check_parameters(globals(), ["study", "dataset"])
+    """
     for cell in namespace.get("In", ()):
         if cell.startswith("# Parameters\n"):
             for node in ast.walk(ast.parse(cell)):

@@ -6,7 +6,11 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def resource(name: str) -> Path:
-    """The path of a shipped file or folder, such as ``"notebooks"`` or ``"data/study"``."""
+    """The path of a shipped file or folder, such as ``"notebooks"`` or ``"data/study"``.
+
+    >>> resource("notebooks/train.ipynb").is_file()
+    True
+    """
     shipped = _PACKAGE / "_shipped"
     path = (shipped if shipped.is_dir() else _PACKAGE.parent) / name
     if not path.exists():

@@ -1,15 +1,33 @@
+import doctest
+import inspect
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 
+import pytest
 from support import ROOT, TINY_FLAGS
 
 import melu_lib
 
 
-def test_every_public_name_exists():
-    assert all(callable(getattr(melu_lib, name)) for name in melu_lib.__all__)
+def test_type_checkers_see_the_names_that_load_on_first_use():
+    imports = re.findall(r"from melu_lib\.(\S+) import (\w+) as", (ROOT / "melu_lib/__init__.py").read_text())
+    assert {name: home for home, name in imports} == melu_lib._HOMES
+
+
+@pytest.mark.parametrize("package", ["", ".analysis", ".elm", ".plots", ".widgets"])
+def test_each_public_name_has_an_example_that_runs(package, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module, runner = import_module(f"melu_lib{package}"), doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    public = {name: getattr(each, name) for each in (melu_lib, module) for name in each.__all__}
+    for name in module.__all__:
+        scope = public | vars(inspect.getmodule(public[name]))
+        for example in doctest.DocTestFinder().find(public[name], name, globs=scope):
+            runner.run(example)
+    assert not runner.failures
 
 
 def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(tmp_path):

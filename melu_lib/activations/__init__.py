@@ -3,7 +3,14 @@
 from .formulas import hats
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
 from .paths import activation_path, reference_path
-from .registry import activation_names, canonical_name, make_activation, register_activation, registered_factory
+from .registry import (
+    activation_names,
+    canonical_name,
+    make_activation,
+    register_activation,
+    registered_factory,
+    registrations,
+)
 
 __all__ = [
     "APLU",
@@ -21,4 +28,5 @@ __all__ = [
     "reference_path",
     "register_activation",
     "registered_factory",
+    "registrations",
 ]

@@ -34,6 +34,7 @@ _RESERVED = re.compile(
     r"stochastic|all|eens|none|backbone|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu[0-9]+)(_.*)?"
 )
 _registered: dict[str, Factory] = {}
+registrations: list[Factory] = []  # in order, so that a plugin's can be told from a notebook's
 
 
 def activation_names() -> list[str]:
@@ -91,6 +92,7 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     except TypeError as error:
         raise TypeError(f"{name!r} must be constructible from the number of channels: {error}") from None
     _registered[name] = factory
+    registrations.append(factory)
     return factory
 
 

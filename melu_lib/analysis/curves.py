@@ -10,7 +10,7 @@ import pandas as pd
 from melu_lib.analysis import selection
 from melu_lib.analysis.ensembles import stack
 from melu_lib.analysis.paired import accuracy_interval
-from melu_lib.members import STOCHASTIC, is_elm, split_repeat
+from melu_lib.names import STOCHASTIC, Name
 
 if TYPE_CHECKING:
     from melu_lib.study.experiment import Experiment
@@ -46,11 +46,12 @@ def ensemble_pools(experiment: "Experiment") -> dict[str, Pool]:
     "ACT ENS" has one network for each activation, and "RELU ENS" has ReLU networks that differ by seed.
     """
     scores = experiment.scores()
+    networks = [Name.parse(member) for member in scores if experiment.losses(member)]
     members = {
         "ACT ENS": [
-            name for name in scores if not (split_repeat(name)[1] or is_elm(name) or name == STOCHASTIC)
+            str(name) for name in networks if not (name.repeat or name.code or name.base == STOCHASTIC)
         ],
-        "RELU ENS": [name for name in scores if split_repeat(name)[0] == "relu"],
+        "RELU ENS": [str(name) for name in networks if name.base == "relu"],
     }
     return {
         pool: Pool(

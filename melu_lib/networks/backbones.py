@@ -2,12 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-import torchvision
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -22,6 +21,12 @@ def small_cnn() -> nn.Module:
     return nn.Sequential(OrderedDict(features=features, fc=nn.Linear(64, 1000)))
 
 
+def _from_torchvision(name: str) -> nn.Module:
+    from torchvision.models import get_model  # Takes seconds, which opening a study should not.
+
+    return get_model(name)
+
+
 class Backbone(NamedTuple):
     build: Callable[[], nn.Module]
     head: str
@@ -31,9 +36,9 @@ class Backbone(NamedTuple):
 
 BACKBONES = {
     "small": Backbone(small_cnn, "fc", None, "none"),
-    "resnet18": Backbone(torchvision.models.resnet18, "fc", None, "timm/resnet18.a1_in1k"),
-    "resnet50": Backbone(torchvision.models.resnet50, "fc", None, "timm/resnet50.a1_in1k"),
-    "vgg16": Backbone(torchvision.models.vgg16, "classifier.6", "features", "torchvision"),
+    "resnet18": Backbone(partial(_from_torchvision, "resnet18"), "fc", None, "timm/resnet18.a1_in1k"),
+    "resnet50": Backbone(partial(_from_torchvision, "resnet50"), "fc", None, "timm/resnet50.a1_in1k"),
+    "vgg16": Backbone(partial(_from_torchvision, "vgg16"), "classifier.6", "features", "torchvision"),
 }
 
 
@@ -53,10 +58,10 @@ def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
         return None
     try:
         if weights == "torchvision":
+            from torchvision.models import get_model_weights
+
             # V1 is the original training, the nearest to the paper's MATLAB networks.
-            return torchvision.models.get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(
-                progress=False
-            )
+            return get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(progress=False)
         path = weights if is_weights_file(weights) else _from_hub(weights)
         if path.endswith(".safetensors"):
             return load_file(path)
@@ -70,6 +75,8 @@ def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
 
 
 def _from_hub(name: str) -> str:
+    from huggingface_hub import hf_hub_download
+
     try:  # The cache comes first: a compute node would wait long for a network that it lacks.
         return hf_hub_download(name, "model.safetensors", local_files_only=True)
     except FileNotFoundError:

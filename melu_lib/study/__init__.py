@@ -1,1 +1,1 @@
-"""Stored results, papermill batches, reports and final models."""
+"""The stored format of a study, and reading it."""

@@ -7,17 +7,38 @@ from natsort import natsorted
 
 from melu_lib.messages import bullets
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.storage import read_versioned
+from melu_lib.study.records import Marker
 
 _COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
+_CHOOSE = "Choose one by its dataset, recipe and backbone:"
+
+
+def matching(
+    experiments: list[Experiment], dataset: str | None, recipe: str | None, backbone: str | None
+) -> list[Experiment]:
+    """None matches anything, and the start of a recipe's name is enough. No match is an error."""
+    found = experiments
+    for field, wanted in {"dataset": dataset, "recipe": recipe, "backbone": backbone}.items():
+        if wanted is not None:
+            match = str.startswith if field == "recipe" else str.__eq__
+            if not (left := [each for each in found if match(getattr(each, field), str(wanted))]):
+                fault = f"No experiment matches: the study has no {field} {wanted!r}."
+                raise ValueError(bullets(f"{fault} {_CHOOSE}", map(repr, found)))
+            found = left
+    return found
 
 
 class Study:
-    """The results in one folder, as they were when it was opened."""
+    """The results in one folder, as they were when it was opened.
+
+    >>> study = Study.open(resource("data/study"))
+    >>> study.experiment("cho", "laptop").backbone
+    'resnet18'
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
-        read_versioned(self.folder / "study.json")
+        Marker.read(self.folder / "study.json")
         trained = {path.parent.parent for path in self.folder.glob("datasets/*/*/*/*/repeat*.npz")}
         opened = (Experiment(path) for path in natsorted(trained, key=str))
         self.experiments: list[Experiment] = [experiment for experiment in opened if experiment.status()]
@@ -33,19 +54,11 @@ class Study:
         self, dataset: str | None = None, recipe: str | None = None, backbone: str | None = None
     ) -> Experiment:
         """The one experiment that matches. The start of a recipe's name is enough."""
-        found = [
-            each
-            for each in self.experiments
-            if (dataset is None or str(dataset) == each.dataset)
-            and backbone in (None, each.backbone)
-            and each.recipe.startswith(recipe or "")
-        ]
         if not self.experiments:
             raise ValueError(f"{self.folder} has no results yet.")
-        if len(found) != 1:
-            fault = "Several experiments match" if found else "No experiment matches"
-            choices = map(repr, found or self.experiments)
-            raise ValueError(bullets(f"{fault}. Choose one by its dataset, recipe and backbone:", choices))
+        found = matching(self.experiments, dataset, recipe, backbone)
+        if len(found) > 1:
+            raise ValueError(bullets(f"Several experiments match. {_CHOOSE}", map(repr, found)))
         return found[0]
 
     def summary(self) -> pd.DataFrame:

@@ -1,47 +1,25 @@
-"""The files of a study. docs/format.md describes them."""
+"""Where an experiment lies in a study, and entering it there. docs/format.md describes the files."""
 
-import json
 import os
-import warnings
-import zipfile
-import zlib
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-import torchvision
 from filelock import BaseFileLock, FileLock
 
-from melu_lib import __version__
 from melu_lib.datasets.load import Dataset
-from melu_lib.files import atomic, file_hash, json_hash, read_json, write_json
-from melu_lib.members import split_repeat
+from melu_lib.files import file_hash, json_hash, read_json
 from melu_lib.networks.backbones import is_weights_file
+from melu_lib.study.records import CodeRecord, DatasetRecord, Marker, RecipeRecord, SplitRecord
 from melu_lib.training.recipe import Recipe
 
-FORMAT = 1
 _TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html"}
-
-
-def read_versioned(marker: Path) -> dict[str, Any]:
-    """The contents of a `study.json` or `model.json`, if this version can open that format."""
-    if not marker.is_file():
-        raise FileNotFoundError(f"{marker.parent} is not a {marker.stem}: it has no {marker.name}.")
-    stored = read_json(marker)
-    if stored.get("format") != FORMAT:
-        raise ValueError(
-            f"{marker} has format {stored.get('format')}, and this melu-lib reads {FORMAT}. Upgrade it."
-        )
-    return stored
 
 
 def check_destination(study: Path) -> None:
     present = set(os.listdir(study)) if study.exists() else set()
     if "study.json" in present:
-        read_versioned(study / "study.json")
+        Marker.read(study / "study.json")
     elif clashes := present & _TOP_LEVEL:
         raise FileExistsError(
             f"{study} is not a study, and already holds {min(clashes)}. Choose another --out."
@@ -53,19 +31,17 @@ def lock(study: Path, subject: Path) -> BaseFileLock:
     return FileLock(study / ".locks" / json_hash(subject.relative_to(study).parts)[:16])
 
 
-def file_hashes(recipe: Recipe) -> dict[str, str]:
-    """A recipe's files count by their contents, not by where they lie."""
-    hashes = {}
-    for field in ("plugin", "weights"):
-        if (path := getattr(recipe, field)) and (field == "plugin" or is_weights_file(path)):
-            if not os.path.isfile(path):
-                raise FileNotFoundError(f"There is no {field} file {path}.")
-            hashes[field] = file_hash(path)
-    return hashes
+def weights_hash(recipe: Recipe) -> dict[str, str]:
+    """A file of weights counts by its contents, not by where it lies."""
+    if not is_weights_file(recipe.weights):
+        return {}
+    if not os.path.isfile(recipe.weights):
+        raise FileNotFoundError(f"There is no weights file {recipe.weights}.")
+    return {"weights": file_hash(recipe.weights)}
 
 
 def recipe_name(recipe: Recipe, hashes: dict[str, str]) -> str:
-    changed = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", "backbone"})
+    changed = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", "backbone", "plugin"})
     return f"{recipe.preset}-{json_hash(changed | hashes)[:8]}"
 
 
@@ -90,32 +66,37 @@ def register(
     """Describes the dataset, the recipe and the folds in the study, and returns the recipe's folder."""
     with lock(study, study):
         if not (study / "study.json").exists():
-            write_json({"format": FORMAT}, study / "study.json")
+            Marker().write(study / "study.json")
         folder = locate(study, data, recipe_name(recipe, hashes))
-        described = {
-            "fingerprint": data.fingerprint,
-            "sources": source_hints(data.source, study),
-            "simulated": data.simulated,
-            "classes": data.classes,
-            "paths": data.paths,
-            "labels": data.labels.tolist(),
-        }
-        if not (path := folder.parent / "dataset.json").exists() or read_json(path) != described:
-            write_json(described, path)
+        described = DatasetRecord(
+            fingerprint=data.fingerprint,
+            sources=source_hints(data.source, study),
+            simulated=data.simulated,
+            classes=data.classes,
+            paths=data.paths,
+            labels=data.labels.tolist(),
+        )
+        if not (path := folder.parent / "dataset.json").exists() or DatasetRecord.read(path) != described:
+            described.write(path)
         if not (folder / "split.json").exists():
-            settings = recipe.model_dump(mode="json", exclude={"backbone"})
-            write_json(
-                {"settings": settings, "hashes": hashes, "scaling": data.scaling}, folder / "recipe.json"
-            )
-            split = {
-                "fingerprint": _split_hash(data),
-                "given": recipe.given_folds and data.given_folds is not None,
-                "notes": notes,
-                "folds": folds.tolist(),
-                "groups": None if data.groups is None else data.groups.tolist(),
-            }
-            write_json(split, folder / "split.json")
+            settings = recipe.model_dump(mode="json", exclude={"backbone", "plugin"})
+            RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling).write(folder / "recipe.json")
+            SplitRecord(
+                fingerprint=_split_hash(data),
+                given=recipe.given_folds and data.given_folds is not None,
+                notes=notes,
+                folds=folds.tolist(),
+                groups=None if data.groups is None else data.groups.tolist(),
+            ).write(folder / "split.json")
     return folder
+
+
+def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
+    """Makes these hashes the current code of their members, in a backbone's folder."""
+    with lock(study, study):
+        known = CodeRecord.read(folder / "code.json")
+        if not codes.items() <= known.current.items():
+            CodeRecord(first=codes | known.first, current=known.current | codes).write(folder / "code.json")
 
 
 def source_hints(source: str, study: Path) -> list[str]:
@@ -131,42 +112,3 @@ def _split_hash(data: Dataset) -> str:
     return json_hash(
         [None if column is None else column.tolist() for column in (data.groups, data.given_folds)]
     )
-
-
-@dataclass(frozen=True)
-class Result:
-    """One member on one fold."""
-
-    about: dict[str, Any]
-    arrays: dict[str, np.ndarray]
-
-
-def result_path(backbone_folder: Path, member: str, fold: int) -> Path:
-    name, repeat = split_repeat(member)
-    return backbone_folder / name / f"repeat{repeat}-fold{fold}.npz"
-
-
-def save_result(result: Result, path: Path) -> None:
-    about = np.frombuffer(json.dumps(result.about | {"versions": library_versions()}).encode(), np.uint8)
-    arrays: dict[str, Any] = result.arrays
-    with atomic(path) as scratch, open(scratch, "wb") as file:
-        np.savez_compressed(file, about=about, **arrays)
-
-
-def load_result(path: Path) -> Result | None:
-    """None unless the file is there and whole. Reading every array checks the zip's checksums."""
-    try:
-        with open(path, "rb") as file, np.load(file) as stored:
-            arrays = dict(stored)
-        return Result(json.loads(arrays.pop("about").tobytes()), arrays)
-    except FileNotFoundError:
-        return None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, NotImplementedError):
-        warnings.warn(f"{path} is damaged, and counts as not trained.", stacklevel=2)
-        return None
-
-
-def library_versions() -> dict[str, str]:
-    return {"melu-lib": __version__} | {
-        each.__name__: str(each.__version__) for each in (torch, torchvision, np)
-    }

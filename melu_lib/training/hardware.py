@@ -20,16 +20,17 @@ def pick_device(name: str | None = None) -> torch.device:
     return torch.device(str(name))
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
+def precision_on(device: torch.device, precision: str) -> str:
+    """What `auto` comes to: bf16 only where it is native, since emulating it is slower than fp32."""
     if precision != "auto":
-        return precision == "bf16"
+        return precision
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()  # Emulated bf16 is slower than fp32.
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision_on(device, precision) == "bf16")
 
 
 def move_if_room(images: Tensor, device: torch.device) -> Tensor:

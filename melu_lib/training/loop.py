@@ -1,7 +1,7 @@
-"""Trains one network, and scores images with it."""
+"""Trains one network."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from melu_lib.networks.backbones import BACKBONES
 from melu_lib.training.hardware import autocast
-from melu_lib.training.recipe import Recipe
-from melu_lib.training.views import PLAIN, View, network_input, random_view, scoring_views
+from melu_lib.training.recipe import Recipe, count_steps
+from melu_lib.training.views import network_input, random_view
 
 
 def parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
@@ -33,7 +33,7 @@ def parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]
 
 
 def _in_memory_order(tensor: Tensor) -> Tensor:
-    """A contiguous view of a channels-last kernel. Fused optimisers copy anything else at every step."""
+    """A contiguous view of a channels-last weight. Fused optimisers copy anything else at every step."""
     channels_last = tensor.ndim == 4 and not tensor.is_contiguous()
     return tensor.detach().permute(0, 2, 3, 1) if channels_last else tensor.detach()
 
@@ -67,7 +67,7 @@ def train(
         optimiser = torch.optim.SGD(groups, momentum=0.9, fused=True)
     else:
         optimiser = torch.optim.AdamW(groups, fused=True)
-    in_epoch, steps = recipe._steps(len(rows))
+    in_epoch, steps = count_steps(recipe, len(rows))
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: rate_factor(step, steps, recipe.schedule)
     )
@@ -104,21 +104,3 @@ def train(
 def has_diverged(curve: np.ndarray, classes: int) -> bool:
     """The loss is not a number, or ends ten times above that of guessing."""
     return not curve[-1] <= 10 * math.log(classes)
-
-
-@torch.no_grad()
-def outputs(network: nn.Module, images: Tensor, view: View, recipe: Recipe) -> Tensor:
-    device = next(network.parameters()).device
-    network.eval()
-    parts = []
-    for batch in images.split(recipe.batch_size):
-        inputs = network_input(batch, view, recipe.size, device)
-        with autocast(recipe.precision, device):
-            parts.append(network(inputs).float())
-    return torch.cat(parts).cpu()
-
-
-def probabilities(network: nn.Module, images: Tensor, recipe: Recipe, views: bool = True) -> np.ndarray:
-    """Softmax scores, averaged over the recipe's test views or of the plain image."""
-    shown: Sequence[View] = (scoring_views(recipe) if views else []) or [PLAIN]
-    return torch.stack([outputs(network, images, view, recipe).softmax(1) for view in shown]).mean(0).numpy()

@@ -1,6 +1,7 @@
 """Every setting that changes a result, and the three presets."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -54,15 +55,18 @@ _Listed = BeforeValidator(as_list)
 
 
 class Recipe(BaseModel):
-    """How images are read, split and trained on: ``Recipe(preset="laptop", epochs=5)``.
+    """How images are read, split and trained on. A field that is left out or None takes the preset's value.
 
-    A field that is left out or None takes the preset's value.
+    >>> recipe = Recipe(preset="laptop", epochs=5)
+    >>> recipe.backbone, recipe.replace(seed=1).epochs
+    ('resnet18', 5)
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
-    # so a default never changes, and a new field defaults to the behaviour without it.
+    # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
+    # field whose default is None.
     preset: Literal["paper", "laptop", "demo"] = Field("laptop", description="the starting values")
     backbone: Literal["small", "resnet18", "resnet50", "vgg16"] = Field("resnet50", description="the network")
     weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
@@ -97,7 +101,7 @@ class Recipe(BaseModel):
 
     flip: bool = Field(True, description="mirror each axis at random")
     zoom: float = Field(2, ge=1, description="zoom each axis by a random factor from 1 to this")
-    shift: bool = Field(False, description="zoom on a random place, not on the centre")
+    shift: bool = Field(False, description="zoom on a random point, not on the centre")
     views: Annotated[tuple[Annotated[float, Field(ge=1, le=8)], ...], _Listed] = Field(
         (), description="zooms of the test views, or 'none'"
     )
@@ -127,7 +131,13 @@ class Recipe(BaseModel):
         """A copy with some fields changed."""
         return Recipe(**self.model_dump() | fields)
 
-    def _steps(self, images: int) -> tuple[int, int]:
-        """Steps in an epoch, where a last partial batch is dropped, and in the whole training."""
-        in_epoch = max(1, images // self.batch_size)
-        return in_epoch, min(self.epochs * in_epoch, self.max_steps or self.epochs * in_epoch)
+
+def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
+    """A field that is newer than the stored recipe takes the class's default, never the preset's value."""
+    return Recipe(**{name: field.default for name, field in Recipe.model_fields.items()} | dict(settings))
+
+
+def count_steps(recipe: Recipe, images: int) -> tuple[int, int]:
+    """Steps in an epoch, where a last partial batch is dropped, and in the whole training."""
+    in_epoch = max(1, images // recipe.batch_size)
+    return in_epoch, min(recipe.epochs * in_epoch, recipe.max_steps or recipe.epochs * in_epoch)

@@ -16,20 +16,22 @@ class View(NamedTuple):
     """Each field is (N, 2) or (1, 2), across then down."""
 
     zoom: Tensor  # negative mirrors the axis
-    place: Tensor  # -1 to 1 over the room that the zoom leaves
+    offset: Tensor  # -1 to 1 over the room that the zoom leaves
 
 
-def _fixed(zoom: float, signs: tuple[int, int] = (1, 1), place: tuple[int, int] = (0, 0)) -> View:
-    return View(zoom * torch.tensor([signs], dtype=torch.float32), torch.tensor([place], dtype=torch.float32))
+def _fixed(zoom: float, signs: tuple[int, int] = (1, 1), offset: tuple[int, int] = (0, 0)) -> View:
+    return View(
+        zoom * torch.tensor([signs], dtype=torch.float32), torch.tensor([offset], dtype=torch.float32)
+    )
 
 
 PLAIN = _fixed(1)
 
 
 def random_view(count: int, recipe: Recipe, generator: torch.Generator) -> View:
-    zoom, mirror, place = torch.rand(3, count, 2, generator=generator)
+    zoom, mirror, offset = torch.rand(3, count, 2, generator=generator)
     signs = torch.where((mirror < 0.5) & recipe.flip, -1.0, 1.0)
-    return View((1 + zoom * (recipe.zoom - 1)) * signs, (2 * place - 1) * recipe.shift)
+    return View((1 + zoom * (recipe.zoom - 1)) * signs, (2 * offset - 1) * recipe.shift)
 
 
 def scoring_views(recipe: Recipe) -> list[View]:
@@ -42,13 +44,13 @@ def scoring_views(recipe: Recipe) -> list[View]:
             views += [_fixed(zoom, corner if recipe.flip else (1, 1), corner) for corner in corners]
         elif recipe.flip:
             views.append(_fixed(zoom, (-1, 1)))
-    return views
+    return views or [PLAIN]
 
 
 def render(images: Tensor, view: View, size: int) -> Tensor:
     """`images` as seen through `view`, still on their own scale."""
     scale = 1 / view.zoom
-    centre = view.place * (1 - scale.abs())
+    centre = view.offset * (1 - scale.abs())
     affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(images.device)
     grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
     grid = grid.expand(len(images), -1, -1, -1)

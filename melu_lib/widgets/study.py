@@ -16,7 +16,7 @@ from melu_lib.plots.learned import plot_learned
 from melu_lib.plots.style import new_figure, styled
 from melu_lib.resources import resource
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.reader import Study
+from melu_lib.study.reader import Study, matching
 from melu_lib.widgets.base import Explorer, row
 
 Source = Experiment | Study | str | Path | None
@@ -32,13 +32,7 @@ def open_experiments(
         found = (
             study if isinstance(study, Study) else Study.open(study or resource("data/study"))
         ).experiments
-    for field, wanted in {"dataset": dataset, "recipe": recipe, "backbone": backbone}.items():
-        if wanted is not None:
-            known = sorted({getattr(experiment, field) for experiment in found})
-            match = str.startswith if field == "recipe" else str.__eq__  # as in `Study.experiment`
-            found = [experiment for experiment in found if match(getattr(experiment, field), str(wanted))]
-            if not found:
-                raise ValueError(f"The study has no {field} {wanted!r}. It has: {', '.join(known)}.")
+    found = matching(found, dataset, recipe, backbone)
     found = [experiment for experiment in found if experiment.scores()]
     if not found:
         raise ValueError("No member of the study has finished training yet.")

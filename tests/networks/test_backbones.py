@@ -7,7 +7,7 @@ from torch import nn
 from melu_lib import Recipe
 from melu_lib.networks import backbones
 from melu_lib.networks.backbones import build_backbone, fetch_weights
-from melu_lib.training.member import relu_network
+from melu_lib.training.layers import relu_network
 
 
 def test_vgg16_from_a_local_file_varies_only_its_thirteen_convolutional_relus(tmp_path):

@@ -44,7 +44,7 @@ def test_jobs_run_on_a_real_slurm_and_a_failed_one_is_named(cluster, tmp_path):
     images, study = class_folders(tmp_path / "cells"), tmp_path / "study"
     report_job = "\nimport os\nprint(os.environ.get('SLURM_JOB_PARTITION'), 'is the partition')"
     (tmp_path / "mine.py").write_text(PLUGIN + report_job)
-    members = ["--activations", "raises,gain", "--plugin", tmp_path / "mine.py"]
+    members = ["--activations", "raises,gain", "--plugin", tmp_path / "mine.py", "--only-fold", "0"]
     slurm = ["--slurm", "partition=test time=10 cpus_per_task=1"]
     done = melu("run", images, "--out", study, "--no-report", *members, *slurm, *TINY_FLAGS)
     assert done.returncode == 1 and "1 of 2 jobs failed" in done.stderr and "no such number" in done.stderr

@@ -6,11 +6,13 @@ import pandas as pd
 import pytest
 from support import TINY, TINY_FLAGS, class_folders, melu, result_files
 
-from melu_lib import Study, Training, resource, run
+from melu_lib import Recipe, Study, Training, batch, resource, run
 from melu_lib.cli import main
 from melu_lib.lab import copy_notebooks
-from melu_lib.study import workers
-from melu_lib.study.progress import Progress
+from melu_lib.progress import Progress
+from melu_lib.reports import page
+from melu_lib.runs import workers
+from melu_lib.runs.jobs import Job
 
 
 def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(tmp_path, plugin):
@@ -35,7 +37,16 @@ def test_a_dead_kernel_fails_its_job_alone(images, study, plugin):
         plugin.read_text().replace('raise ArithmeticError("no such number")', "__import__('os')._exit(9)")
     )
     with pytest.raises(RuntimeError, match=r"(?s)1 of 2 jobs failed.*\.ipynb.*Kernel died"):
-        run(images, study, activations="raises,relu", plugin=plugin, workers=2, report=False, **TINY)
+        run(
+            images,
+            study,
+            activations="raises,relu",
+            plugin=plugin,
+            workers=2,
+            only_fold=0,
+            report=False,
+            **TINY,
+        )
     assert list(Study.open(study).experiment().scores()) == ["relu"]
 
 
@@ -78,6 +89,42 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):
     assert len(result_files(study)) == 1
 
 
+def test_a_sweep_decodes_once_and_deals_folds_evenly(images, study, monkeypatch):
+    loads, dealt, load = [], [], batch.load_for
+    monkeypatch.setattr(batch, "load_for", lambda *given: loads.append(given) or load(*given))
+    monkeypatch.setattr(batch, "run_locally", lambda jobs, *_: [dealt.append(job.dealt) for job in jobs])
+    with pytest.raises(RuntimeError, match="without its results"):
+        run(images, study, activations="relu,elm_raf", workers=2, batch_size="4,5", **TINY | {"folds": 3})
+    assert len(loads) == 1 and dealt == ["elm_raf:0 elm_raf:1 elm_raf:2 relu:1", "relu:0 relu:2"] * 2
+
+
+def test_a_worker_trains_only_the_folds_dealt_to_it(images, study, monkeypatch):
+    monkeypatch.setenv("MELU_DEALT", "relu:1 elu:0")
+    Training(images, study, recipe=Recipe(**TINY), activations="relu,elu").run()
+    found = sorted("/".join(path.parts[-2:]) for path in result_files(study))
+    assert found == ["elu/repeat0-fold0.npz", "relu/repeat0-fold1.npz"]
+
+
+def test_a_report_is_written_again_only_when_results_change(images, study, monkeypatch):
+    def write(folder):
+        written.append(folder)
+        (folder / "report.html").write_text(page._stamp(Study.open(folder)))
+
+    written = []
+    monkeypatch.setattr(batch, "write_report", write)
+    for members, reports in (("relu", 1), ("relu", 1), ("elu", 2)):
+        Training(images, study, activations=members, **TINY).run()
+        run(images, study, activations=members, **TINY)
+        assert len(written) == reports
+
+
+@pytest.mark.parametrize("words", [["--debug", "run", "absent.csv"], ["run", "absent.csv", "--debug"]])
+def test_debug_lets_the_traceback_through(words):
+    assert main(["run", "absent.csv"]) == 1
+    with pytest.raises(FileNotFoundError):
+        main(words)
+
+
 def test_a_broken_second_source_stops_the_run_before_any_training(images, study, tmp_path):
     (class_folders(tmp_path / "second") / "dark/0.png").write_bytes(b"")
     done = melu("run", images, tmp_path / "second", "--out", study, *TINY_FLAGS)
@@ -86,14 +133,14 @@ def test_a_broken_second_source_stops_the_run_before_any_training(images, study,
 
 def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    monkeypatch.setattr(workers.Job, "execute", lambda job, kernels, slot: slot["CUDA_VISIBLE_DEVICES"])
-    jobs = [workers.Job({}, tmp_path / f"{index}.ipynb", [], 1) for index in range(2)]
+    monkeypatch.setattr(workers, "execute", lambda job, executor, slot: slot["CUDA_VISIBLE_DEVICES"])
+    jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
     assert sorted(workers.run_locally(jobs, workers=2, gpus=2)) == ["3", "5"]
 
 
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
     clock = iter(range(10, 10**6, 2))
-    monkeypatch.setattr("melu_lib.study.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr("melu_lib.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
     progress = Progress("Training", 1000)
     for _ in range(1000):
         progress.step()

@@ -9,7 +9,7 @@ from support import ROOT, TINY, class_folders, noise, save
 
 from melu_lib import Study, Training, fit, predict
 from melu_lib.cli import main
-from melu_lib.study import prediction
+from melu_lib.models import prediction
 
 NAMES = ("<b>", "=1+1", "$x_$")
 STORED = ROOT / "tests/study/format1"
@@ -49,6 +49,16 @@ def test_a_model_stands_alone_and_matches_classes_by_name(model, tmp_path, capsy
     alone = predict(model, [new / "=1+1/2.png"])
     assert alone["confidence"].item() == pytest.approx(table["confidence"][6], abs=1e-5)
     assert str(model.parent) not in (model / "model.json").read_text()
+
+
+def test_files_named_one_by_one_go_through_in_one_batch(model, tmp_path, monkeypatch):
+    sizes, classify = [], prediction._classify
+    monkeypatch.setattr(
+        prediction, "_classify", lambda *given: sizes.append(len(given[1])) or classify(*given)
+    )
+    loose = predict(model, str(class_folders(tmp_path, count=3) / "*/*.png"))
+    pd.testing.assert_frame_equal(loose, predict(model, tmp_path))
+    assert sizes == [6, 6]
 
 
 def test_scoring_the_training_images_is_called_out(model, tmp_path, capsys):

@@ -10,9 +10,10 @@ import torch
 from support import DEVICES, TINY, class_folders, noise, result_files, save
 
 from melu_lib import Study, Training
-from melu_lib.members import PAPER_MEMBERS, headline_ensemble, named_ensembles
-from melu_lib.study import storage, trainer
-from melu_lib.study.parameters import choose_members
+from melu_lib.members import network
+from melu_lib.names import PAPER_MEMBERS, headline_ensemble, named_ensembles
+from melu_lib.runs.parameters import choose_members
+from melu_lib.study.results import load_result
 
 
 def train(images, study, activations="relu", **settings):
@@ -31,8 +32,8 @@ def test_a_members_scores_depend_on_its_name_not_on_its_company(images, tmp_path
 
 
 def test_no_fold_is_trained_on_its_own_images(images, study, monkeypatch):
-    used, real = [], trainer.train
-    monkeypatch.setattr(trainer, "train", lambda *given: used.append(given[3]) or real(*given))
+    used, real = [], network.train
+    monkeypatch.setattr(network, "train", lambda *given: used.append(given[3]) or real(*given))
     folds = train(images, study).folds
     assert [rows.tolist() for rows in used] == [np.flatnonzero(folds != fold).tolist() for fold in (0, 1)]
 
@@ -44,7 +45,7 @@ def test_everything_that_the_analyses_need_is_stored(images, study):
     assert [len(curve) for curve in experiment.losses("melu4").values()] == [20, 20]
     layer = experiment.layers("melu4", fold=1)[0]
     assert layer.module().coefficients.abs().max() > 0 and layer.counts.sum() == 8 * 16 * 8 * 8
-    about = storage.load_result(next(study.rglob("*.npz"))).about
+    about = load_result(next(study.rglob("*.npz"))).about
     assert about["train_seconds"] > 0 and about["versions"]["torch"] in torch.__version__
 
 
@@ -101,17 +102,6 @@ def test_a_diverged_member_is_marked_and_in_no_ensemble(images, study, plugin):
     assert np.isnan(summary.loc["explodes", "accuracy"]) and experiment.ensembles() == {"all": ["relu"]}
 
 
-def test_a_plugins_contents_are_part_of_the_recipe_and_opening_never_runs_it(images, study, plugin, tmp_path):
-    first = train(images, study, "gain", plugin=plugin).recipe
-    assert train(images, study, "gain", plugin=shutil.copy(plugin, tmp_path / "copy.py")).recipe == first
-    ran = tmp_path / "ran"
-    plugin.write_text(plugin.read_text() + f"\nopen({str(ran)!r}, 'w').close()")
-    assert train(images, study, "gain", plugin=plugin).recipe != first
-    ran.unlink()
-    assert all(experiment.layers("gain") for experiment in Study.open(study).experiments)
-    assert not ran.exists()
-
-
 def test_elm_members_join_all_and_unlabelled_images_name_the_member(images, study, tmp_path):
     extra = class_folders(tmp_path / "extra", seed=5)
     shutil.copy(images / "dark/0.png", extra / "also-labelled.png")
@@ -119,7 +109,8 @@ def test_elm_members_join_all_and_unlabelled_images_name_the_member(images, stud
     _, elm, skelm = experiment.ensembles()["all"]
     assert (experiment.scores()[elm].argmax(1) == experiment.labels).mean() > 0.8
     assert (
-        skelm.startswith("skelm_raf+") and experiment._results[skelm][0].about["elm"]["unlabelled_rows"] == 16
+        skelm.startswith("skelm_raf+")
+        and experiment.stored.results[skelm][0].about["elm"]["unlabelled_rows"] == 16
     )
     (extra / "dark/0.png").unlink()
     assert skelm not in Training(images, study, activations="skelm_raf", unlabelled=extra, **TINY).members
@@ -134,8 +125,11 @@ def test_named_ensembles_need_all_their_members_and_take_no_others():
 
 
 def test_repeats_of_the_default_members_are_the_relu_control():
-    assert choose_members(None, "3") == [*PAPER_MEMBERS, "relu#1", "relu#2"]
-    assert choose_members("['melu4', 'melu4@1', 'elu']", None) == ["melu4@1", "elu"]
+    def names(*asked):
+        return [str(member.name) for member in choose_members(*asked)]
+
+    assert names(None, "3") == [*PAPER_MEMBERS, "relu#1", "relu#2"]
+    assert names("['melu4', 'melu4@1', 'elu']", None) == ["melu4@1", "elu"]
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.99])
@@ -168,6 +162,9 @@ def test_a_full_disk_loses_only_the_fold_in_progress(images, study, monkeypatch)
     [
         ({"activations": "mellu4"}, "Did you mean 'melu4'"),
         ({"only_fold": 2}, "no fold 2"),
+        ({"activations": "gain~12345678"}, "Unknown activation"),
+        ({"activations": "skelm_raf+12345678"}, "Ask for skelm_raf"),
+        ({"recipe": "demo"}, "must be a Recipe"),
         ({"repeats": 0}, "at least 1"),
         ({"device": "gpu"}, "Unknown device"),
         ({"plugin": "absent.py"}, "no plugin file"),

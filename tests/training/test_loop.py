@@ -1,5 +1,6 @@
 import copy
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from support import DEVICES
 from torch.nn import functional as F
 
 from melu_lib import Recipe
+from melu_lib.members import member_named
+from melu_lib.members.material import Material
 from melu_lib.training import loop, views
 from melu_lib.training.hardware import releasing_memory, seeded
-from melu_lib.training.member import build_member, member_seed
+from melu_lib.training.scoring import Viewed, in_batches
 
 CPU = torch.device("cpu")
 LABELS = np.arange(31) % 2
@@ -22,7 +25,12 @@ IMAGES = (
 
 def member(name, recipe, device=CPU):
     with seeded(0, device):
-        return build_member(name, recipe, 2, None, IMAGES, device)
+        material = Material(SimpleNamespace(classes="ab"), recipe.replace(weights="none"), device)
+        return member_named(name).build(material, IMAGES)
+
+
+def probabilities(network, recipe):
+    return in_batches(Viewed(network, recipe), IMAGES, recipe).softmax(2).mean(1).numpy()
 
 
 def trained(network, recipe, count=31, labels=LABELS):
@@ -89,7 +97,7 @@ def test_it_learns(device, precision):
     recipe = Recipe(preset="demo", size=16, epochs=25, precision=precision)
     network, _ = member("melu4", recipe, torch.device(device))
     trained(network, recipe)
-    scores = loop.probabilities(network, IMAGES, recipe)
+    scores = probabilities(network, recipe)
     assert (scores.argmax(1) == LABELS).all() and network.features[2].coefficients.abs().max() > 0
     np.testing.assert_allclose(scores.sum(1), 1, atol=1e-5)
 
@@ -100,15 +108,15 @@ def test_class_weights_lift_the_rare_class():
         recipe = Recipe(preset="demo", size=8, epochs=8, class_weights=weighted)
         network, _ = member("relu", recipe)
         trained(network, recipe, labels=rare)
-        shares.append(loop.probabilities(network, IMAGES, recipe)[:, 1].mean())
+        shares.append(probabilities(network, recipe)[:, 1].mean())
     assert shares[1] > shares[0] + 0.05
 
 
 def test_views_zoom_mirror_and_shift_as_stated():
     ramp = torch.arange(8.0).expand(1, 1, 8, 8)
 
-    def row(zoom, place):
-        return views.render(ramp, views.View(torch.tensor([[zoom, 1.0]]), torch.tensor([[place, 0.0]])), 4)[
+    def row(zoom, offset):
+        return views.render(ramp, views.View(torch.tensor([[zoom, 1.0]]), torch.tensor([[offset, 0.0]])), 4)[
             0, 0, 0
         ]
 
@@ -119,14 +127,21 @@ def test_views_zoom_mirror_and_shift_as_stated():
         [4, 5, 6, 7],
     ]
     drawn = views.random_view(4000, Recipe(preset="paper"), torch.Generator().manual_seed(0))
-    assert 1 <= drawn.zoom.abs().min() < 1.01 and 1.99 < drawn.zoom.abs().max() <= 2 and not drawn.place.any()
+    assert (
+        1 <= drawn.zoom.abs().min() < 1.01 and 1.99 < drawn.zoom.abs().max() <= 2 and not drawn.offset.any()
+    )
     assert (
         abs((drawn.zoom < 0).float().mean() - 0.5) < 0.03 and abs(drawn.zoom.abs().T.corrcoef()[0, 1]) < 0.05
     )
 
 
 def test_every_member_repeat_and_fold_has_a_seed_of_its_own():
-    seeds = {member_seed(s, m, f) for s in (0, 1) for m in ("relu", "relu#1", "elu") for f in (0, 1, None)}
+    seeds = {
+        member_named(m).seed(Recipe(seed=s), f)
+        for s in (0, 1)
+        for m in ("relu", "relu#1", "elu")
+        for f in (0, 1, None)
+    }
     assert len(seeds) == 18
 
 

@@ -4,6 +4,7 @@ import pytest
 from melu_lib import Recipe, resource
 from melu_lib.cli import _parser
 from melu_lib.study.storage import recipe_name
+from melu_lib.training.recipe import PRESETS, stored_recipe
 
 
 def test_paper_preset_is_the_protocol():
@@ -45,5 +46,12 @@ def test_field_flag_and_notebook_parameter_share_a_name():
 
 
 def test_the_presets_keep_the_names_that_stored_studies_know_them_by():
-    assert recipe_name(Recipe(preset="laptop"), {}) == "laptop-09f74cd4"
-    assert recipe_name(Recipe(preset="demo"), {}) == "demo-49184fb0"
+    names = {recipe_name(Recipe(preset=preset), {}) for preset in PRESETS}
+    assert names == {"paper-44136fa3", "laptop-09f74cd4", "demo-49184fb0"}
+
+
+def test_a_stored_recipe_lacking_a_field_takes_the_default_not_the_presets_value():
+    older = Recipe(preset="laptop").model_dump(mode="json", exclude={"shift"})
+    assert Recipe(**older).shift and not stored_recipe(older).shift
+    set_by_presets = {name for preset in PRESETS.values() for name in preset}
+    assert all(Recipe.model_fields[name].default is not None for name in set_by_presets)

@@ -1,4 +1,4 @@
-"""Executes a shipped notebook through papermill, in a kernel of this interpreter."""
+"""Executes a shipped notebook through papermill, in a new process of this interpreter."""
 
 import logging
 import sys
@@ -19,8 +19,8 @@ from melu_lib.resources import resource
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
 
 
-class Kernels:
-    """Starts kernels from any thread, and can stop them all."""
+class Executor:
+    """Starts notebooks from any thread, and can stop them all."""
 
     def __init__(self) -> None:
         self._stopped = threading.Event()
@@ -54,7 +54,7 @@ class Kernels:
                 owner._adopt(psutil.Process(self.provisioner.pid))  # type: ignore[union-attr]
 
             async def _async_interrupt_kernel(self) -> None:
-                """Skipped: the interrupt before a shutdown can make a finished kernel print a traceback."""
+                """Skipped: the interrupt before a shutdown can make a finished process print a traceback."""
 
         if self._stopped.is_set():
             return "stopped"
@@ -71,7 +71,7 @@ class Kernels:
             )
         except papermill.PapermillExecutionError as error:
             return f"{error.ename}: {error.evalue}"
-        except Exception as error:  # A dead kernel, a full disk: the other jobs go on.
+        except Exception as error:  # A dead process, a full disk: the other jobs go on.
             return f"{type(error).__name__}: {error}"
         return None
 

@@ -11,17 +11,22 @@ from melu_lib.analysis.metrics import class_metrics
 from melu_lib.analysis.paired import PairedTest, accuracy_interval, paired_test
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.load import list_source
-from melu_lib.members import headline_ensemble, is_elm
+from melu_lib.members import kind_of
 from melu_lib.messages import some
+from melu_lib.names import Name, headline_ensemble
+from melu_lib.reports.methods import methods_paragraph, missing_folds
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.methods import methods_paragraph, missing_folds
 from melu_lib.study.origin import find_dataset
-from melu_lib.study.trainer import reading_of
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.inputs import reading_of
 
 
 class Findings:
-    """The parts of a report on one experiment, centred on its headline ensemble."""
+    """The parts of a report on one experiment, centred on its headline ensemble.
+
+    >>> findings = Findings(Study.open(resource("data/study")).experiment("cho", "laptop"))
+    >>> findings.ensemble, findings.scores.shape
+    ('eENS', (327, 5))
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -64,7 +69,7 @@ class Findings:
             found.append(
                 f"{some(raw)} ended with a training loss near that of guessing. Train for more --epochs."
             )
-        if experiment.groups is None and not experiment._split["given"] and not experiment.simulated:
+        if experiment.groups is None and not experiment.stored.split.given and not experiment.simulated:
             found.append(
                 "The folds were split by image. If several images come from one patient, slide or well, "
                 "these figures are too high: run again with --groups."
@@ -96,7 +101,7 @@ class Findings:
                 "activations matter, run the same command again with "
                 f"--activations relu --repeats {len(self._members)}."
             )
-        if any(map(is_elm, self._members)):
+        if any(kind_of(Name.parse(member)).closed_form for member in self._members):
             sentences.append(
                 "The ensemble has an ELM, so a gain may be that method's and not the activations'."
             )
@@ -117,9 +122,9 @@ class Findings:
             prediction=classes[scores[wrong].argmax(axis=1)], confidence=scores[wrong].max(axis=1)
         )
         data = find_dataset(experiment, size=1, source=source)
-        listing = list_source(data.source, "none").subset(experiment._rows[wrong])
+        listing = list_source(data.source, "none").subset(experiment.stored.rows[wrong])
         return decode(
-            listing, 160, reading_of(Recipe(**experiment.settings))[1], data.scaling
+            listing, 160, reading_of(experiment.stored.recipe)[1], data.scaling
         ).images.numpy(), table
 
     def methods(self) -> str:

@@ -6,43 +6,21 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from melu_lib.study.kernels import Kernels
-from melu_lib.study.progress import PROGRESS_FILE, Progress
+from melu_lib.progress import Progress
+from melu_lib.runs.execution import Executor
+from melu_lib.runs.jobs import Job
 
 _SLURM_DEFAULTS = {"time": 720, "cpus_per_task": 2, "job_name": "melu"}
 
 
-@dataclass
-class Job:
-    """One execution of `train.ipynb`."""
-
-    parameters: dict[str, Any]
-    notebook: Path
-    results: list[Path]
-    steps: int
-    share: float = 0.0
-
-    def execute(
-        self, kernels: Kernels | None = None, environment: Mapping[str, str] | None = None
-    ) -> str | None:
-        variables = {PROGRESS_FILE: str(self._progress_file), **(environment or {})}
-        return (kernels or Kernels()).execute("train.ipynb", self.notebook, self.parameters, variables)
-
-    def read_progress(self) -> float:
-        with suppress(OSError, ValueError):  # Not started, or caught while it is written.
-            self.share = float(self._progress_file.read_text())
-        return self.share
-
-    @property
-    def _progress_file(self) -> Path:
-        return self.notebook.with_suffix(".progress")
+def execute(job: Job, executor: Executor | None = None, slot: Mapping[str, str] | None = None) -> str | None:
+    environment = {**job.environment, **(slot or {})}
+    return (executor or Executor()).execute("train.ipynb", job.notebook, job.parameters, environment)
 
 
 def run_locally(jobs: Sequence[Job], workers: int, gpus: int) -> list[str | None]:
@@ -53,12 +31,12 @@ def run_locally(jobs: Sequence[Job], workers: int, gpus: int) -> list[str | None
         # The same share however few jobs are left: another number of threads rounds differently.
         threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
         slots.put(threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}))
-    kernels = Kernels()
+    executor = Executor()
 
     def work(job: Job) -> str | None:
         slot = slots.get()
         try:
-            return job.execute(kernels, slot)
+            return execute(job, executor, slot)
         finally:
             slots.put(slot)
 
@@ -67,7 +45,7 @@ def run_locally(jobs: Sequence[Job], workers: int, gpus: int) -> list[str | None
             futures = [pool.submit(work, job) for job in jobs]
             _watch(jobs, lambda: not wait(futures, timeout=1).not_done)
         finally:
-            kernels.stop()
+            executor.stop()
     return [future.result() for future in futures]
 
 
@@ -80,7 +58,7 @@ def run_on_slurm(
         raise RuntimeError('--slurm needs submitit: pip install ".[slurm]" in the checkout.') from None
     executor = submitit.SlurmExecutor(logs)
     executor.update_parameters(**{**_SLURM_DEFAULTS, "array_parallelism": workers or len(jobs), **options})
-    submitted = executor.map_array(Job.execute, jobs)
+    submitted = executor.map_array(execute, jobs)
     array = submitted[0].job_id.partition("_")[0]
 
     def finished() -> bool:
@@ -120,4 +98,4 @@ def _watch(jobs: Sequence[Job], finished: Callable[[], bool]) -> None:
     finally:
         progress.close()
         for job in jobs:
-            job._progress_file.unlink(missing_ok=True)
+            job.progress_file.unlink(missing_ok=True)

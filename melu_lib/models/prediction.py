@@ -2,19 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from glob import glob
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
+from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import class_metrics
 from melu_lib.analysis.paired import accuracy_interval
 from melu_lib.datasets.cautions import traits
@@ -23,67 +23,16 @@ from melu_lib.datasets.folders import find_images, list_folder
 from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
 from melu_lib.datasets.listing import Listing, unlabelled_listing
 from melu_lib.datasets.load import list_source, resolve_source
-from melu_lib.elm.member import Head
 from melu_lib.messages import bullets, some
-from melu_lib.networks.backbones import build_backbone
-from melu_lib.study.model import HASH_PREFIX
-from melu_lib.study.parameters import run_checked_plugin
-from melu_lib.study.progress import Progress
-from melu_lib.study.storage import read_versioned
-from melu_lib.study.trainer import reading_of
+from melu_lib.models.loading import Members
+from melu_lib.models.record import HASH_PREFIX
+from melu_lib.progress import Progress
 from melu_lib.tables import write_csv
-from melu_lib.training.features import frozen_features
 from melu_lib.training.hardware import pick_device
-from melu_lib.training.loop import probabilities
-from melu_lib.training.member import install, relu_network
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.inputs import reading_of
+from melu_lib.training.scoring import in_batches
 
 _CHUNK = 240
-
-
-class _Model:
-    def __init__(self, folder: Path, plugin: str | Path | None, device: str | None) -> None:
-        self.described = read_versioned(folder / "model.json")
-        self.classes: list[str] = self.described["classes"]
-        self.recipe = Recipe(**self.described["settings"])
-        run_checked_plugin(plugin, self.described["hashes"].get("plugin"), "model")
-        where = pick_device(device)
-        self._networks, self._heads = [], []
-        for name, member in self.described["members"].items():
-            tensors = _load(folder / f"{name}.safetensors")
-            if "elm" in member:
-                self._heads.append(
-                    Head(member["elm"], {key: value.numpy() for key, value in tensors.items()})
-                )
-            else:
-                network = install(
-                    relu_network(self.recipe, len(self.classes), None)[0], member["layers"], where
-                )
-                network.load_state_dict(tensors)
-                self._networks.append(network)
-        if self._heads:
-            self._backbone = build_backbone(
-                self.recipe.backbone, 0, _load(folder / "backbone.safetensors")
-            ).to(where)
-
-    def classify(self, images: Tensor) -> pd.DataFrame:
-        scores = [probabilities(network, images, self.recipe) for network in self._networks]
-        if self._heads:
-            features = frozen_features(images, self.recipe, self._backbone)
-            scores += [head.probabilities(features) for head in self._heads]
-        mean = np.mean(scores, axis=0, dtype=float)
-        columns = {
-            "prediction": np.array(self.classes)[mean.argmax(1)],
-            "confidence": mean.max(1),
-            "disagreement": (np.argmax(scores, 2) != mean.argmax(1)).mean(0),
-        }
-        return pd.DataFrame(columns | {f"p_{name}": mean[:, i] for i, name in enumerate(self.classes)})
-
-    def unlike_training(self, measured: pd.DataFrame) -> pd.Series:
-        """For each image, the traits that lie more than twofold outside those of the training images."""
-        low, high = (pd.DataFrame(self.described["traits"]).iloc[end] for end in (0, 1))
-        outside = (measured < low / 2 - 0.01) | (measured > 2 * high + 0.01)
-        return outside.apply(lambda row: " ".join(row.index[row]), axis=1).rename("unusual")
 
 
 def predict(
@@ -98,8 +47,11 @@ def predict(
 
     `images` are files, folders or labelled sets; for labelled ones the metrics are printed. Disagreement
     is the share of members that would name another class. An image that cannot be read has only an `error`.
+
+    >>> table = predict("model", ["new/a.png", "more-images"], "predictions.csv")  # doctest: +SKIP
     """
-    loaded = _Model(Path(model).expanduser(), plugin, device)
+    members = Members(Path(model).expanduser(), plugin).to(pick_device(device))
+    record = members.record
     if out is not None:
         _check_output(Path(out).expanduser())
     given = [images] if isinstance(images, str | Path) else list(images)
@@ -109,38 +61,34 @@ def predict(
         for each in given
         for path in [each] * os.path.exists(each) or natsorted(glob(str(each))) or [each]
     ]
-    listings = [_list(source, loaded.classes) for source in sources]
+    listings = [_list(source, record.classes) for source in sources]
     for note in (note for listing in listings for note in listing.notes):
         print(note)
     if not listings:
         raise ValueError("No images were given.")
-    trained_on, seen = set(loaded.described["trained_on"]), 0
     total = sum(len(listing.paths) for listing in listings)
     progress = Progress("Predicting", total)
-    parts = []
-    for listing in listings:
-        for start in range(0, len(listing.paths), _CHUNK):
-            chunk = listing.subset(range(start, min(start + _CHUNK, len(listing.paths))))
-            decoded = decode(chunk, *reading_of(loaded.recipe), loaded.described["scaling"])
-            part = pd.DataFrame({"path": [(chunk.root / path).as_posix() for path in chunk.paths]})
-            if len(decoded.files):
-                part = part.join(loaded.classify(decoded.images).set_axis(decoded.files.index))
-                part = part.join(loaded.unlike_training(traits(decoded.images, decoded.files)))
-                seen += sum(digest[:HASH_PREFIX] in trained_on for digest in decoded.files["pixel_hash"])
-            parts.append(
-                part.assign(label=chunk.labels, error=[decoded.broken.get(path, "") for path in chunk.paths])
-            )
-            progress.show(progress.done + len(part))
+    parts, seen, trained_on = [], 0, set(record.trained_on)
+    for chunk in _chunks(listings):
+        decoded = decode(chunk, *reading_of(members.recipe), record.scaling)
+        part = pd.DataFrame({"path": [(chunk.root / path).as_posix() for path in chunk.paths]})
+        if len(decoded.files):
+            part = part.join(_classify(members, decoded.images).set_axis(decoded.files.index))
+            part = part.join(_unlike_training(record.traits, traits(decoded.images, decoded.files)))
+            seen += sum(digest[:HASH_PREFIX] in trained_on for digest in decoded.files["pixel_hash"])
+        errors = [decoded.broken.get(path, "") for path in chunk.paths]
+        parts.append(part.assign(label=chunk.labels, error=errors))
+        progress.show(progress.done + len(part))
     progress.close()
-    columns = ["path", "prediction", "confidence", "disagreement", *(f"p_{name}" for name in loaded.classes)]
+    columns = ["path", "prediction", "confidence", "disagreement", *(f"p_{name}" for name in record.classes)]
     table = pd.concat(parts, ignore_index=True).reindex(columns=[*columns, "label", "unusual", "error"])
     table["unusual"] = table["unusual"].fillna("")
 
     if out is not None:
         write_csv(table.round(6), Path(out).expanduser())
-    if loaded.described["simulated"]:
+    if record.simulated:
         print("This model was trained on simulated images.")
-    _print_metrics(table, loaded.classes, seen)
+    _print_metrics(table, record.classes, seen)
     if len(odd := table[table["unusual"] != ""]):
         causes = some(odd["path"] + " (" + odd["unusual"] + ")")
         warnings.warn(
@@ -169,18 +117,41 @@ def _check_output(path: Path) -> None:
                 raise FileExistsError(f"{path} exists and does not hold predictions. Name a new file.")
 
 
-def _load(path: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(path)
-    except SafetensorError as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+def _chunks(listings: list[Listing]) -> Iterator[Listing]:
+    """Files that were named one by one are joined, so that they too go through the network in batches."""
+    for loose, run in groupby(listings, lambda listing: listing.root == Path() and listing.labels == [""]):
+        same = list(run)
+        for listing in [unlabelled_listing(Path(), [each.paths[0] for each in same])] if loose else same:
+            for start in range(0, len(listing.paths), _CHUNK):
+                yield listing.subset(range(start, min(start + _CHUNK, len(listing.paths))))
+
+
+def _classify(members: Members, images: Tensor) -> pd.DataFrame:
+    scores, classes = (
+        in_batches(members, images, members.recipe).transpose(0, 1).numpy(),
+        members.record.classes,
+    )
+    mean = sum_rule(scores)
+    columns = {
+        "prediction": np.array(classes)[mean.argmax(1)],
+        "confidence": mean.max(1),
+        "disagreement": (scores.argmax(2) != mean.argmax(1)).mean(0),
+    }
+    return pd.DataFrame(columns | {f"p_{name}": mean[:, i] for i, name in enumerate(classes)})
+
+
+def _unlike_training(ranges: dict[str, tuple[float, float]], measured: pd.DataFrame) -> pd.Series:
+    """For each image, the traits that lie more than twofold outside those of the training images."""
+    low, high = (pd.DataFrame(ranges).iloc[end] for end in (0, 1))
+    outside = (measured < low / 2 - 0.01) | (measured > 2 * high + 0.01)
+    return outside.apply(lambda row: " ".join(row.index[row]), axis=1).rename("unusual")
 
 
 def _list(given: str | Path, classes: list[str]) -> Listing:
     source = resolve_source(given)
     path = Path(source)
     if path.suffix.lower() in IMAGE_SUFFIXES | VENDOR_SUFFIXES and path.is_file():
-        return unlabelled_listing(Path(given).expanduser().parent, [Path(given).name])
+        return unlabelled_listing(Path(), [Path(given).expanduser().as_posix()])
     if not (path.is_absolute() and path.is_dir()):
         return list_source(source, "none", needs_labels=False)
     root = Path(given).expanduser()

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a kernel tells `melu run` how far it is.
+PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a worker tells `melu run` how far it is.
 _LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
 
 

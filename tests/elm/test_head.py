@@ -1,15 +1,17 @@
-"""The study member: its search, its probabilities and its storage, on simulated features."""
+"""The self-tuning ELM: its search, its probabilities and its storage, on simulated features."""
 
 import json
 
 import numpy as np
 import pytest
+import torch
 
-from melu_lib.elm import KernelELMClassifier, SemiSupervisedKernelELM, member, raf_kernel
+from melu_lib.elm import KernelELMClassifier, SemiSupervisedKernelELM, raf_kernel
 from melu_lib.elm.base import encode
 from melu_lib.elm.graph import Laplacian
-from melu_lib.elm.member import ELM_MEMBERS, Head, fit_head
+from melu_lib.elm.head import ELM_MEMBERS, Head, fit_head
 from melu_lib.elm.selection import Trial, choose, graph_kernel, held_out_scores
+from melu_lib.members.elm import KernelHead
 
 
 def simulate(n_rows, n_classes=3, gap=2.0, seed=0):
@@ -65,6 +67,8 @@ def test_probabilities_are_calibrated_and_survive_storage(name, n_classes, tmp_p
     with np.load(tmp_path / "head.npz", allow_pickle=False) as arrays:
         rebuilt = Head(json.loads(json.dumps(head.settings, allow_nan=False)), dict(arrays))
     np.testing.assert_array_equal(rebuilt.probabilities(X), P)
+    in_torch = KernelHead({"elm": head.settings}, {key: torch.tensor(a) for key, a in head.arrays.items()})
+    np.testing.assert_allclose(in_torch(torch.tensor(X)), P, atol=1e-4)
 
 
 def test_groups_keep_near_copies_from_flattering_the_head():
@@ -115,7 +119,7 @@ def test_tiny_training_sets_with_absent_classes(name, labels, groups):
 
 
 def test_a_large_set_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
-    monkeypatch.setattr(member, "SEARCH_ROWS", 90)
+    monkeypatch.setattr("melu_lib.elm.head.SEARCH_ROWS", 90)
     X, y = simulate(300)
     y[:2] = 3
     head = fit_head("elm_raf", X, y, 4, seed=1)

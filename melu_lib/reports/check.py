@@ -11,12 +11,12 @@ from melu_lib.datasets.catalogue import catalogue
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.folds import duplicate_notes, fold_sizes, make_folds
-from melu_lib.datasets.load import Dataset, assemble, list_source, resolve_source
+from melu_lib.datasets.load import Dataset, assemble, list_source
 from melu_lib.files import atomic
 from melu_lib.messages import bullets, some
 from melu_lib.plots.report import plot_images
-from melu_lib.study.trainer import reading_of
-from melu_lib.study.training import make_recipe
+from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import PLAIN, random_view, render
 
@@ -25,8 +25,7 @@ _SHEET_CLASSES, _SHEET_IMAGES = 30, 4
 
 def check(source: str, out: str | None = None, **settings: Any) -> None:
     """Prints all that it finds, then raises if the set cannot be trained on."""
-    source = resolve_source(source)
-    recipe = make_recipe(source, settings)
+    source, recipe = source_and_recipe(source, settings)
     listing = list_source(source, recipe.groups)
     decoded = decode(listing, *reading_of(recipe))
     faults = [decoded.complaint] if decoded.broken else []

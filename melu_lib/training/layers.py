@@ -1,79 +1,57 @@
-"""Builds the network of one member, and looks at what its activations see."""
+"""The activation layers of a backbone: putting them in, and looking at what they see."""
 
-import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from melu_lib.activations import make_activation
-from melu_lib.files import json_hash
-from melu_lib.members import STOCHASTIC, STOCHASTIC_POOL, split_repeat
 from melu_lib.networks.backbones import BACKBONES, build_backbone
 from melu_lib.networks.replace import replace_activations
-from melu_lib.training.loop import outputs
 from melu_lib.training.recipe import Recipe
+from melu_lib.training.scoring import Viewed, in_batches
 from melu_lib.training.views import random_view
 
-Layers = list[dict[str, Any]]  # For each place: its name, channels and activation.
 _HISTOGRAM_BINS = 100
-_SAMPLE_IMAGES = 60
 
 
-class _Place(nn.ReLU):
+class LayerRecord(TypedDict):
+    name: str  # of the site: the module's path in the network
+    channels: int
+    activation: NotRequired[str]
+
+
+Layers = list[LayerRecord]
+
+
+class _Site(nn.ReLU):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.channels = channels
 
 
-def member_seed(study_seed: int, member: str, fold: int | None = None) -> int:
-    return int(json_hash([study_seed, *split_repeat(member), fold])[:15], 16)
-
-
 def relu_network(recipe: Recipe, classes: int, state: dict[str, Tensor] | None) -> tuple[nn.Module, Layers]:
-    """The backbone with a new head and one ReLU for each place that the study varies."""
+    """The backbone with a new head and one ReLU for each site that the study varies."""
     backbone = build_backbone(recipe.backbone, classes, state)
     example = torch.zeros(1, 3, 32, 32)
-    network = replace_activations(backbone, _Place, example, BACKBONES[recipe.backbone].replaced)
-    places = ((name, module) for name, module in network.named_modules() if isinstance(module, _Place))
-    return network, [{"name": name, "channels": place.channels} for name, place in places]
+    network = replace_activations(backbone, _Site, example, BACKBONES[recipe.backbone].replaced)
+    sites = ((name, module) for name, module in network.named_modules() if isinstance(module, _Site))
+    return network, [LayerRecord(name=name, channels=site.channels) for name, site in sites]
 
 
-def install(network: nn.Module, layers: Layers, device: torch.device) -> nn.Module:
+def install(network: nn.Module, layers: Layers, device: torch.device | None = None) -> nn.Module:
     for layer in layers:
         network.set_submodule(layer["name"], make_activation(layer["activation"], layer["channels"]))
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def build_member(
-    member: str,
-    recipe: Recipe,
-    classes: int,
-    state: dict[str, Tensor] | None,
-    sample: Tensor,
-    device: torch.device,
-) -> tuple[nn.Module, Layers]:
-    """`sample` holds training images, from which `@auto` sets each layer's maxInput."""
-    network, layers = relu_network(recipe, classes, state)
-    name = split_repeat(member)[0]
-    if name == STOCHASTIC:
-        # Seeded without the fold, so that every fold tests the same architecture.
-        names = random.Random(member_seed(recipe.seed, member)).choices(STOCHASTIC_POOL, k=len(layers))
-    elif name.endswith("@auto"):
-        reaches = _watch(network.to(device), layers, sample, recipe, _reach, batch_statistics=True)
-        names = [f"{name.removesuffix('auto')}{reach / 4:.3g}" for reach in reaches]  # Hats span 4 maxInput.
-    else:
-        names = [name] * len(layers)
-    layers = [layer | {"activation": activation} for layer, activation in zip(layers, names, strict=True)]
-    return install(network, layers, device), layers
-
-
-def sample_rows(rows: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows)[:_SAMPLE_IMAGES]
+def input_reaches(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> list[float]:
+    """For each layer, the value that 99 % of its positive inputs stay under when training starts."""
+    return _watch(network, layers, sample, recipe, _reach, batch_statistics=True)
 
 
 def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> dict[str, np.ndarray]:
@@ -90,7 +68,6 @@ def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Rec
 
 
 def _reach(inputs: Tensor) -> float:
-    """The value that 99 % of the positive inputs stay under."""
     positive = inputs[inputs > 0].cpu().numpy()
     return max(float(np.quantile(positive, 0.99)), 1e-2) if len(positive) else 4.0
 
@@ -108,7 +85,7 @@ def _watch(
     recipe: Recipe,
     measure: Callable[[Tensor], Any],
     batch_statistics: bool = False,
-) -> Iterable[Any]:
+) -> list[Any]:
     """`measure` of each layer's input, on training views of `sample`."""
     seen: dict[str, Any] = {}
 
@@ -126,5 +103,5 @@ def _watch(
                     undo.callback(setattr, norm, buffer, getattr(norm, buffer))
                     setattr(norm, buffer, None)
         view = random_view(len(sample), recipe, torch.Generator().manual_seed(0))
-        outputs(network, sample, view, recipe.replace(batch_size=max(2, len(sample))))
+        in_batches(Viewed(network, recipe, [view]), sample, recipe.replace(batch_size=max(2, len(sample))))
     return [seen[layer["name"]] for layer in layers]

@@ -1,4 +1,4 @@
-"""A kernel ELM on a frozen backbone's features, as a member of a study."""
+"""A kernel ELM that chooses its own settings and gives calibrated probabilities."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,0 +1,19 @@
+"""The kinds of member. To add one, subclass `Member` in a file of its own and list it in `KINDS`."""
+
+from melu_lib.members.elm import ElmMember
+from melu_lib.members.network import NetworkMember
+from melu_lib.members.protocol import Member
+from melu_lib.names import Name
+
+KINDS: list[type[Member]] = [ElmMember]
+
+
+def kind_of(name: Name) -> type[Member]:
+    """A name that no kind claims is an activation's."""
+    return next((kind for kind in KINDS if name.base.startswith(kind.prefixes)), NetworkMember)
+
+
+def member_named(text: str) -> Member:
+    """Raises ValueError, with the nearest name, if there is no such member."""
+    name = Name.parse(text)
+    return kind_of(name)(name)

@@ -1,0 +1,130 @@
+"""A member that is the backbone, trained with one activation or a random mix of them."""
+
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor, nn
+
+from melu_lib.activations import activation_path, canonical_name, registered_factory
+from melu_lib.members.material import Material
+from melu_lib.members.plugins import Plugin, code_hash
+from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
+from melu_lib.names import PAPER_MEMBERS, STOCHASTIC, Name
+from melu_lib.training.hardware import precision_on, seeded
+from melu_lib.training.layers import Layers, input_reaches, install, layer_arrays, relu_network
+from melu_lib.training.loop import has_diverged, train
+from melu_lib.training.recipe import Recipe, count_steps
+from melu_lib.training.scoring import MeanSoftmax, Viewed, in_batches
+from melu_lib.training.views import scoring_views
+
+BUILT_IN = "builtin"
+_STOCHASTIC_POOL = (*PAPER_MEMBERS, "galu2@1", "galu4@1", "galu2@255", "galu4@255", "swish", "mish")
+_SAMPLE_IMAGES = 60
+
+
+class NetworkMember(Member):
+    closed_form = False
+
+    def __init__(self, name: Name) -> None:
+        super().__init__(name if name.base == STOCHASTIC else replace(name, base=canonical_name(name.base)))
+
+    def steps(self, recipe: Recipe, images: int) -> int:
+        return count_steps(recipe, images)[1]
+
+    def code(self, plugin: Plugin | None) -> str:
+        if self.name.base != STOCHASTIC and (factory := registered_factory(self.name.base)):
+            return code_hash(factory, plugin)
+        return BUILT_IN if self.name.base in ("gelu", "silu") else ""  # A user may take these two names.
+
+    def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
+        """The network before training. From `sample`, `@auto` sets each layer's maxInput."""
+        recipe, base = material.recipe, self.name.base
+        network, layers = relu_network(recipe, len(material.data.classes), material.weights)
+        if base == STOCHASTIC:
+            # Seeded without the fold, so that every fold tests the same architecture.
+            names = random.Random(self.seed(recipe)).choices(_STOCHASTIC_POOL, k=len(layers))
+        elif base.endswith("@auto"):
+            reaches = input_reaches(network.to(material.device), layers, sample, recipe)
+            names = [
+                f"{base.removesuffix('auto')}{reach / 4:.3g}" for reach in reaches
+            ]  # Hats span 4 maxInput.
+        else:
+            names = [base] * len(layers)
+        for layer, activation in zip(layers, names, strict=True):
+            layer["activation"] = activation
+        return install(network, layers, material.device), layers
+
+    def fit(
+        self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
+    ) -> None:
+        recipe, data = material.recipe, material.data
+        self._sample = material.images[np.random.default_rng(0).permutation(rows)[:_SAMPLE_IMAGES]]
+        with seeded(self.seed(recipe, fold), material.device):
+            self._network, self._layers = self.build(material, self._sample)
+            self._losses = train(
+                self._network, material.images, data.labels, rows, len(data.classes), recipe, on_step
+            )
+        self._diverged = has_diverged(self._losses, len(data.classes))
+
+    def score(self, material: Material, rows: np.ndarray) -> Result:
+        recipe, images = material.recipe, material.images[rows]
+        plain = in_batches(_classifier(self._network, recipe.replace(views=())), images, recipe).numpy()
+        scores = (
+            in_batches(_classifier(self._network, recipe), images, recipe).numpy() if recipe.views else plain
+        )
+        arrays = {"scores": scores, "scores_plain": plain, "losses": self._losses}
+        diverged = self._diverged or not np.isfinite([scores, plain]).all()
+        if not diverged:
+            arrays |= layer_arrays(self._network, self._layers, self._sample, recipe)
+        about = About(
+            diverged=diverged,
+            layers=self._layers,
+            activation_path=activation_path(material.device),
+            precision=precision_on(material.device, recipe.precision),
+        )
+        return Result(about, arrays)
+
+    def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:
+        if self._diverged:
+            raise RuntimeError(f"{self.name} diverged on all the images. Leave it out with --ensemble.")
+        return About(layers=self._layers), {str(self.name): self._network.state_dict()}
+
+    def load(self, about: About, saved: Saved) -> nn.Sequential:
+        network = install(relu_network(saved.recipe, saved.classes, None)[0], about["layers"])
+        network.load_state_dict(saved.read(str(self.name)))
+        return _classifier(network, saved.recipe)
+
+    @classmethod
+    def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
+        used = [about["precision"] for folds in results.values() for about in folds]
+        counted = " and ".join(f"{each} ({used.count(each)} networks)" for each in sorted(set(used)))
+        precision = used[0] if len(set(used)) == 1 else counted
+        optimiser = {"sgd": "SGD with momentum 0.9", "adamw": "AdamW"}[recipe.optimiser]
+        rate = {
+            "constant": "a constant learning rate of",
+            "one_cycle": "one cycle of the learning rate up to",
+        }
+        varied = ["mirrored at random"] * recipe.flip
+        if recipe.zoom > 1:
+            centre = "a random point" if recipe.shift else "the centre"
+            varied.append(f"zoomed by 1 to {recipe.zoom:g} on each axis about {centre}")
+        views, zooms = len(scoring_views(recipe)), " and ".join(f"{zoom:g}" for zoom in recipe.views)
+        cap = f" (at most {recipe.max_steps} steps)" if recipe.max_steps else ""
+        head = f" ({recipe.head_rate:g} times that for the last layer)" if recipe.head_rate != 1 else ""
+        return [
+            f"One copy was trained for each of these activations: {', '.join(results)}.",
+            f"Training took {recipe.epochs} epochs{cap} of batches of {recipe.batch_size} in {precision}, "
+            f"with {optimiser}, {rate[recipe.schedule]} {recipe.learning_rate:g}{head} and weight decay "
+            f"{recipe.weight_decay:g}.",
+            *["Classes were weighted by the inverse of their size."] * recipe.class_weights,
+            f"Training images were {' and '.join(varied) or 'not augmented'}.",
+            f"Test scores are the mean over {views} views at zoom {zooms}."
+            if recipe.views
+            else "Test images were scored whole.",
+        ]
+
+
+def _classifier(network: nn.Module, recipe: Recipe) -> nn.Sequential:
+    return nn.Sequential(Viewed(network, recipe), MeanSoftmax())

@@ -1,0 +1,97 @@
+"""What a study and a model ask of a member, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypedDict
+
+import numpy as np
+from torch import Tensor, nn
+
+from melu_lib.files import json_hash
+from melu_lib.members.material import Material
+from melu_lib.members.plugins import Plugin
+from melu_lib.names import Name
+from melu_lib.training.layers import Layers
+from melu_lib.training.recipe import Recipe
+
+Tensors = Mapping[str, Tensor | np.ndarray]
+
+
+class About(TypedDict, total=False):
+    """What is stored of a member beside its arrays. docs/format.md explains each entry."""
+
+    layers: Layers
+    elm: dict[str, Any]
+    diverged: bool
+    device: str
+    threads: int
+    precision: str
+    activation_path: str
+    train_seconds: float
+    test_seconds: float
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One member on one fold. `arrays` has `scores` and `scores_plain`, and whatever else the kind keeps."""
+
+    about: About
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass
+class Saved:
+    """A stored model, as its members see it while they load."""
+
+    recipe: Recipe
+    classes: int
+    read: Callable[[str], dict[str, Tensor]]  # the tensors that `Member.save` gave under this name
+    shared: dict[str, nn.Module] = field(default_factory=dict)  # first stages that serve several members
+
+
+class Member(ABC):
+    """One classifier of an ensemble. The constructor checks the name, and puts it in its stored form."""
+
+    prefixes: ClassVar[tuple[str, ...]] = ()  # of the names of this kind
+    # Members in closed form get no --repeats, and stay in one job, where they share a pass over the images.
+    closed_form: ClassVar[bool] = True
+    takes_unlabelled = False
+
+    def __init__(self, name: Name) -> None:
+        self.name = name
+
+    def seed(self, recipe: Recipe, fold: int | None = None) -> int:
+        return int(json_hash([recipe.seed, self.name.method, self.name.repeat, fold])[:15], 16)
+
+    def steps(self, recipe: Recipe, images: int) -> int:
+        """How often `fit` calls `on_step`, at most."""
+        return 1
+
+    def code(self, plugin: Plugin | None) -> str:
+        """A hash of the user's code that it runs, if any."""
+        return ""
+
+    @abstractmethod
+    def fit(
+        self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
+    ) -> None:
+        """Learns from these rows alone. `fold` is None for a final model."""
+
+    @abstractmethod
+    def score(self, material: Material, rows: np.ndarray) -> Result:
+        """After `fit`: the probabilities of held-out rows, and what the study keeps with them."""
+
+    @abstractmethod
+    def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:
+        """After `fit`: its entry in `model.json`, and its files of tensors by name."""
+
+    @abstractmethod
+    def load(self, about: About, saved: Saved) -> nn.Sequential:
+        """Two stages, from images to features and from those to probabilities."""
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
+        """Sentences of the methods paragraph on these members, given each one's folds."""

@@ -1,0 +1,1 @@
+"""Final models: fitted on all the images, stored in a folder, and used on new ones."""

@@ -1,0 +1,1 @@
+"""Cross-validation: in this process, or through papermill on workers and Slurm."""

@@ -1,0 +1,55 @@
+"""Checks what a flag or a notebook parameter says, which may arrive as any type."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from melu_lib.datasets.load import resolve_source
+from melu_lib.datasets.simulated import SIMULATED
+from melu_lib.members import member_named
+from melu_lib.members.protocol import Member
+from melu_lib.names import PAPER_MEMBERS
+from melu_lib.networks.backbones import is_weights_file
+from melu_lib.training.recipe import Recipe, as_list
+
+
+def absolute(path: Any) -> str:
+    return os.path.abspath(os.path.expanduser(str(path)))
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if not str(value).isdecimal() or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def overridden(recipe: Recipe | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(recipe, Recipe | None):
+        raise ValueError(f"recipe must be a Recipe, not {recipe!r}. A preset's name goes in preset=.")
+    return (recipe.model_dump() if recipe else {}) | {k: v for k, v in settings.items() if v is not None}
+
+
+def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -> tuple[str, Recipe]:
+    """With absolute paths, since a worker or a cluster's node may start in another folder."""
+    source = resolve_source(SIMULATED if dataset is None else str(dataset))
+    preset = settings.get("preset") or ("demo" if source == SIMULATED else "laptop")
+    recipe = Recipe(**{**settings, "preset": preset})
+    weights = absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
+    return source, recipe.replace(weights=weights, plugin=recipe.plugin and absolute(recipe.plugin))
+
+
+def choose_members(activations: Any, repeats: Any) -> list[Member]:
+    """Named networks each get `repeats` seeds. Of the default twelve only ReLU does, as the control."""
+    seeds = range(1, whole_number("repeats", 1 if repeats is None else repeats, 1))
+    members = [
+        member_named(str(name)) for name in (PAPER_MEMBERS if activations is None else as_list(activations))
+    ]
+    if not members:
+        raise ValueError("activations names no member.")
+    if marked := [member.name for member in members if member.name.code or member.name.unlabelled]:
+        raise ValueError(f"The study adds the hash in {marked[0]} by itself. Ask for {marked[0].base}.")
+    repeated = [member.name for member in members if not (member.closed_form or member.name.repeat)]
+    repeated = repeated[:1] if activations is None else repeated
+    members += [member_named(f"{name}#{seed}") for seed in seeds for name in repeated]
+    return list({member.name: member for member in members}.values())

@@ -1,0 +1,112 @@
+"""A result's name covers the user's code that made it, and no other result's does."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import REAL_DATA, ROOT, TINY, needs_real_data, result_files
+
+from melu_lib import Study, Training, fit, predict, resource, run
+from melu_lib.analysis import paired_test
+from melu_lib.training.views import PLAIN
+
+STORED = ROOT / "tests/study/format1"
+CELL = """
+import torch
+from melu_lib import register_activation
+
+POWER = {power}
+
+def bend(x):
+    return torch.stack([x.relu() ** POWER for _ in range(1)])[0] * {factor}
+
+@register_activation("mine")
+class Mine(torch.nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+
+    def forward(self, x):
+        return bend(x)
+"""
+
+
+def run_cell(power=1, factor=1, before=""):
+    exec(before + CELL.format(power=power, factor=factor), {"__name__": "a_notebook"})
+
+
+def missing(images, study, activations, **settings):
+    plan = Training(images, study, activations=activations, **TINY | settings).plan()
+    return set(plan.query("not done")["member"])
+
+
+def test_a_plugin_and_each_edit_of_it_train_its_own_members_alone(images, study, plugin, tmp_path):
+    def train():
+        return Training(images, study, activations="relu,gain", plugin=plugin, **TINY).run()
+
+    Training(images, study, activations="relu", **TINY).run()
+    assert missing(images, study, "relu,gain", plugin=plugin) == {"gain"}
+    first, original, ran = train().scores()["gain"], plugin.read_text(), tmp_path / "ran"
+    assert not missing(images, study, "relu,gain", plugin=shutil.copy(plugin, tmp_path / "copy.py"))
+
+    plugin.write_text(original.replace("torch.ones", "2 * torch.ones") + f"\nopen({str(ran)!r}, 'w').close()")
+    assert missing(images, study, "relu,gain", plugin=plugin) == {"gain"}
+    train()
+    ran.unlink()
+    experiment = Study.open(study).experiment()
+    _, second, superseded = experiment.scores().values()
+    np.testing.assert_array_equal(superseded, first)
+    assert not np.array_equal(second, first) and experiment.ensembles() == {"all": ["relu", "gain"]}
+    assert experiment.layers("gain") and not ran.exists()
+    with pytest.raises(ValueError, match="gain was trained with other code"):
+        fit(study, tmp_path / "model", plugin=tmp_path / "copy.py")
+    assert len(predict(fit(study, tmp_path / "model", ensemble="relu"), images)) == 16
+
+    plugin.write_text(original)
+    before = result_files(study)
+    np.testing.assert_array_equal(train().scores()["gain"], first)
+    assert result_files(study) == before
+
+
+def test_an_activation_from_a_notebook_counts_by_its_code(images, study):
+    run_cell()
+    Training(images, study, activations="mine", **TINY).run()
+    run_cell(before="# The same code, further down.\n\n")
+    assert not missing(images, study, "mine")
+    for change in ({"power": 2}, {"factor": 2}):
+        run_cell(**change)
+        assert missing(images, study, "mine") == {"mine"}
+
+
+@pytest.mark.parametrize("with_plugin", [False, True])
+def test_run_refuses_an_activation_from_a_notebook_at_once(images, study, plugin, with_plugin):
+    run_cell()
+    with pytest.raises(ValueError, match=r"mine is registered in this process only.*Training.*plugin="):
+        run(images, study, activations="relu,mine", plugin=plugin if with_plugin else None, **TINY)
+    assert not study.exists()
+
+
+def test_a_study_named_after_its_plugin_opens_resumes_and_fits(study, tmp_path):
+    shutil.copytree(STORED / "plugin-study", study)
+    options = {"activations": "relu,gain", "plugin": STORED / "plugin.py", **TINY}
+    before, kept = Study.open(study).experiment().scores(), result_files(study)
+    experiment = Training(STORED / "images", study, **options).run()
+    assert kept.items() < result_files(study).items() and len(result_files(study)) == 4
+    np.testing.assert_array_equal(experiment.scores()["gain"][experiment.folds == 0], before["gain"])
+    model = fit(study, tmp_path / "model", plugin=STORED / "plugin.py")
+    assert len(predict(model, STORED / "images", plugin=model / "plugin.py")) == 6
+
+
+@needs_real_data
+def test_a_new_activation_joins_a_copy_of_the_shipped_study(study, plugin, monkeypatch):
+    shutil.copytree(resource("data/study/datasets/cho"), study / "datasets/cho")
+    shutil.copy(resource("data/study/study.json"), study)
+    training = Training(REAL_DATA / "cho", study, activations="relu,melu4,gain", plugin=plugin)
+    assert set(training.plan().query("not done")["member"]) == {"gain"}
+    # The bookkeeping is under test, so each fold takes no step and starts from random weights.
+    monkeypatch.setattr("melu_lib.members.material.fetch_weights", lambda *_: None)
+    monkeypatch.setattr("melu_lib.members.network.train", lambda *_: np.ones(1))
+    monkeypatch.setattr("melu_lib.training.scoring.scoring_views", lambda _: [PLAIN])
+    experiment = training.run()
+    right = {name: scores.argmax(1) == experiment.labels for name, scores in experiment.scores().items()}
+    tests = [paired_test(right["gain"], right[name]) for name in experiment.ensembles()["eENS"]]
+    assert len(tests) == 12 and all(test.high < 0 for test in tests)
