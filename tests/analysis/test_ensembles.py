@@ -139,7 +139,9 @@ def test_the_two_pools_hold_one_seed_of_each_activation_and_every_seed_of_relu()
     names = ["relu", "elu", "melu8@auto", "stochastic", "elm_raf", "relu#1", "elu#1"]
     pool = simulated([1] * len(names))
     scores = dict(zip(names, pool.scores.values(), strict=True))
-    pools = ensemble_pools(SimpleNamespace(**vars(pool) | {"scores": lambda: scores}))
+    pools = ensemble_pools(
+        SimpleNamespace(**vars(pool) | {"scores": lambda: scores, "losses": lambda name: "elm" not in name})
+    )
     assert {name: list(each.scores) for name, each in pools.items()} == {
         "ACT ENS": ["relu", "elu", "melu8@auto"],
         "RELU ENS": ["relu", "relu#1"],

@@ -39,7 +39,7 @@ def test_weights_that_cannot_be_had_are_an_error_not_random(monkeypatch):
         asked.append(local_files_only)
         raise FileNotFoundError("no network")
 
-    monkeypatch.setattr(backbones, "hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(OSError, match=r"(?s)timm/resnet18\.a1_in1k.*local file"):
         fetch_weights("resnet18", "auto")
     assert asked == [True, False]

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from support import REAL_DATA, ROOT, TINY, needs_real_data, result_files
 
 from melu_lib import Study, Training, fit, predict, resource, run
 from melu_lib.analysis import paired_test
-from melu_lib.training.views import PLAIN
 
 STORED = ROOT / "tests/study/format1"
 CELL = """
@@ -102,10 +102,12 @@ def test_a_new_activation_joins_a_copy_of_the_shipped_study(study, plugin, monke
     shutil.copy(resource("data/study/study.json"), study)
     training = Training(REAL_DATA / "cho", study, activations="relu,melu4,gain", plugin=plugin)
     assert set(training.plan().query("not done")["member"]) == {"gain"}
-    # The bookkeeping is under test, so each fold takes no step and starts from random weights.
+    # The bookkeeping is under test, so random weights take no step and see tiny noise.
     monkeypatch.setattr("melu_lib.members.material.fetch_weights", lambda *_: None)
     monkeypatch.setattr("melu_lib.members.network.train", lambda *_: np.ones(1))
-    monkeypatch.setattr("melu_lib.training.scoring.scoring_views", lambda _: [PLAIN])
+    monkeypatch.setattr(
+        "melu_lib.training.scoring.network_input", lambda images, *_: torch.rand(len(images), 3, 8, 8)
+    )
     experiment = training.run()
     right = {name: scores.argmax(1) == experiment.labels for name, scores in experiment.scores().items()}
     tests = [paired_test(right["gain"], right[name]) for name in experiment.ensembles()["eENS"]]
