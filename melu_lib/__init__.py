@@ -12,6 +12,8 @@ _HOMES = {
     "MeLU": "activations",
     "SReLU": "activations",
     "activation_path": "activations",
+    "activation_penalty": "activations",
+    "parameter_groups": "activations",
     "make_activation": "activations",
     "reference_path": "activations",
     "register_activation": "activations",
@@ -37,7 +39,9 @@ if TYPE_CHECKING:
     from melu_lib.activations import MeLU as MeLU
     from melu_lib.activations import SReLU as SReLU
     from melu_lib.activations import activation_path as activation_path
+    from melu_lib.activations import activation_penalty as activation_penalty
     from melu_lib.activations import make_activation as make_activation
+    from melu_lib.activations import parameter_groups as parameter_groups
     from melu_lib.activations import reference_path as reference_path
     from melu_lib.activations import register_activation as register_activation
     from melu_lib.batch import run as run

@@ -1,8 +1,9 @@
 """Learnable activations: the formulas, the layers, their names, and fused kernels."""
 
 from .formulas import hats
+from .kernels.paths import activation_path, reference_path
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
-from .paths import activation_path, reference_path
+from .optimising import activation_penalty, parameter_groups
 from .registry import (
     activation_names,
     canonical_name,
@@ -22,9 +23,11 @@ __all__ = [
     "Swish",
     "activation_names",
     "activation_path",
+    "activation_penalty",
     "canonical_name",
     "hats",
     "make_activation",
+    "parameter_groups",
     "reference_path",
     "register_activation",
     "registered_factory",

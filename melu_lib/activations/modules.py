@@ -5,49 +5,87 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from . import formulas, fused
+from . import formulas
+from .bases import base_function, rebased
 from .checks import checked_count, checked_max_input
+from .kernels import fused
 
 
-class _Channelwise(nn.Module):
-    """An activation with its own parameters for each channel of an (N, C, ...) tensor."""
+class Channelwise(nn.Module):
+    """An activation with parameters for each channel along `axis`. One channel means that all share them."""
 
-    def __init__(self, channels: int) -> None:
+    axis = 1  # for layers that were pickled without one
+
+    def __init__(self, channels: int, *, axis: int = 1) -> None:
         super().__init__()
         self.channels = checked_count("channels", channels)
+        if isinstance(axis, bool) or not isinstance(axis, int):
+            raise ValueError(f"axis must be a whole number, such as 1 or -1, got {axis!r}")
+        self.axis = axis
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim < 2 or x.shape[1] != self.channels:
+        if self.channels > 1 and not (-x.ndim <= self.axis < x.ndim and x.shape[self.axis] == self.channels):
+            shape = {1: "(N, {}, ...)", -1: "(..., {})"}.get(self.axis, f"{{}} on axis {self.axis}")
             raise ValueError(
-                f"{type(self).__name__} expects a tensor of shape (N, {self.channels}, ...), "
-                f"got {tuple(x.shape)}"
+                f"{type(self).__name__} expects a tensor of shape {shape.format(self.channels)}, "
+                f"got {tuple(x.shape)}. Set `axis` to the axis of the channels."
             )
         if not x.is_floating_point():
             raise TypeError(f"{type(self).__name__} expects a floating-point tensor, got {x.dtype}")
-        return self._activate(x)
+        if x.ndim < 2:
+            return self._activate(x.reshape(1, -1)).reshape(x.shape)
+        if self.axis == 1:
+            return self._activate(x)
+        return self._activate(x.movedim(self.axis, 1)).movedim(1, self.axis)
 
     def _activate(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        settings = (name for name in ("k", "max_input", "hinges") if hasattr(self, name))
-        return ", ".join([str(self.channels), *(f"{name}={getattr(self, name):g}" for name in settings)])
+        sizes = [
+            f"{name}={getattr(self, name):g}" for name in ("k", "max_input", "hinges") if hasattr(self, name)
+        ]
+        return ", ".join([str(self.channels), *sizes]) + f", axis={self.axis}" * (self.axis != 1)
 
 
-class PReLU(_Channelwise):
+class Piecewise(Channelwise):
+    """An activation that adds straight pieces to `base`, the fixed function that it starts as."""
+
+    base = "relu"  # for layers that were pickled without one
+
+    def __init__(self, channels: int, *, axis: int = 1, base: str = "relu") -> None:
+        super().__init__(channels, axis=axis)
+        base_function(base)  # refuses an unknown one
+        self.base = base
+
+    def _pieces(
+        self, formula: Callable[..., Tensor], family: str, x: Tensor, parameters: Sequence[Tensor], *m: float
+    ) -> Tensor:
+        if fused.applies_to(x):
+            return fused.activate(x, parameters, f"{family} on {self.base}", *m)
+        wide = _widened(x)
+        return rebased(formula(wide, *parameters, *m), wide, self.base).to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + f", base={self.base!r}" * (self.base != "relu")
+
+
+class PReLU(Piecewise):
     """ReLU with a learnable `slope` (C,) left of zero. Starts as ReLU."""
 
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels)
+    def __init__(self, channels: int, *, axis: int = 1, base: str = "relu") -> None:
+        super().__init__(channels, axis=axis, base=base)
         self.slope = nn.Parameter(torch.zeros(channels))
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _piecewise(formulas.prelu, "melu", x, [self.slope])
+        return self._pieces(formulas.prelu, "melu", x, [self.slope])
 
 
-class _HatSum(_Channelwise):
-    def __init__(self, channels: int, k: int = 8, max_input: float = 1.0) -> None:
-        super().__init__(channels)
+class _HatSum(Piecewise):
+    def __init__(
+        self, channels: int, k: int = 8, max_input: float = 1.0, *, axis: int = 1, base: str = "relu"
+    ) -> None:
+        super().__init__(channels, axis=axis, base=base)
         self.k = checked_count("k", k)
         self.max_input = checked_max_input(max_input)
         self.slope = nn.Parameter(torch.zeros(channels))
@@ -57,28 +95,42 @@ class _HatSum(_Channelwise):
 class MeLU(_HatSum):
     """Mexican ReLU: PReLU plus k - 1 fixed hats on [0, 4 max_input] with learnable weights. Starts as ReLU.
 
-    `slope` is (C,) and `coefficients` is (k - 1, C), in the order of `hats(k, max_input)`.
+    `slope` is (C,) and `coefficients` is (k - 1, C), in the order of `hats(k, max_input)`. `axis` is the
+    axis of the channels: -1 for (batch, tokens, features). With a `base` such as "gelu", the slope and the
+    hats are added to that function instead of ReLU.
+
+    >>> layer = MeLU(1, k=2)  # one hat, on [0, 4]
+    >>> _ = nn.init.constant_(layer.coefficients, 0.5)
+    >>> layer(torch.tensor([-1.0, 2.0, 5.0])).tolist()
+    [0.0, 3.0, 5.0]
     """
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _piecewise(formulas.melu, "melu", x, [self.slope, self.coefficients], self.max_input)
+        return self._pieces(formulas.melu, "melu", x, [self.slope, self.coefficients], self.max_input)
 
 
 class GaLU(_HatSum):
-    """Gaussian ReLU: MeLU with an up-and-down wave in place of each hat. Starts as ReLU."""
+    """Gaussian ReLU: MeLU with an up-and-down wave instead of each hat. Starts as ReLU.
+
+    >>> GaLU(64, k=4).coefficients.shape
+    torch.Size([3, 64])
+    """
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _piecewise(formulas.galu, "galu", x, [self.slope, self.coefficients], self.max_input)
+        return self._pieces(formulas.galu, "galu", x, [self.slope, self.coefficients], self.max_input)
 
 
-class SReLU(_Channelwise):
+class SReLU(Piecewise):
     """S-shaped ReLU: the identity between two learnable thresholds, with a learnable slope beyond each.
 
     Starts as ReLU, with the thresholds at 0 and `max_input`.
+
+    >>> SReLU(2, max_input=255).right_threshold.tolist()
+    [255.0, 255.0]
     """
 
-    def __init__(self, channels: int, max_input: float = 1.0) -> None:
-        super().__init__(channels)
+    def __init__(self, channels: int, max_input: float = 1.0, *, axis: int = 1, base: str = "relu") -> None:
+        super().__init__(channels, axis=axis, base=base)
         self.max_input = checked_max_input(max_input)
         self.left_threshold = nn.Parameter(torch.zeros(channels))
         self.left_slope = nn.Parameter(torch.zeros(channels))
@@ -87,17 +139,24 @@ class SReLU(_Channelwise):
 
     def _activate(self, x: Tensor) -> Tensor:
         parameters = [self.left_threshold, self.left_slope, self.right_threshold, self.right_slope]
-        return _piecewise(formulas.srelu, "srelu", x, parameters)
+        return self._pieces(formulas.srelu, "srelu", x, parameters)
 
 
-class APLU(_Channelwise):
+class APLU(Piecewise):
     """Adaptive piecewise linear unit: ReLU plus hinges with learnable `slopes` and `locations` (hinges, C).
 
     Starts as ReLU, with the locations drawn from U(0, max_input).
+
+    >>> APLU(64, hinges=5).slopes.shape
+    torch.Size([5, 64])
     """
 
-    def __init__(self, channels: int, max_input: float = 1.0, hinges: int = 3) -> None:
-        super().__init__(channels)
+    PENALTY = 0.001
+
+    def __init__(
+        self, channels: int, max_input: float = 1.0, hinges: int = 3, *, axis: int = 1, base: str = "relu"
+    ) -> None:
+        super().__init__(channels, axis=axis, base=base)
         self.max_input = checked_max_input(max_input)
         self.hinges = checked_count("hinges", hinges)
         self.slopes = nn.Parameter(torch.zeros(hinges, channels))
@@ -110,15 +169,15 @@ class APLU(_Channelwise):
 
     def penalty(self) -> Tensor:
         """The term that the paper adds to the loss to keep the slopes small."""
-        return 0.001 * self.slopes.square().sum()
+        return self.PENALTY * self.slopes.square().sum()
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _piecewise(formulas.aplu, "aplu", x, [self.slopes, self.locations])
+        return self._pieces(formulas.aplu, "aplu", x, [self.slopes, self.locations])
 
 
-class _Gated(_Channelwise):
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels)
+class _Gated(Channelwise):
+    def __init__(self, channels: int, *, axis: int = 1) -> None:
+        super().__init__(channels, axis=axis)
         self.beta = nn.Parameter(torch.ones(channels))
 
 
@@ -126,24 +185,16 @@ class Swish(_Gated):
     """x sigmoid(beta x), with a learnable `beta` (C,) that starts at 1."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _widened(formulas.swish, x, self.beta)
+        return formulas.swish(_widened(x), self.beta).to(x.dtype)
 
 
 class Mish(_Gated):
     """x tanh(softplus(beta x)), with a learnable `beta` (C,) that starts at 1."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        return _widened(formulas.mish, x, self.beta)
+        return formulas.mish(_widened(x), self.beta).to(x.dtype)
 
 
-def _piecewise(
-    formula: Callable[..., Tensor], family: str, x: Tensor, parameters: Sequence[Tensor], *max_input: float
-) -> Tensor:
-    if fused.applies_to(x):
-        return fused.activate(x, parameters, family, *max_input)
-    return _widened(formula, x, *parameters, *max_input)
-
-
-def _widened(formula: Callable[..., Tensor], x: Tensor, *arguments: Tensor | float) -> Tensor:
-    """Computes in at least float32, and returns the dtype of x."""
-    return formula(x.to(torch.promote_types(x.dtype, torch.float32)), *arguments).to(x.dtype)
+def _widened(x: Tensor) -> Tensor:
+    """The formulas compute in at least float32."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -1,4 +1,4 @@
-"""Activations by name: `relu`, `melu8@255`, or one that a user has registered."""
+"""Activations by name: `relu`, `melu8@255`, `leaky_relu-negative_slope=0.2`, or a user's own."""
 
 import difflib
 import inspect
@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from torch import nn
 
@@ -16,10 +16,10 @@ Factory = Callable[..., nn.Module]
 F = TypeVar("F", bound=Factory)
 
 _BUILT_IN: dict[str, Factory] = {
-    "relu": lambda channels: nn.ReLU(),
-    "leaky_relu": lambda channels: nn.LeakyReLU(0.01),
-    "elu": lambda channels: nn.ELU(),
-    "selu": lambda channels: nn.SELU(),
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
     "prelu": PReLU,
     "srelu": SReLU,
     "aplu": APLU,
@@ -28,41 +28,63 @@ _BUILT_IN: dict[str, Factory] = {
     "swish": Swish,
     "mish": Mish,
 }
+# Built in too, but programs that register their own under these names keep theirs.
+_REPLACEABLE: dict[str, Factory] = {"gelu": nn.GELU, "silu": nn.SiLU}
 _ANY_K = re.compile(r"(melu|galu)([1-9][0-9]*)")
 # Names by which a study means another kind of member, an ensemble or a file of a model.
 _RESERVED = re.compile(
-    r"stochastic|all|eens|none|backbone|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu[0-9]+)(_.*)?"
+    r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu[0-9]+)(_.*)?"
+)
+_COUNTS_CHANNELS = re.compile(
+    r"chan|feat|num|width|dim|size|unit|plane|filter|count|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$", re.I
 )
 _registered: dict[str, Factory] = {}
 registrations: list[Factory] = []  # in order, so that a plugin's can be told from a notebook's
 
 
+class _Name(NamedTuple):
+    stem: str
+    arguments: dict[str, Any]  # those that differ from their defaults
+    max_input: float | str | None  # a number, "auto", or None where the activation has none
+
+
 def activation_names() -> list[str]:
     """The built-in names, then the registered ones. `meluK` and `galuK` also exist for any other K."""
-    return [*_BUILT_IN, *_registered]
+    return list(_BUILT_IN | _REPLACEABLE | _registered)
 
 
 def canonical_name(name: str) -> str:
     """The name under which results are stored: it ends in `@m` exactly when the activation uses maxInput."""
-    base, max_input = _parse(name)
-    return base if max_input is None else f"{base}@{str(max_input).removesuffix('.0')}"
+    stem, arguments, max_input = _parse(name)
+    written = stem + "".join(f"-{key.lower()}={_text(value)}" for key, value in sorted(arguments.items()))
+    return written if max_input is None else f"{written}@{str(max_input).removesuffix('.0')}"
 
 
 def registered_factory(name: str) -> Factory | None:
     """What a user registered for a name such as `gain@2`, or None if the activation is built in."""
-    return _registered.get(_parse(name)[0])
+    return _registered.get(_parse(name).stem)
 
 
 def make_activation(name: str, channels: int) -> nn.Module:
-    """A new activation for tensors of shape (N, channels, ...), from a name such as `melu8@255`."""
-    base, max_input = _parse(name)
+    """A new activation for tensors of shape (N, channels, ...), from its name.
+
+    >>> make_activation("melu8@255", 64)
+    MeLU(64, k=8, max_input=255)
+    >>> make_activation("leaky_relu-negative_slope=0.2", 64)
+    LeakyReLU(negative_slope=0.2)
+    """
+    stem, arguments, max_input = _parse(name)
     if max_input == "auto":
         raise ValueError(
-            f"{name!r} has no maxInput yet: training measures one for each layer. "
-            f"To build a layer yourself, give a number, as in '{base}@1'."
+            f"{name!r} has no maxInput yet: training measures one for each layer, as replace_activations "
+            f"does. To build a layer yourself, give a number, as in '{stem}@1'."
         )
-    factory = _factory(base)
-    return factory(channels) if max_input is None else factory(channels, max_input=max_input)
+    return build(_factory(stem), channels, **arguments, **({"max_input": max_input} if max_input else {}))
+
+
+def build(factory: Factory, channels: int, /, **arguments: Any) -> nn.Module:
+    """Calls a factory, with the number of channels if it takes that."""
+    return factory(channels, **arguments) if _takes_channels(factory) else factory(**arguments)
 
 
 @overload
@@ -70,10 +92,14 @@ def register_activation(name: str) -> Callable[[F], F]: ...
 @overload
 def register_activation(name: str, factory: F) -> F: ...
 def register_activation(name: str, factory: F | None = None) -> F | Callable[[F], F]:
-    """Give a name to an `nn.Module` class that takes `channels`, and `max_input` if it wants one.
+    """Give a name to an `nn.Module` class. It may take the number of channels first, and `max_input`.
 
     Use it as `@register_activation("name")` or as `register_activation("name", cls)`. Registering a name
     again replaces it, so that a notebook cell can be run twice.
+
+    >>> _ = register_activation("softplus", nn.Softplus)
+    >>> make_activation("softplus-beta=2", 64)
+    Softplus(beta=2.0, threshold=20.0)
     """
     if not isinstance(name, str):
         raise TypeError('register_activation takes the name first, as in @register_activation("my_relu")')
@@ -88,7 +114,8 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     if isinstance(factory, nn.Module) or not callable(factory):
         raise TypeError(f"Register the class of {name!r}, not an instance: each layer needs its own")
     try:
-        inspect.signature(factory).bind(1, **({"max_input": 1.0} if _uses_max_input(factory) else {}))
+        first = [1] if _takes_channels(factory) else []
+        inspect.signature(factory).bind(*first, **({"max_input": 1.0} if _uses_max_input(factory) else {}))
     except TypeError as error:
         raise TypeError(f"{name!r} must be constructible from the number of channels: {error}") from None
     _registered[name] = factory
@@ -96,36 +123,77 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     return factory
 
 
-def _parse(name: str) -> tuple[str, float | str | None]:
-    """Split a name into its base and its maxInput: a number, "auto", or None where there is none."""
+def _parse(name: str) -> _Name:
     if not isinstance(name, str):
         raise TypeError(f"An activation's name is a string such as 'melu8@255', got {name!r}")
-    base, at, suffix = name.strip().lower().partition("@")
-    if not _uses_max_input(_factory(base)):
+    written, at, suffix = name.strip().lower().partition("@")
+    stem, *settings = re.split(r"-(?=\w+=)", written)
+    arguments = _arguments(stem, settings)
+    if not _uses_max_input(_factory(stem)):
         if at:
-            raise ValueError(f"{base!r} has no maxInput, so {name!r} means nothing; write {base!r}")
-        return base, None
+            raise ValueError(f"{stem!r} has no maxInput, so {name!r} means nothing; write {written!r}")
+        return _Name(stem, arguments, None)
     if suffix == "auto":
-        return base, suffix
+        return _Name(stem, arguments, suffix)
     try:
         max_input = float(suffix) if at else 1.0
     except ValueError:
         max_input = math.nan
     if not 0 < max_input < math.inf:
         raise ValueError(f"In {name!r}, the maxInput after '@' must be a number above 0, or 'auto'")
-    return base, max_input
+    return _Name(stem, arguments, max_input)
 
 
-def _factory(base: str) -> Factory:
-    if match := _ANY_K.fullmatch(base):
+def _arguments(stem: str, settings: list[str]) -> dict[str, Any]:
+    factory = _factory(stem)
+    own = list(inspect.signature(factory).parameters.values())[_takes_channels(factory) :]
+    fixed = ("max_input",) if stem in _registered else ("max_input", "k", "axis", "base")
+    known = {p.name.lower(): p for p in own if p.default is not p.empty and p.name not in fixed}
+    arguments = {}
+    for key, _, text in (setting.partition("=") for setting in settings):
+        if key not in known:
+            raise ValueError(f"{stem!r} has no argument {key!r}. It has: {', '.join(known) or 'none'}.")
+        arguments[known[key].name] = _value(key, text, known[key].default)
+    return {key: value for key, value in arguments.items() if value != known[key.lower()].default}
+
+
+def _value(key: str, text: str, default: Any) -> Any:
+    """A number, a truth value or a word: whichever the argument's default is, if it is one of them."""
+    if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) and not isinstance(default, bool | str):
+        return (
+            int(float(text)) if float(text).is_integer() and not isinstance(default, float) else float(text)
+        )
+    if text in ("true", "false") and isinstance(default, bool | None):
+        return text == "true"
+    if re.fullmatch(r"[a-z0-9_]+", text) and isinstance(default, str | None):
+        return text
+    raise ValueError(f"{text!r} is no value for {key}, whose default is {default!r}")
+
+
+def _text(value: Any) -> str:
+    return str(value).lower().removesuffix(".0").replace("e+", "e")
+
+
+def _factory(stem: str) -> Factory:
+    if match := _ANY_K.fullmatch(stem):
         return partial(MeLU if match[1] == "melu" else GaLU, k=int(match[2]))
-    known = _BUILT_IN | _registered
-    if base in known:
-        return known[base]
-    family = [name for name in known if name.rstrip("0123456789") == base]
-    near = family or difflib.get_close_matches(base, known, n=1)
+    known = _BUILT_IN | _REPLACEABLE | _registered
+    if stem in known:
+        return known[stem]
+    family = [name for name in known if name.rstrip("0123456789") == stem]
+    near = family or difflib.get_close_matches(stem, known, n=1)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-    raise ValueError(f"Unknown activation {base!r}.{hint} Known: {', '.join(known)}.")
+    raise ValueError(f"Unknown activation {stem!r}.{hint} Known: {', '.join(known)}.")
+
+
+def _takes_channels(factory: Factory) -> bool:
+    """Its first argument has no default, or is named like a number of channels: not Softplus's `beta`."""
+    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD) or first.name == "max_input":
+        return False
+    if first.default is first.empty:
+        return getattr(factory, "__init__", None) is not nn.Module.__init__  # which refuses its *args
+    return bool(_COUNTS_CHANNELS.search(first.name))
 
 
 def _uses_max_input(factory: Factory) -> bool:

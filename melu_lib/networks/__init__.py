@@ -1,1 +1,1 @@
-"""Backbones, their pretrained weights, and replacing the ReLUs of a model."""
+"""Backbones, their pretrained weights, and replacing the activations of a model."""

@@ -9,27 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from melu_lib.activations import activation_penalty, parameter_groups
 from melu_lib.networks.backbones import BACKBONES
 from melu_lib.training.hardware import autocast
 from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.views import network_input, random_view
 
 
-def parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
-    """Grouped by the module that owns them: MeLU's coefficients have two dimensions but are not weights."""
-    head = network.get_submodule(BACKBONES[recipe.backbone].head)
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for module in network.modules():
-        for name, parameter in module.named_parameters(recurse=False):
-            scale = (
-                recipe.head_rate
-                if module is head
-                else getattr(module, "learning_rate_scales", {}).get(name, 1)
-            )
-            decays = name != "bias" and (recipe.decay == "all" or isinstance(module, nn.Conv2d | nn.Linear))
-            key = (recipe.learning_rate * scale, recipe.weight_decay * decays)
-            groups.setdefault(key, []).append(parameter)
-    return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]
+def recipe_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
+    rates = {network.get_submodule(BACKBONES[recipe.backbone].head): recipe.head_rate}
+    return parameter_groups(
+        network, recipe.learning_rate, recipe.weight_decay, rates=rates, decay_all=recipe.decay == "all"
+    )
 
 
 def _in_memory_order(tensor: Tensor) -> Tensor:
@@ -58,7 +49,7 @@ def train(
     """Trains on `rows`, drawing on torch's random state. Returns each epoch's mean cross-entropy."""
     device = next(network.parameters()).device
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-    groups = parameter_groups(network, recipe)
+    groups = recipe_groups(network, recipe)
     views = {parameter: _in_memory_order(parameter) for parameter in network.parameters()}
     for group in groups:
         group["params"] = [views[parameter] for parameter in group["params"]]
@@ -71,7 +62,6 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: rate_factor(step, steps, recipe.schedule)
     )
-    penalties: list[Any] = [module.penalty for module in network.modules() if hasattr(module, "penalty")]
     targets = torch.tensor(labels, device=device)
     weights = 1 / targets[rows].bincount(minlength=classes).clamp(min=1) if recipe.class_weights else None
 
@@ -86,7 +76,7 @@ def train(
             )
             with autocast(recipe.precision, device):
                 loss = F.cross_entropy(network(inputs).float(), targets[batch], weights)
-            (loss + sum(penalty() for penalty in penalties)).backward()
+            (loss + activation_penalty(network)).backward()
             for parameter, view in views.items():
                 if parameter.grad is not None:
                     view.grad, parameter.grad = _in_memory_order(parameter.grad), None

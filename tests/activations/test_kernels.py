@@ -11,7 +11,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from melu_lib.activations import APLU, cpu, cpu_codegen, make_activation, paths, reference_path
+from melu_lib.activations import APLU, make_activation, reference_path
+from melu_lib.activations.kernels import cpu, cpu_codegen, paths
 
 FAMILIES = ["melu8@255", "galu4", "srelu", "aplu"]
 NAMES = [*FAMILIES, "prelu", "melu4", "melu6@0.75", "melu8", "galu3@255", "srelu@255", "aplu@255"]
@@ -28,7 +29,7 @@ def device(request, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.delenv("MELU_REFERENCE", raising=False)
     if request.param == "interpreter":
-        gpu = importlib.import_module("melu_lib.activations.gpu")
+        gpu = importlib.import_module("melu_lib.activations.kernels.gpu")
         monkeypatch.setattr(paths, "kernels", lambda _: gpu)
         monkeypatch.setattr(gpu, "_PROGRAMS", 4)  # so that small tensors loop within a program too
     elif request.param == "fallback":
@@ -38,7 +39,7 @@ def device(request, monkeypatch):
         monkeypatch.setattr(cpu, "_kernels", portable_kernels)
         monkeypatch.setattr(cpu, "_openmp_parallel", lambda: None)
     where = "cuda" if request.param == "cuda" else "cpu"
-    assert (paths.kernels(where) is None) == (request.param == "fallback")
+    assert (paths.kernels(torch.device(where)) is None) == (request.param == "fallback")
     return where
 
 

@@ -80,7 +80,7 @@ def test_registering_in_both_forms_and_again():
         (("My-Unit", Plain), "lower-case"),
         ((Plain,), "name first"),
         (("mine", Plain(3)), "not an instance"),
-        (("mine", lambda: nn.ReLU()), "number of channels"),
+        (("mine", lambda channels, other: nn.ReLU()), "number of channels"),
     ],
 )
 def test_bad_registrations(arguments, message):

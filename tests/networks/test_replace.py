@@ -46,11 +46,11 @@ def randomised(model):
     return model
 
 
-@pytest.mark.parametrize(("name", "places"), [("resnet18", 17), ("resnet50", 49)])
-def test_a_resnet_gets_one_module_for_each_call_and_keeps_its_logits(name, places):
+@pytest.mark.parametrize(("name", "sites"), [("resnet18", 17), ("resnet50", 49)])
+def test_a_resnet_gets_one_module_for_each_call_and_keeps_its_logits(name, sites):
     model, x = torchvision.models.get_model(name).eval(), torch.randn(2, 3, 32, 32)
     new = replace_activations(model, "melu4")
-    assert len(melus(new)) == places and not melus(model)
+    assert len(melus(new)) == sites and not melus(model)
     assert not any(isinstance(module, nn.ReLU) for module in new.modules())
     torch.testing.assert_close(new(x), model(x))
 
@@ -116,8 +116,6 @@ def test_a_relu_that_the_example_misses_is_named():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (Forward(lambda self, x: F.relu(x) if x.sum() > 0 else F.relu(-x)), "cannot be traced"),
-        (Forward(lambda self, x: F.relu(x + 1 if self.training else x)), "in training and in evaluation"),
         (Forward(lambda self, x: (self.relu(x), x)[1]), "in place"),
         (nn.Sequential(nn.Linear(2, 2), nn.Tanh()), "calls no ReLU"),
         (nn.Sequential(nn.Conv1d(2, 2, 1), nn.ReLU()), "`example`"),

@@ -74,7 +74,7 @@ def test_decay_goes_by_module_not_by_dimensions():
     network, _ = member("melu8", recipe)
     decayed = {
         p
-        for group in loop.parameter_groups(network, recipe)
+        for group in loop.recipe_groups(network, recipe)
         if group["weight_decay"]
         for p in group["params"]
     }

@@ -6,9 +6,10 @@ these functions are the fallback; traced by `trace`, they become the body of the
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from torch import fx, where
+from torch import erf, exp, fx, where
 
 Value = Any  # a tensor, a traced stand-in for one, or a plain number
 
@@ -122,7 +123,7 @@ class Family(NamedTuple):
     gradients: Callable[..., Iterator[Value]]  # of x, then each parameter's term in the sum over elements
 
 
-FAMILIES = {
+_FAMILIES = {
     "melu": Family(melu_value, melu_gradients),
     "galu": Family(galu_value, galu_gradients),
     "srelu": Family(srelu_value, srelu_gradients),
@@ -130,9 +131,62 @@ FAMILIES = {
 }
 
 
+def _gate(x: Value, base: str) -> tuple[Value, Value]:
+    """A smooth base is x times a gate. This is the gate and its slope; compilers drop what is unused."""
+    if base == "gelu":
+        z = 0.7071067811865476 * x
+        return 0.5 + 0.5 * erf(z), 0.3989422804014327 * exp(0 - z * z)
+    if base == "hardswish":
+        rising = where(x > -3, x * (1 / 6) + 0.5, 0)
+        return where(x < 3, rising, 1), where(x > -3, where(x < 3, x * 0 + 1 / 6, 0), 0)
+    if base == "mish":  # tanh(log(1 + e)) is n / (n + 2), and is 1 long before e overflows
+        e = exp(where(x < 20, x, 20))
+        n = e * (e + 2)
+        inverse = 1 / (n + 2)
+        return n * inverse, 4 * e * inverse * (e + 1) * inverse
+    if base == "gelu-tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u)
+        linear, cubic = 1.5957691216057308, 0.07135481627260025
+        z, slope = x * (linear + cubic * x * x), linear + 3 * cubic * x * x
+    else:
+        slope = 1.702 if base == "gelu-quick" else 1
+        z = slope * x
+    sigmoid = 1 / (1 + exp(0 - z))
+    return sigmoid, sigmoid * (1 - sigmoid) * slope
+
+
+def _base(g: Value, x: Value, base: str) -> tuple[Value, Value]:
+    """The value of a function in `bases.py`, and g times its slope."""
+    if base == "relu6":
+        return where(x > 0, where(x < 6, x, 6), 0), where(x > 0, where(x < 6, g, 0), 0)
+    if base.startswith("leaky_relu"):
+        leak = float(base.partition("-")[2] or 0.01)
+        return where(x > 0, x, leak * x), where(x > 0, g, leak * g)
+    gate, slope = _gate(x, base)
+    return x * gate, g * (gate + x * slope)
+
+
+def _rebased_value(plain: Family, base: str, x: Value, p: Sequence[Value], m: Value) -> Value:
+    return _base(x, x, base)[0] + (plain.value(x, p, m) - where(x > 0, x, 0))
+
+
+def _rebased_gradients(plain: Family, base: str, g: Value, x: Value, *settings: Any) -> Iterator[Value]:
+    terms = plain.gradients(g, x, *settings)
+    yield _base(g, x, base)[1] + (next(terms) - where(x > 0, g, 0))
+    yield from terms
+
+
+def functions(family: str) -> Family:
+    """`melu` is that family as the paper has it, and `melu on gelu` has GELU where it has ReLU."""
+    name, _, base = family.partition(" on ")
+    plain = _FAMILIES[name]
+    if base in ("", "relu"):
+        return plain
+    return Family(partial(_rebased_value, plain, base), partial(_rebased_gradients, plain, base))
+
+
 class Step(NamedTuple):
     result: str
-    operation: str  # add, sub, mul, gt, le or where
+    operation: str  # add, sub, mul, truediv, exp, erf, gt, lt, le or where
     operands: tuple[str | float, ...]
 
 
@@ -142,7 +196,7 @@ def trace(family: str, parameters: int, backward: bool) -> tuple[list[Step], lis
     tracer = fx.proxy.GraphAppendingTracer(graph)
     names = ["g", "x", "m", *(f"p{j}" for j in range(parameters))]
     g, x, m, *p = (fx.Proxy(graph.placeholder(name), tracer) for name in names)
-    value, gradients = FAMILIES[family]
+    value, gradients = functions(family)
     results = list(gradients(g, x, p, m)) if backward else [value(x, p, m)]
     steps = [
         Step(

@@ -12,16 +12,15 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from . import paths
-from .elementwise import FAMILIES
+from .elementwise import functions
 
 
 def applies_to(x: Tensor) -> bool:
     """False where the plain formula must run: on request, and for tools that need ordinary operations."""
-    if paths.reference_forced() or torch.compiler.is_exporting():
+    if paths.reference_forced() or torch.compiler.is_exporting() or x.device.type not in paths.KERNELS:
         return False
     return torch.compiler.is_compiling() or not (
         type(x) not in (Tensor, torch.nn.Parameter)
-        or x.is_meta
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
     )
@@ -33,6 +32,8 @@ def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: fl
         raise RuntimeError(
             f"The activation's parameters are on {table.device} but its input is on {x.device}"
         )
+    if table.shape[1] == 1:  # shared by all channels
+        table = table.expand(-1, x.shape[1])
     if table.shape[1] != x.shape[1]:  # the kernels trust this
         raise ValueError(f"The parameters are for {table.shape[1]} channels but the input has {x.shape[1]}")
     if torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
@@ -46,7 +47,7 @@ def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
     if kernels := _kernels_for(x):
         kernels.launch(family, max_input, table.contiguous(), x, None, y, inner)
         return y
-    return y.copy_(FAMILIES[family].value(x.to(table.dtype), _rows(table, x), max_input))
+    return y.copy_(functions(family).value(x.to(table.dtype), _rows(table, x), max_input))
 
 
 def _gradients(g: Tensor, x: Tensor, table: Tensor, family: str, max_input: float) -> tuple[Tensor, Tensor]:
@@ -57,12 +58,12 @@ def _gradients(g: Tensor, x: Tensor, table: Tensor, family: str, max_input: floa
         if g.stride() != x.stride():
             g = grad_x.copy_(g)  # safe to share: an element is read before its gradient is written
         return grad_x, kernels.launch(family, max_input, table.contiguous(), x, g, grad_x, inner)
-    terms = FAMILIES[family].gradients(g.to(table.dtype), x.to(table.dtype), _rows(table, x), max_input)
+    terms = functions(family).gradients(g.to(table.dtype), x.to(table.dtype), _rows(table, x), max_input)
     return grad_x.copy_(next(terms)), torch.stack([term.sum([0, *range(2, x.ndim)]) for term in terms])
 
 
 def _kernels_for(x: Tensor) -> ModuleType | None:
-    kernels = paths.kernels(x.device.type)
+    kernels = paths.kernels(x.device)
     return kernels if kernels and x.dtype in kernels.DTYPES and x.numel() else None
 
 

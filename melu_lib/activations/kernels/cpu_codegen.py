@@ -7,6 +7,7 @@ neighbouring channels; otherwise it holds neighbouring pixels of one channel.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from math import factorial, log
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -149,6 +150,10 @@ class _Writer:
             "add": lambda u, v: b.fadd(u, v, flags=flags),
             "sub": lambda u, v: b.fsub(u, v, flags=flags),
             "mul": lambda u, v: b.fmul(u, v, flags=flags),
+            "truediv": b.fdiv,
+            "exp": self.exp,
+            "erf": self.erf,
+            "lt": lambda u, v: b.fcmp_ordered("<", u, v),
             "gt": lambda u, v: b.fcmp_ordered(">", u, v),
             "le": lambda u, v: b.fcmp_ordered("<=", u, v),
             "where": b.select,
@@ -167,6 +172,35 @@ class _Writer:
             stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
         for total, term in zip(self.totals, terms, strict=True):  # masked lanes have g = 0, so add nothing
             b.store(operations["add"](b.load(total), term), total)
+
+    def exp(self, x: ir.Value) -> ir.Value:
+        """2^n e^r with |r| <= ln(2) / 2, since LLVM's own would call the C library once for each lane."""
+        b = self.b
+        for beyond, limit in (("<", self.constant(F32, -60.0)), (">", self.constant(F32, 60.0))):
+            x = b.select(b.fcmp_ordered(beyond, x, limit), limit, x)  # well clear of slow subnormal numbers
+        # Beside 1.5 * 2^23 a float has no bits for a fraction, so the last bits of this sum hold n + 127.
+        shift = 1.5 * 2**23 + 127
+        shifted = self.polynomial(x, [shift, 1 / log(2)])
+        n = b.fsub(shifted, self.constant(F32, shift))
+        r = b.fadd(x, b.fmul(n, self.constant(F32, -log(2)), flags=["contract"]), flags=["contract"])
+        power = b.bitcast(b.shl(b.bitcast(shifted, self.vector(I32)), self.constant(I32, 23)), x.type)
+        return b.fmul(power, self.polynomial(r, [1 / factorial(i) for i in range(7)]))
+
+    def erf(self, x: ir.Value) -> ir.Value:
+        """Abramowitz and Stegun's 7.1.26, which is within 1.5e-7."""
+        b, one = self.b, self.constant(F32, 1.0)
+        size = self.call(f"llvm.fabs.v{self.lanes}f32", x.type, x)
+        t = b.fdiv(one, self.polynomial(size, [1, 0.3275911]))
+        tail = self.polynomial(t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+        bell = self.exp(b.fsub(self.zero, b.fmul(x, x), flags=["contract", "nsz"]))
+        return self.call(f"llvm.copysign.v{self.lanes}f32", x.type, b.fsub(one, b.fmul(tail, bell)), x)
+
+    def polynomial(self, x: ir.Value, coefficients: list[float]) -> ir.Value:
+        """The constant term comes first."""
+        *rest, total = (self.constant(F32, float(coefficient)) for coefficient in coefficients)
+        for coefficient in reversed(rest):
+            total = self.call(f"llvm.fmuladd.v{self.lanes}f32", x.type, total, x, coefficient)
+        return total
 
     @property
     def inputs(self) -> tuple[str, ...]:
