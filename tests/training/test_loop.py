@@ -73,10 +73,7 @@ def test_decay_goes_by_module_not_by_dimensions():
     recipe = Recipe(preset="demo")
     network, _ = member("melu8", recipe)
     decayed = {
-        p
-        for group in loop.recipe_groups(network, recipe)
-        if group["weight_decay"]
-        for p in group["params"]
+        p for group in loop.recipe_groups(network, recipe) if group["weight_decay"] for p in group["params"]
     }
     names = {name for name, p in network.named_parameters() if p in decayed}
     assert names == {"fc.weight", *(f"features.{index}.weight" for index in (0, 3, 6, 9))}
