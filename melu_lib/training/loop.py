@@ -23,12 +23,6 @@ def recipe_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
     )
 
 
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """A contiguous view of a channels-last weight. Fused optimisers copy anything else at every step."""
-    channels_last = tensor.ndim == 4 and not tensor.is_contiguous()
-    return tensor.detach().permute(0, 2, 3, 1) if channels_last else tensor.detach()
-
-
 def rate_factor(step: int, steps: int, schedule: str) -> float:
     """One cycle climbs in a line for a quarter of the steps and falls as a cosine."""
     if schedule == "constant":
@@ -50,9 +44,6 @@ def train(
     device = next(network.parameters()).device
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
     groups = recipe_groups(network, recipe)
-    views = {parameter: _in_memory_order(parameter) for parameter in network.parameters()}
-    for group in groups:
-        group["params"] = [views[parameter] for parameter in group["params"]]
     optimiser: torch.optim.Optimizer
     if recipe.optimiser == "sgd":
         optimiser = torch.optim.SGD(groups, momentum=0.9, fused=True)
@@ -77,9 +68,6 @@ def train(
             with autocast(recipe.precision, device):
                 loss = F.cross_entropy(network(inputs).float(), targets[batch], weights)
             (loss + activation_penalty(network)).backward()
-            for parameter, view in views.items():
-                if parameter.grad is not None:
-                    view.grad, parameter.grad = _in_memory_order(parameter.grad), None
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
