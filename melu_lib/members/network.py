@@ -1,11 +1,15 @@
 """A member that is the backbone, trained with one activation or a random mix of them."""
 
+import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from melu_lib.activations import activation_path, canonical_name, registered_factory
 from melu_lib.members.material import Material
@@ -22,6 +26,7 @@ from melu_lib.training.views import scoring_views
 BUILT_IN = "builtin"
 _STOCHASTIC_POOL = (*PAPER_MEMBERS, "galu2@1", "galu4@1", "galu2@255", "galu4@255", "swish", "mish")
 _SAMPLE_IMAGES = 60
+_CHECKED_SHARES = (0.25, 0.5, 0.75, 1)
 
 
 class NetworkMember(Member):
@@ -60,11 +65,29 @@ class NetworkMember(Member):
         self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
     ) -> None:
         recipe, data = material.recipe, material.data
-        self._sample = material.images[np.random.default_rng(0).permutation(rows)[:_SAMPLE_IMAGES]]
+        self._sample = material.images[_sample(rows)]
+        held_out = _sample(np.setdiff1d(np.arange(len(data)), rows))
+        steps, taken = self.steps(recipe, len(rows)), count(1)
+        checked = {math.ceil(steps * share) for share in _CHECKED_SHARES}
+        self._checks: dict[int, float] = {}
+
+        def after_step() -> None:
+            if (step := next(taken)) in checked and len(held_out):
+                self._checks[step] = _loss(self._network, material, held_out)
+            on_step()
+
         with seeded(self.seed(recipe, fold), material.device):
             self._network, self._layers = self.build(material, self._sample)
+            sites = [layer["name"] for layer in self._layers]
             self._losses = train(
-                self._network, material.images, data.labels, rows, len(data.classes), recipe, on_step
+                self._network,
+                material.images,
+                data.labels,
+                rows,
+                len(data.classes),
+                recipe,
+                after_step,
+                sites,
             )
         self._diverged = has_diverged(self._losses, len(data.classes))
 
@@ -75,6 +98,7 @@ class NetworkMember(Member):
             in_batches(_classifier(self._network, recipe), images, recipe).numpy() if recipe.views else plain
         )
         arrays = {"scores": scores, "scores_plain": plain, "losses": self._losses}
+        arrays["held_out_losses"] = np.array(list(self._checks.items()), np.float32)
         diverged = self._diverged or not np.isfinite([scores, plain]).all()
         if not diverged:
             arrays |= layer_arrays(self._network, self._layers, self._sample, recipe)
@@ -111,19 +135,38 @@ class NetworkMember(Member):
             centre = "a random point" if recipe.shift else "the centre"
             varied.append(f"zoomed by 1 to {recipe.zoom:g} on each axis about {centre}")
         views, zooms = len(scoring_views(recipe)), " and ".join(f"{zoom:g}" for zoom in recipe.views)
-        cap = f" (at most {recipe.max_steps} steps)" if recipe.max_steps else ""
+        limits = {"at least": recipe.min_steps, "at most": recipe.max_steps}
+        cap = " and ".join(f"{words} {steps}" for words, steps in limits.items() if steps)
+        cap = cap and f" ({cap} steps)"
         head = f" ({recipe.head_rate:g} times that for the last layer)" if recipe.head_rate != 1 else ""
         return [
             f"One copy was trained for each of these activations: {', '.join(results)}.",
             f"Training took {recipe.epochs} epochs{cap} of batches of {recipe.batch_size} in {precision}, "
             f"with {optimiser}, {rate[recipe.schedule]} {recipe.learning_rate:g}{head} and weight decay "
             f"{recipe.weight_decay:g}.",
+            *[f"The activations' parameters learned at {recipe.activation_rate:g} times that rate."]
+            * (recipe.activation_rate != 1),
+            *["Only the activations, the normalisation layers and the last layer were trained."]
+            * (recipe.trainable == "activations"),
             *["Classes were weighted by the inverse of their size."] * recipe.class_weights,
             f"Training images were {' and '.join(varied) or 'not augmented'}.",
             f"Test scores are the mean over {views} views at zoom {zooms}."
             if recipe.views
             else "Test images were scored whole.",
         ]
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:_SAMPLE_IMAGES]
+
+
+def _loss(network: nn.Module, material: Material, rows: np.ndarray) -> float:
+    """In the midst of training, which it leaves as it was. For diagnosis: nothing is chosen by it."""
+    viewed = Viewed(network, material.recipe, scoring_views(material.recipe)[:1])
+    with seeded(0, material.device):  # An activation may draw random numbers.
+        logits = in_batches(viewed, material.images[rows], material.recipe)[:, 0]
+    network.train()
+    return F.cross_entropy(logits, torch.tensor(material.data.labels[rows])).item()
 
 
 def _classifier(network: nn.Module, recipe: Recipe) -> nn.Sequential:

@@ -118,6 +118,12 @@ class Experiment:
             fold: r.arrays["losses"] for fold, r in self._folds_of(member).items() if "losses" in r.arrays
         }
 
+    def held_out_losses(self, member: str) -> pd.DataFrame:
+        """The `loss` on up to 60 images of each `fold` at four `step`s of training, where it was stored."""
+        stored = {fold: r.arrays.get("held_out_losses", ()) for fold, r in self._folds_of(member).items()}
+        rows = [(fold, int(step), loss) for fold, checks in stored.items() for step, loss in checks]
+        return pd.DataFrame(rows, columns=["fold", "step", "loss"])
+
     def layers(self, member: str, fold: int | None = None) -> list[Layer]:
         """The activations that `member` learned on one fold, by default its first, in the order they run."""
         done = self._folds_of(member)

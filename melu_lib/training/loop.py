@@ -1,7 +1,7 @@
 """Trains one network."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,15 @@ from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.views import network_input, random_view
 
 
-def recipe_groups(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
-    rates = {network.get_submodule(BACKBONES[recipe.backbone].head): recipe.head_rate}
+def recipe_groups(network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """`sites` names the activations. What the recipe does not train is frozen, which saves its gradient."""
+    rates = {network.get_submodule(site): recipe.activation_rate for site in sites}
+    rates[network.get_submodule(BACKBONES[recipe.backbone].head)] = recipe.head_rate
+    if recipe.trainable == "activations":
+        network.requires_grad_(False)
+        for module in network.modules():
+            if module in rates or isinstance(module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm):
+                module.requires_grad_(True)
     return parameter_groups(
         network, recipe.learning_rate, recipe.weight_decay, rates=rates, decay_all=recipe.decay == "all"
     )
@@ -39,11 +46,12 @@ def train(
     classes: int,
     recipe: Recipe,
     on_step: Callable[[], None],
+    sites: Iterable[str] = (),
 ) -> np.ndarray:
     """Trains on `rows`, drawing on torch's random state. Returns each epoch's mean cross-entropy."""
     device = next(network.parameters()).device
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-    groups = recipe_groups(network, recipe)
+    groups = recipe_groups(network, recipe, sites)
     optimiser: torch.optim.Optimizer
     if recipe.optimiser == "sgd":
         optimiser = torch.optim.SGD(groups, momentum=0.9, fused=True)

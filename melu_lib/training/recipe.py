@@ -89,11 +89,18 @@ class Recipe(BaseModel):
 
     epochs: int = Field(30, ge=1, description="passes over the training images")
     max_steps: int = Field(0, ge=0, description="cap on the steps of one training; 0 for no cap")
+    min_steps: int = Field(
+        0, ge=0, description="floor on the steps, reached by more epochs; the cap outranks it"
+    )
     batch_size: int = Field(30, ge=2, description="images in a step")
     optimiser: Literal["sgd", "adamw"] = Field("sgd", description="SGD has momentum 0.9")
     schedule: Literal["constant", "one_cycle"] = Field("constant", description="course of the learning rate")
     learning_rate: float = Field(1e-4, gt=0, description="the rate, or the peak of its cycle")
     head_rate: float = Field(20, gt=0, description="factor on the rate of the new last layer")
+    activation_rate: float = Field(1, gt=0, description="factor on the rate of the activations' parameters")
+    trainable: Literal["all", "activations"] = Field(
+        "all", description="'activations' trains only them, the normalisation layers and the last layer"
+    )
     weight_decay: float = Field(1e-4, ge=0, description="strength of the decay; biases have none")
     decay: Literal["all", "weights"] = Field("all", description="'weights' spares activations and batch norm")
     class_weights: bool = Field(False, description="weight each class by the inverse of its size")
@@ -140,4 +147,5 @@ def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
 def count_steps(recipe: Recipe, images: int) -> tuple[int, int]:
     """Steps in an epoch, where a last partial batch is dropped, and in the whole training."""
     in_epoch = max(1, images // recipe.batch_size)
-    return in_epoch, min(recipe.epochs * in_epoch, recipe.max_steps or recipe.epochs * in_epoch)
+    steps = max(recipe.epochs * in_epoch, recipe.min_steps)
+    return in_epoch, min(steps, recipe.max_steps or steps)

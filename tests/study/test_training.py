@@ -49,6 +49,14 @@ def test_everything_that_the_analyses_need_is_stored(images, study):
     assert about["train_seconds"] > 0 and about["versions"]["torch"] in torch.__version__
 
 
+def test_the_held_out_loss_is_stored_and_changes_no_score(images, study, tmp_path, monkeypatch):
+    experiment = train(images, study, epochs=20)
+    checks = experiment.held_out_losses("relu").query("fold == 0")
+    assert checks["step"].tolist() == [5, 10, 15, 20] and checks["loss"].iloc[-1] < checks["loss"].iloc[0]
+    monkeypatch.setattr(network, "_CHECKED_SHARES", ())
+    np.testing.assert_equal(train(images, tmp_path / "unchecked", epochs=20).scores(), experiment.scores())
+
+
 def test_running_again_trains_only_what_is_missing(images, study):
     assert train(images, study, only_fold=1).summary()["folds"].tolist() == ["1 of 2"] * 2
     before = result_files(study)

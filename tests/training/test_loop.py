@@ -69,6 +69,29 @@ def test_two_steps_of_the_paper_protocol_match_sgd_written_out():
     )
 
 
+def first_step(**fields):
+    """How far each parameter moves in one step of plain SGD."""
+    recipe = Recipe(preset="paper", backbone="small", size=16, epochs=1, learning_rate=0.01, **fields)
+    network, layers = member("melu4", recipe)
+    start, sites = copy.deepcopy(network.state_dict()), [layer["name"] for layer in layers]
+    with seeded(0, CPU):
+        loop.train(network, IMAGES, LABELS, np.arange(30), 2, recipe, lambda: None, sites)
+    return {name: parameter.detach() - start[name] for name, parameter in network.named_parameters()}
+
+
+def test_the_activation_rate_scales_the_activations_step_and_no_other():
+    plain, fast = first_step(), first_step(activation_rate=30)
+    for name, step in plain.items():
+        of_activation = name.startswith(tuple(f"features.{index}." for index in (2, 5, 8, 11)))
+        assert step.any()
+        torch.testing.assert_close(fast[name], step * (30 if of_activation else 1))
+
+
+def test_training_the_activations_alone_freezes_the_convolutions_and_nothing_else():
+    still = {name for name, step in first_step(trainable="activations").items() if not step.any()}
+    assert still == {f"features.{index}.weight" for index in (0, 3, 6, 9)}
+
+
 def test_decay_goes_by_module_not_by_dimensions():
     recipe = Recipe(preset="demo")
     network, _ = member("melu8", recipe)
@@ -80,7 +103,14 @@ def test_decay_goes_by_module_not_by_dimensions():
 
 
 @pytest.mark.parametrize(
-    ("count", "fields", "steps"), [(31, {}, 3), (4, {}, 3), (31, {"batch_size": 5, "max_steps": 8}, 8)]
+    ("count", "fields", "steps"),
+    [
+        (31, {}, 3),
+        (4, {}, 3),
+        (31, {"batch_size": 5, "max_steps": 8}, 8),
+        (31, {"min_steps": 7}, 7),
+        (31, {"min_steps": 7, "max_steps": 5}, 5),
+    ],
 )
 def test_a_last_batch_of_one_a_set_under_a_batch_and_the_cap(count, fields, steps):
     recipe = Recipe(preset="demo", size=8, epochs=3, **fields)
