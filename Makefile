@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lab figures study
+.PHONY: demo test lint newest-tifffile lab figures study
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -15,6 +15,11 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Needs uv. The newest tifffile wants a newer Python than our oldest, and these tests need no torch.
+newest-tifffile:
+	uv run --no-project --isolated --upgrade --python 3.12 --with tifffile,imagecodecs,pillow,pytest \
+	  python -m pytest --noconftest tests/datasets/test_tiff.py
 
 lab: .venv/.installed
 	$(BIN)/melu lab notebooks

@@ -12,12 +12,17 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"Unknown {kind} {name!r}. {advice}")
 
 
+def printable(text: str) -> str:
+    """Spells out the bytes of a file name that are not UTF-8, which could be neither printed nor saved."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def some(names: Iterable[object], most: int = 5) -> str:
     """The first few of a list that may be long."""
-    texts = [str(name) for name in names]
+    texts = [printable(str(name)) for name in names]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:
-    return heading + "".join(f"\n  {line}" for line in lines)
+    return printable(heading + "".join(f"\n  {line}" for line in lines))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from melu_lib.files import atomic
+from melu_lib.messages import printable
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 
@@ -18,7 +19,7 @@ def _as_text(cell: Any) -> Any:
 def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = frame.map(_as_text).rename(columns=_as_text)
-    return safe.to_csv(index=False, header=header, lineterminator="\n")
+    return printable(safe.to_csv(index=False, header=header, lineterminator="\n"))
 
 
 def write_csv(frame: pd.DataFrame, path: str | Path) -> None:

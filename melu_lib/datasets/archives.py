@@ -4,6 +4,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from melu_lib.files import atomic
@@ -36,15 +37,33 @@ def unpack(archive: Path, folder: Path) -> Path:
             if archive.suffix.lower() == ".zip":
                 with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
                     for entry in zipped.infolist():
+                        entry.filename = entry.filename.replace("\\", "/")  # As PowerShell writes them.
                         admit(entry.filename, entry.file_size)
-                    zipped.extractall(scratch)
+                    zipped.extractall(scratch, zipped.infolist())
             else:
-                with tarfile.open(archive) as tarred:
-                    for member in tarred:
-                        admit(member.name, member.size)
-                        tarred.extract(member, scratch, filter="data")
+                _untar(archive, scratch.resolve(), admit)
         except UnicodeDecodeError:
             raise ValueError(f"The names in {archive.name} are not UTF-8. Unpack it yourself.") from None
         except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError) as error:
             raise ValueError(f"Cannot unpack {archive.name}: {error}") from error
     return folder
+
+
+def _untar(archive: Path, folder: Path, admit: Callable[[str, int], None]) -> None:
+    """Writes only plain files and folders. tarfile's own filter is not in Python before 3.11.4."""
+    links = []
+    with tarfile.open(archive) as tarred:
+        for member in tarred:
+            admit(member.name, member.size)
+            path = folder / member.name
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym() or member.islnk():
+                links.append((member.name, (path.parent if member.issym() else folder) / member.linkname))
+            elif content := tarred.extractfile(member):
+                with open(path, "wb") as file:
+                    shutil.copyfileobj(content, file)
+    for name, target in links:
+        if not (target.resolve().is_relative_to(folder) and target.is_file()):
+            raise tarfile.TarError(f"{name!r} is a link to a folder or to the outside. Unpack it yourself.")
+        admit(name, target.stat().st_size)
+        shutil.copyfile(target, folder / name)

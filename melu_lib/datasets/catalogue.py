@@ -62,7 +62,7 @@ def list_catalogued(name: str, groups: str | None = None) -> Listing:
 
 def unpack_to_cache(archive: Path) -> Path:
     """A user's own archive is unpacked once, and again when it changes."""
-    stamp = json_hash([str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns])[:12]
+    stamp = json_hash([str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns])[:16]
     folder = Path(pooch.os_cache("melu")) / "unpacked" / stamp
     with FileLock(folder.with_suffix(".lock")):
         return folder if folder.is_dir() else unpack(archive, folder)

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from melu_lib.datasets.images import Reading, read_image, select
+from melu_lib.datasets.images import clear_no_data, read_image, select
 from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.pixels import Reading
 from melu_lib.files import file_hash
+from melu_lib.memory import check_memory
 from melu_lib.messages import bullets
 
 Scaling = dict[str, list[float]]  # For each depth, the values that become 0 and 1.
 _CHUNK = 64
+_FEW_LEVELS = 8
 _HEADROOM = 8  # A new image may be brighter than all before it, but not on another scale.
 
 
@@ -39,14 +41,6 @@ class Decoded:
     def refuse_broken(self) -> None:
         if self.broken:
             raise ValueError(self.complaint)
-
-
-def check_memory(needed: int, task: str, advice: str = "") -> None:
-    free = psutil.virtual_memory().available
-    if needed > 0.8 * free:
-        raise MemoryError(
-            f"{task} needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB are free. {advice}"
-        )
 
 
 def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | None = None) -> Decoded:
@@ -89,15 +83,14 @@ def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | Non
 
 
 def _check_room(count: int, channels: int, size: int) -> None:
-    check_memory(
-        count * channels * size**2 * 2, f"Keeping {count:,} images at {size} pixels", "Lower --size."
-    )
+    needed = count * channels * size**2 * 2.5  # Two bytes a value, and a quarter more to work in.
+    check_memory(needed, f"Keeping {count:,} images at {size} pixels", "Lower --size.")
 
 
 def _decode_one(listing: Listing, index: int, size: int, reading: Reading) -> tuple[Tensor, dict[str, Any]]:
     path = listing.root / listing.paths[index]
     whole, kind = read_image(path, reading) if listing.arrays is None else (listing.arrays[index], "array")
-    pixels = select(whole, reading)
+    pixels, no_data = clear_no_data(select(whole, reading))
     depth = "float" if pixels.dtype.kind == "f" else f"{pixels.dtype.itemsize * 8}-bit"
     low, high = (0.0, 255.0) if pixels.dtype == np.uint8 else (float(pixels.min()), float(pixels.max()))
     # Held on its own range until the set's is known, which keeps float16's precision for dim images.
@@ -115,6 +108,8 @@ def _decode_one(listing: Listing, index: int, size: int, reading: Reading) -> tu
         "high": high,
         # Short of the very brightest values: one hot pixel must not set the scale of a whole set.
         "peak": high if pixels.dtype == np.uint8 else float(np.quantile(pixels, 0.9999, method="lower")),
+        "no_data": no_data,
+        "few_levels": all(len(np.unique(part)) <= _FEW_LEVELS for part in (pixels[::16, ::16], pixels)),
         "pixel_hash": pixel_hash,
         "file_hash": file_hash(path) if listing.arrays is None else pixel_hash,
     }

@@ -9,7 +9,7 @@ from natsort import natsorted
 
 from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
 from melu_lib.datasets.listing import Listing, is_split_name, number_folds
-from melu_lib.messages import some
+from melu_lib.messages import printable, some
 
 
 def find_images(root: Path) -> tuple[list[str], list[str]]:
@@ -26,7 +26,7 @@ def find_images(root: Path) -> tuple[list[str], list[str]]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
                 skipped.append(prefix + entry.name)
-            elif entry.is_dir():
+            elif os.path.isdir(entry):  # Unlike entry.is_dir(), it bears a link to itself.
                 if (real := Path(entry.path).resolve()) not in above:  # A link may lead back up.
                     visit(real, f"{prefix}{entry.name}/", above | {real})
             elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES | VENDOR_SUFFIXES:
@@ -34,7 +34,7 @@ def find_images(root: Path) -> tuple[list[str], list[str]]:
             else:
                 skipped.append(prefix + entry.name)
 
-    visit(root, "", {root.resolve()})
+    visit(root, "", {root.resolve(), *root.resolve().parents})
     return natsorted(sorted(images)), natsorted(skipped)
 
 
@@ -68,7 +68,7 @@ def list_folder(root: Path, groups: str | None = None) -> Listing:
             raise ValueError(f"These images lie in a split but in no class folder: {some(loose)}.")
         folds, rows = number_folds([row[0] for row in rows]), [row[1:] for row in rows]
 
-    listing = Listing(root, paths, [normalize("NFC", row[0]) for row in rows], folds=folds)
+    listing = Listing(root, paths, [normalize("NFC", printable(row[0])) for row in rows], folds=folds)
     if len(splits) > 1 and folds is None:
         listing.notes.append("There is no test folder, so train and val are joined and cross-validated.")
     if len(splits) < 2 and any(top.lower().startswith("train") for top in tops):
@@ -81,6 +81,13 @@ def list_folder(root: Path, groups: str | None = None) -> Listing:
     if groups in (None, "folder"):
         _group_by_subfolder(listing, rows, required=groups == "folder")
     return listing
+
+
+def check_not_among_images(out: Path, source: str) -> None:
+    """A folder that holds a study is no longer read for images, so a study must not take theirs."""
+    inside = os.path.isabs(source) and out.resolve().is_relative_to(source)
+    if inside and out.is_dir() and not (out / "study.json").exists() and find_images(out)[0]:
+        raise ValueError(f"{out} holds images of the set. Give --out a folder of its own.")
 
 
 def _group_by_subfolder(listing: Listing, rows: list[list[str]], required: bool) -> None:

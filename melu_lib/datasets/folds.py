@@ -2,8 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import Dataset
@@ -65,9 +63,11 @@ def _units(data: Dataset) -> np.ndarray:
     pictures = pd.factorize(data.files["pixel_hash"])[0]
     if data.groups is None:
         return pictures
+    from scipy.sparse import coo_array, csgraph
+
     groups = pd.factorize(data.groups)[0] + len(data)
     links = coo_array((np.ones(len(data)), (pictures, groups)), shape=(2 * len(data), 2 * len(data)))
-    return pd.factorize(connected_components(links, directed=False)[1][pictures])[0]
+    return pd.factorize(csgraph.connected_components(links, directed=False)[1][pictures])[0]
 
 
 def _deal(sizes: np.ndarray, count: int, random: np.random.RandomState, largest_first: bool) -> np.ndarray:

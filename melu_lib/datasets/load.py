@@ -14,8 +14,8 @@ from melu_lib.datasets.arrays import list_npz
 from melu_lib.datasets.catalogue import catalogue, list_catalogued, unpack_to_cache
 from melu_lib.datasets.decode import Decoded, Scaling, decode
 from melu_lib.datasets.folders import list_folder
-from melu_lib.datasets.images import Reading
-from melu_lib.datasets.listing import Listing, groups_from_pattern
+from melu_lib.datasets.listing import Listing, groups_from_pattern, without_companions
+from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
 from melu_lib.datasets.table import TABLE_SUFFIXES, list_table
 from melu_lib.files import json_hash
@@ -24,6 +24,13 @@ from melu_lib.messages import some, unknown
 
 @dataclass(eq=False)
 class Dataset:
+    """Labelled images in memory, as `load_dataset` returns them.
+
+    >>> data = load_dataset("simulated", size=16)
+    >>> len(data), data.paths[0], data.classes[data.labels[0]]
+    (360, 'filaments/0', 'filaments')
+    """
+
     name: str
     source: str  # an absolute path, or a built-in name
     images: Tensor  # (N, 1 or 3, size, size), float16, 0 for black and 1 for white
@@ -84,6 +91,7 @@ def list_source(source: str, groups: str | None = None, needs_labels: bool = Tru
         raise ValueError(
             f"{path.name} is not a folder, a CSV, TSV or xlsx table, an .npz, a zip or a tar archive."
         )
+    listing = without_companions(listing)
     if groups == "none":
         listing.groups = None
     elif groups and listing.groups is None:
@@ -103,6 +111,10 @@ def load_dataset(
     """Reads a folder of class folders, a table of labels, an `.npz`, an archive or a catalogue set.
 
     The keyword arguments are the fields of `Recipe` with the same names.
+
+    >>> data = load_dataset("kather_sample", size=16, groups=r"CRC-Prim-HE-(\\d+)")
+    >>> tuple(data.images.shape), data.classes[0], len(set(data.groups))
+    ((400, 3, 16, 16), '01_TUMOR', 10)
     """
     if size < 1:
         raise ValueError(f"size must be at least 1, not {size}.")
@@ -125,6 +137,11 @@ def assemble(source: str, listing: Listing, decoded: Decoded) -> Dataset:
             listing.notes.append(
                 f"These {kind} differ only in capitals, and are kept apart: {some(alike, 10)}."
             )
+    if len(marked := decoded.files.dropna(subset="no_data")):
+        values = (f"{row.path} ({row.no_data:g})" for row in marked.itertuples())
+        listing.notes.append(
+            f"A value far from all others was taken for missing data and read as 0: {some(values)}."
+        )
     numbers = {name: number for number, name in enumerate(classes)}
     path = Path(source)
     return Dataset(

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from melu_lib.datasets.listing import Listing
 
@@ -22,6 +21,8 @@ def list_simulated() -> Listing:
 
 
 def _cell(pattern: str, random: np.random.RandomState) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter
+
     down, across = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j] + random.normal(0, 0.06, (2, 1, 1))
     position = (across + 1j * down) * np.exp(2j * np.pi * random.rand())
     position = position.real / random.uniform(0.7, 0.95) + 1j * position.imag / random.uniform(0.55, 0.8)

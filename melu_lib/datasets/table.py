@@ -3,12 +3,12 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 from zipfile import BadZipFile
 
-import openpyxl
 from natsort import natsorted
 
 from melu_lib.datasets.listing import Listing, number_folds
@@ -35,8 +35,12 @@ def list_table(table: Path, groups: str | None = None, needs_labels: bool = True
     if is_workbook and len(found_tables) > 1:
         raise ValueError(f"{table.name} lists images on {len(found_tables)} sheets. Put them on one.")
     rows, start = max(found_tables, key=lambda each: len(each[0][each[1]]))
+    if not is_workbook:
+        _check_quotes(table, rows)
     header = [_plain(cell) for cell in rows[start]]
     names = _NAMES | ({"group": (_plain(groups), "group")} if groups else {})
+    if not needs_labels:  # Images to be classified have no folds.
+        del names["fold"]
     columns = {}
     for role, options in names.items():
         if name := next((option for option in options if option in header), None):
@@ -54,7 +58,7 @@ def list_table(table: Path, groups: str | None = None, needs_labels: bool = True
     for role in ("group", "fold"):
         if role in columns and not any(any(row[columns[role] :][:1]) for _, row in body):
             del columns[role]
-    records, faults = [], []
+    records, faults, guessed = [], [], []
     written: dict[str, str] = {}
     for line, row in body:
         record = {role: row[index] if index < len(row) else "" for role, index in columns.items()}
@@ -68,6 +72,8 @@ def list_table(table: Path, groups: str | None = None, needs_labels: bool = True
             faults.append(f"row {line} has no {' and no '.join(empty)}")
         elif path := _locate(record["path"], table.parent):
             records.append({"label": ""} | record | {"path": path})
+            if PureWindowsPath(record["path"]).anchor and not os.path.isfile(record["path"]):
+                guessed.append(f"{record['path']} as {path}")
             if (other := written.setdefault(path, record["path"])) != record["path"]:
                 faults.append(f"row {line}: {record['path']} and {other} both lead to {path}")
         else:
@@ -81,12 +87,27 @@ def list_table(table: Path, groups: str | None = None, needs_labels: bool = True
     found = {role: [record[role] for record in records] for role in records[0]}
     folds = number_folds(found["fold"]) if "fold" in found else None
     listing = Listing(table.parent, found["path"], found["label"], found.get("group"), folds)
+    if guessed:
+        listing.notes.append(
+            f"{len(guessed)} paths do not exist here and were found by their endings. "
+            f"Make sure that these are the same images: {some(guessed, 2)}."
+        )
     unused = [name for index, name in enumerate(rows[start]) if name and index not in columns.values()]
     if unused and not groups and listing.groups is None:
         listing.notes.append(
             f"Columns not used: {some(unused)}. If one is the patient or slide, give it as --groups."
         )
     return listing
+
+
+def _check_quotes(table: Path, rows: list[list[str]]) -> None:
+    """A quoted cell may run over several lines, but not over the rows of other images."""
+    for line, row in enumerate(rows, 1):
+        later = "\n".join(cell.partition("\n")[2] for cell in row)
+        if any(part and _locate(part.strip(), table.parent) for part in re.split(r'[,;|"\t\n]', later)):
+            raise ValueError(
+                f'Row {line} of {table.name} opens a quote (") that swallows later rows. Close it.'
+            )
 
 
 def _plain(name: str) -> str:
@@ -107,6 +128,8 @@ def _sheets(table: Path) -> Iterator[list[list[str]]]:
     """Each way to read the file: the sheets of a workbook, or the text under each usual separator."""
     try:
         if table.suffix.lower() == ".xlsx":
+            import openpyxl
+
             for sheet in openpyxl.load_workbook(
                 io.BytesIO(table.read_bytes()), read_only=True, data_only=True
             ):
@@ -118,7 +141,9 @@ def _sheets(table: Path) -> Iterator[list[list[str]]]:
                 yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except UnicodeDecodeError:
         raise ValueError(f"{table.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
-    except (csv.Error, BadZipFile, KeyError, SyntaxError) as error:
+    except csv.Error as error:
+        raise ValueError(f'Cannot read {table.name}: {error}. Is a quote (") left open?') from error
+    except (BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"Cannot read {table.name} as a table: {error}") from error
 
 

@@ -11,8 +11,9 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from melu_lib.elm.checks import check_choice, check_count, check_memory, check_positive
+from melu_lib.elm.checks import check_choice, check_count, check_positive
 from melu_lib.elm.kernels import ACTIVATIONS, KERNELS, hidden_layer, kernel_matrix
+from melu_lib.memory import check_memory
 
 BATCH = 1024  # rows scored at once, so that prediction needs little memory however many there are
 
@@ -115,7 +116,7 @@ class RandomUnitsELM(BaseELM):
         check_count("n_hidden", self.n_hidden)
         check_choice("activation", self.activation, ACTIVATIONS)
         check_memory(
-            self.n_hidden * (3 * len(X) + X.shape[1]),
+            8 * self.n_hidden * (3 * len(X) + X.shape[1]),
             f"A layer of {self.n_hidden:,} units on {len(X):,} rows",
             "Use fewer units or fewer rows.",
         )
@@ -155,7 +156,7 @@ class KernelELM(BaseELM):
 def check_kernel_memory(shape: tuple[int, ...], n_matrices: int) -> None:
     n_rows, n_features = shape
     check_memory(
-        n_rows * (n_matrices * n_rows + 6 * n_features),
+        8 * n_rows * (n_matrices * n_rows + 6 * n_features),
         f"A kernel ELM on {n_rows:,} rows",
         "The need grows with the square of the rows: use fewer, or an ELM with hidden units.",
     )

@@ -1,14 +1,9 @@
-"""Refusals that name their cause: bad settings, and problems too large for memory."""
+"""Refusals that name their cause: a setting and what it may be."""
 
 from collections.abc import Collection
 from math import inf
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
-
-import psutil
-
-CGROUP = Path("/sys/fs/cgroup")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -33,22 +28,3 @@ def resolve(name: str, value: float | str, **rules: float) -> float:
     """The positive number given, or the value of the rule named."""
     check_positive(name, value, also=rules)
     return rules[value] if isinstance(value, str) else float(value)
-
-
-def free_memory() -> int:
-    """Bytes that can still be allocated, within a container's limit if there is one."""
-    free = psutil.virtual_memory().available
-    try:
-        limit = int((CGROUP / "memory.max").read_text())
-    except (OSError, ValueError):  # no such file, or "max"
-        return free
-    return min(free, max(limit - psutil.Process().memory_info().rss, 0))
-
-
-def check_memory(n_floats: int, what: str, way_out: str) -> None:
-    """Refuse before allocating, because the system would rather kill the process than raise."""
-    needed, free = 8 * n_floats, free_memory()
-    if needed > free:
-        raise MemoryError(
-            f"{what} needs {needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free. {way_out}"
-        )

@@ -16,6 +16,9 @@ def raf_kernel(X: ArrayLike, Y: ArrayLike | None = None, gamma: float = 1.0) -> 
 
     It is positive semi-definite and never under exp(-2 gamma). A zero vector has cosine 0 with everything.
     Use it as ``SVC(kernel=raf_kernel)``, or set gamma with ``functools.partial``.
+
+    >>> raf_kernel([[1, 0]], [[5, 0], [0, 1], [-1, 0]]).round(2).tolist()  # only the angle counts
+    [[1.0, 0.37, 0.14]]
     """
     check_positive("gamma", gamma)
     rows, columns = check_pairwise_arrays(X, Y, dtype=np.float64, accept_sparse=False)

@@ -63,6 +63,14 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
     ----------
     classes_, coef_, input_weights_, biases_ : as in `ELMClassifier`.
     C_, lam_, gamma_ : the values in use.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False, random_state=0)
+    >>> labels = [0] + [-1] * 98 + [1]  # one labelled row in each cluster
+    >>> SemiSupervisedELM(100, random_state=0).fit(X, labels).score(X, y)
+    1.0
     """
 
     _special_Cs = ("auto",)
@@ -138,6 +146,14 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
     Attributes
     ----------
     classes_, coef_, X_fit_, gamma_ : as in `KernelELMClassifier`, over labelled and unlabelled rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False, random_state=0)
+    >>> labels = [0] + [-1] * 98 + [1]  # one labelled row in each cluster
+    >>> SemiSupervisedKernelELM().fit(X, labels).score(X, y)
+    1.0
     """
 
     def __init__(

@@ -28,6 +28,12 @@ class ELMClassifier(RandomUnitsELM):
     classes_ : the class labels.
     coef_ : beta, with a column for each class, or one column for two classes.
     input_weights_, biases_ : a and b of each unit.
+
+    Examples
+    --------
+    >>> model = ELMClassifier(50, random_state=0).fit([[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb"))
+    >>> model.predict([[-0.9, 0.5], [0.9, 0.5]]).tolist()
+    ['a', 'b']
     """
 
     _special_Cs = (np.inf,)
@@ -76,6 +82,12 @@ class KernelELMClassifier(KernelELM):
     coef_ : alpha, with a column for each class, or one column for two classes.
     X_fit_ : the training rows.
     gamma_ : the gamma in use.
+
+    Examples
+    --------
+    >>> model = KernelELMClassifier("raf").fit([[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb"))
+    >>> model.predict([[-0.9, 0.5], [0.9, 0.5]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(

@@ -102,6 +102,23 @@ def test_a_zip_reads_like_its_folder(tmp_path):
     assert load_dataset(archive, 8).fingerprint == load_dataset(tmp_path / "images", 8).fingerprint
 
 
+def test_a_zip_with_backslashes_reads_like_its_folder(tmp_path):
+    images = class_folders(tmp_path / "images")
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as zipped:
+        zipped.writestr("dark\\", "")
+        for path in images.glob("*/*"):
+            zipped.writestr(f"{path.parent.name}\\{path.name}", path.read_bytes())
+    assert load_dataset(tmp_path / "set.zip", 8).fingerprint == load_dataset(images, 8).fingerprint
+
+
+def test_a_tar_with_linked_files_reads_like_its_folder(tmp_path):
+    images = class_folders(tmp_path / "images")
+    (images / "dark/soft.png").symlink_to("../light/0.png")
+    (images / "light/hard.png").hardlink_to(images / "dark/0.png")
+    archive = shutil.make_archive(tmp_path / "set", "gztar", images)
+    assert load_dataset(archive, 8).fingerprint == load_dataset(images, 8).fingerprint
+
+
 @pytest.mark.parametrize("kind", ["zip", "tar", "link"])
 def test_archives_cannot_write_outside_their_folder(tmp_path, kind):
     archive = tmp_path / ("a.zip" if kind == "zip" else "a.tar")

@@ -1,9 +1,15 @@
+import os
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 from support import REAL_DATA, class_folders, needs_real_data, noise, write_images
 
 from melu_lib import load_dataset
 from melu_lib.datasets.cautions import cautions
+from melu_lib.datasets.folders import check_not_among_images
+from melu_lib.tables import write_csv
 
 
 def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):
@@ -17,6 +23,35 @@ def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):
     assert messy.fingerprint == clean.fingerprint
     for name in (".ipynb_checkpoints", "._0.png", "__MACOSX", "logo.png", "empty", "Thumbs.db", "README"):
         assert name in messy.notes[0]
+
+
+def test_links_that_lead_in_circles_are_passed_over(tmp_path):
+    root = class_folders(tmp_path / "set")
+    write_images(tmp_path, ["beside/1.png"])
+    for name, target in (("itself", "itself"), ("up", ".."), ("out", "../..")):
+        (root / "dark" / name).symlink_to(target)
+    assert len(load_dataset(root, 8)) == 16
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_in_latin_1_can_be_printed_and_saved(tmp_path):
+    write_images(
+        tmp_path / "set", [os.fsdecode(name) for name in (b"a/10\xb5m.png", b"\xe9/1.png", b"\xb5.png")]
+    )
+    data = load_dataset(tmp_path / "set", 8)
+    assert set(data.classes) == {"a", r"\xe9"} and r"\xb5.png" in data.notes[0]
+    write_csv(pd.DataFrame({"path": data.paths}, dtype=object), tmp_path / "paths.csv")
+    assert r"a/10\xb5m.png" in (tmp_path / "paths.csv").read_text()
+
+
+def test_a_study_may_lie_beside_the_images_but_not_in_their_place(tmp_path):
+    root = class_folders(tmp_path.resolve() / "set")
+    (root / "results").mkdir()
+    for fine in (root.parent, root / "results", root / "dark/new"):
+        check_not_among_images(fine, str(root))
+    for taken in (root, root / "dark"):
+        with pytest.raises(ValueError, match="holds images of the set"):
+            check_not_among_images(taken, str(root))
 
 
 def test_classes_are_in_natural_order(tmp_path):

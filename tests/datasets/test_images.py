@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from support import class_folders, noise, save
 
 from melu_lib import load_dataset
-from melu_lib.datasets.images import Reading, read_image, select
+from melu_lib.datasets.images import read_image, select
+from melu_lib.datasets.pixels import Reading
 
 GREY, COLOUR = noise(0, (12, 20)), noise(1, (12, 20, 3))
 
@@ -47,24 +48,34 @@ def test_a_hot_pixel_does_not_set_the_scale(tmp_path):
     np.testing.assert_allclose(data.images[1, 0, 1:], dim[1:] / 1023, atol=2e-3)
 
 
-def test_data_channels_are_not_taken_for_alpha_or_display_colours(tmp_path):
-    four, path = noise(0, (12, 20, 4)), tmp_path / "a.tif"
-    tifffile.imwrite(path, four)
-    np.testing.assert_array_equal(read(path, channels=(0, 1, 2)), four[..., :3])
-    tifffile.imwrite(path, four.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
-    with pytest.raises(ValueError, match="--channels"):
+@pytest.mark.parametrize(
+    ("marker", "dtype", "rows"), [(-9999, "f4", 1), (-3e38, "f4", 9), (1e20, "f4", 3), (-32768, "i2", 12)]
+)
+def test_a_no_data_value_reads_as_black_and_spoils_no_other_image(tmp_path, marker, dtype, rows):
+    clean = noise(0, (12, 12)).astype(dtype)
+    marked, cleared = clean.copy(), clean.copy()
+    marked[:rows], cleared[:rows] = marker, 0
+    data = two_classes(tmp_path / "marked", marked, clean)
+    assert torch.equal(data.images, two_classes(tmp_path / "cleared", cleared, clean).images)
+    assert f"a/1.tif ({marker:g})" in data.notes[0]
+
+
+@pytest.mark.parametrize("levels", [(-1024, -1000, 40), (-1000, 0), (-5, 0, 0.5)])
+def test_negative_measurements_are_kept(tmp_path, levels):
+    pixels = np.resize(np.float32(levels), (12, 12))
+    data = two_classes(tmp_path, pixels, pixels)
+    assert data.scaling["float"][0] == levels[0] and not data.notes
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_copy_that_ends_in_zeros_is_refused_and_padding_is_not(tmp_path, suffix):
+    path = save(tmp_path / f"a.{suffix}", noise(0, (64, 64, 3)))
+    content, whole = path.read_bytes(), read(path)
+    path.write_bytes(content + bytes(500))
+    np.testing.assert_array_equal(read(path), whole)
+    path.write_bytes(content[:-500] + bytes(500))
+    with pytest.raises(ValueError, match="lacks pixels"):
         read(path)
-    blue = np.outer([0, 0, 1], np.arange(256) * 256).astype(np.uint16)
-    tifffile.imwrite(path, GREY, imagej=True, colormap=blue)
-    np.testing.assert_array_equal(read(path)[..., 0], GREY)
-
-
-def test_stage_positions_are_not_projected_into_one(tmp_path):
-    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
-        tiff.write(GREY)
-        tiff.write(GREY)
-    with pytest.raises(ValueError, match="stage positions"):
-        read(tmp_path / "a.ome.tif", projection="max")
 
 
 def test_floats_share_one_range_and_nan_is_black(tmp_path):
@@ -73,30 +84,6 @@ def test_floats_share_one_range_and_nan_is_black(tmp_path):
     data = two_classes(tmp_path, ramp, np.where(ramp > 0, 100, np.nan).astype(np.float32))
     np.testing.assert_allclose(data.images[0, 0], (ramp + 100) / 400, atol=1e-3)
     assert data.images[1].unique().tolist() == [0.25, 0.5]
-
-
-@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
-@pytest.mark.parametrize("planar", [False, True])
-def test_compressed_and_planar_tiffs(tmp_path, compression, planar):
-    pixels, layout = (COLOUR.transpose(2, 0, 1), "separate") if planar else (COLOUR, "contig")
-    tifffile.imwrite(
-        tmp_path / "a.TIF", pixels, photometric="rgb", planarconfig=layout, compression=compression
-    )
-    np.testing.assert_array_equal(read(tmp_path / "a.TIF"), COLOUR)
-
-
-def test_a_hyperstack_needs_channels_and_a_projection(tmp_path):
-    stack, path = noise(0, (5, 4, 12, 20)), tmp_path / "a.ome.tif"
-    tifffile.imwrite(path, stack, metadata={"axes": "ZCYX"})
-    with pytest.raises(ValueError, match=r"5 planes.*--projection"):
-        read(path)
-    with pytest.raises(ValueError, match=r"4 channels.*--channels"):
-        read(path, projection="max")
-    with pytest.raises(ValueError, match="no channel 4"):
-        read(path, projection="max", channels=(4,))
-    for projection, flat in (("max", stack.max(0)), ("middle", stack[2]), ("mean", stack.mean(0).round())):
-        pixels = read(path, projection=projection, channels=(3, 1))
-        np.testing.assert_array_equal(pixels.transpose(2, 0, 1), [flat[3], flat[1], 0 * flat[0]])
 
 
 @pytest.mark.parametrize("writer", ["pillow", "appended"])
@@ -126,11 +113,6 @@ def test_transparency_shows_white(tmp_path, suffix):
     opaque = GREY > 127
     pixels = read(save(tmp_path / f"a.{suffix}", np.dstack([COLOUR, opaque.astype(np.uint8) * 255])))
     np.testing.assert_array_equal(pixels, np.where(opaque[..., None], COLOUR, 255))
-
-
-def test_white_is_zero_tiffs_are_inverted(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", GREY, photometric="miniswhite")
-    np.testing.assert_array_equal(read(tmp_path / "a.tif")[..., 0], 255 - GREY)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -3,6 +3,7 @@ import pytest
 from support import write_images
 
 from melu_lib import load_dataset
+from melu_lib.datasets.table import list_table
 
 ROWS = [["img/1.png", "NA", "p1"], ["img/2.png", "007", "p1"], ["img/10.png", "1.50", "p2"]]
 CLEAN = "path,label,group\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -75,6 +76,32 @@ def test_any_column_can_be_the_group_and_folds_are_read(folder):
 
 def test_names_that_differ_only_in_capitals_are_pointed_out(folder):
     assert "P1, p1" in load(folder, CLEAN.replace("p2", "P1")).notes[0]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("notes", [('"blurry', "", ""), ('"blurry', 'a 5" dish', ""), ("", '"blurry', "")])
+def test_a_stray_quote_does_not_swallow_rows(folder, notes, separator):
+    rows = [
+        ["path", "label", "group", "note"],
+        *([*row, note] for row, note in zip(ROWS, notes, strict=True)),
+    ]
+    with pytest.raises(ValueError, match=rf"Row {2 if notes[0] else 3} .* opens a quote"):
+        load(folder, "".join(separator.join(row) + "\n" for row in rows))
+
+
+def test_a_note_may_run_over_two_lines(folder):
+    text = CLEAN.replace("group\n", "group,note\n").replace("NA,p1", 'NA,p1,"blurry,\nlike img/2.png"')
+    assert rows_of(load(folder, text)) == ROWS
+
+
+def test_paths_found_by_their_endings_are_pointed_out(folder):
+    assert "study\\img\\1.png as img/1.png" in load(folder, SAVED["another machine"]).notes[0]
+    assert not load(folder, CLEAN.replace("img/", f"{folder}/img/")).notes
+
+
+def test_images_to_classify_need_no_valid_split(folder):
+    (folder / "new.csv").write_text("path,split\nimg/1.png,external\nimg/2.png,\n")
+    assert list_table(folder / "new.csv", needs_labels=False).paths == ["img/1.png", "img/2.png"]
 
 
 def test_every_faulty_row_is_named(folder):

@@ -13,12 +13,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from melu_lib import memory
 from melu_lib.elm import (
     ELMClassifier,
     KernelELMClassifier,
     SemiSupervisedELM,
     SemiSupervisedKernelELM,
-    checks,
 )
 
 SUPERVISED = [ELMClassifier(60, random_state=0), KernelELMClassifier()]
@@ -218,17 +218,8 @@ def test_the_memory_estimate_is_near_the_real_peak(model, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    monkeypatch.setattr(checks, "free_memory", lambda: 1.1 * peak)
+    monkeypatch.setattr(memory, "free_memory", lambda: 1.1 * peak)
     model.fit(rows, labels)
-    monkeypatch.setattr(checks, "free_memory", lambda: 0.9 * peak)
+    monkeypatch.setattr(memory, "free_memory", lambda: 0.9 * peak)
     with pytest.raises(MemoryError):
         model.fit(rows, labels)
-
-
-def test_a_container_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "CGROUP", tmp_path)
-    (tmp_path / "memory.max").write_text("max\n")
-    KernelELMClassifier().fit(X, Y)
-    (tmp_path / "memory.max").write_text("1000\n")
-    with pytest.raises(MemoryError, match=r"and 0\.0 GiB is free"):
-        KernelELMClassifier().fit(X, Y)
