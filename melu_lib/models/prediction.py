@@ -167,7 +167,7 @@ def _list(given: str | Path, classes: list[str]) -> Listing:
         found = list_folder(root, "none")
         if set(found.labels) & set(classes):
             labels = {found.root / name: label for name, label in zip(found.paths, found.labels, strict=True)}
-            listing.labels = [labels.get(root / name, "") for name in paths]
+            listing.labels = [labels.get(root / name, "") for name in listing.paths]
         else:
             listing.notes.append(
                 f"No folder in {given} is named as a class ({some(classes)}), so there are no metrics."

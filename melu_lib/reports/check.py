@@ -43,7 +43,7 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
         notes = duplicate_notes(data)
         faults.append(f"The folds cannot be made. {error}")
         print(f"\n{pd.Series(np.bincount(data.labels), data.classes).to_string()}")
-    if notes := data.notes + notes + cautions(data, recipe.size, recipe.crop):
+    if notes := data.notes + notes + cautions(data, recipe.size, recipe.crop, recipe.class_weights):
         print(bullets("\nNotes and warnings:", notes))
     sheet = Path(out or f"{data.name}-check.png")
     _draw_sheet(data, recipe, sheet)

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from melu_lib.datasets.cautions import cautions
+from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.datasets.folds import make_folds
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import Dataset
@@ -58,6 +59,7 @@ class Plan:
         self.recipe = recipe
         self.out = Path(absolute(f"studies/{recipe.preset}" if out is None else out))
         storage.check_destination(self.out)
+        check_not_among_images(self.out, source)
         self._hashes = storage.weights_hash(recipe)
         self.plugin = run_plugin(recipe.plugin) if recipe.plugin else None
         self.members = choose_members(activations, repeats)
@@ -74,7 +76,7 @@ class Plan:
             if member.takes_unlabelled:
                 member.name = replace(member.name, unlabelled=self.material.unlabelled_hash)
         self.folds, notes = make_folds(self.data, recipe.folds, recipe.seed, recipe.given_folds)
-        self.notes = self.data.notes + notes + cautions(self.data, recipe.size, recipe.crop)
+        self.notes = self.data.notes + notes + cautions(self.data, recipe.size, recipe.crop, recipe.class_weights)
         if self.plugin:  # Release 1.0 named a whole recipe after its plugin, and such a one is carried on.
             older = self._hashes | {"plugin": self.plugin.hash}
             if storage.locate(self.out, self.data, storage.recipe_name(recipe, older)).exists():

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from melu_lib.datasets.images import Reading
 from melu_lib.datasets.load import Dataset, load_dataset
+from melu_lib.datasets.pixels import Reading
 from melu_lib.training.recipe import Recipe
 
 

@@ -10,7 +10,7 @@ from melu_lib.datasets.listing import groups_from_pattern, likely_group_pattern
 
 
 def said(source, **options):
-    return cautions(load_dataset(source, 16), 16, 0, **options)
+    return cautions(load_dataset(source, 16), 96, 0, **options)
 
 
 def test_kathers_slides_are_pointed_out_with_an_option_that_works():
@@ -18,7 +18,7 @@ def test_kathers_slides_are_pointed_out_with_an_option_that_works():
     flag, pattern = shlex.split(advice[advice.index("--groups") :])
     assert (flag, pattern) == ("--groups", r"CRC-Prim-HE-(\d+)")
     grouped = load_dataset("kather_sample", 16, groups=pattern)
-    assert len(set(grouped.groups)) == 10 and not cautions(grouped, 16, 0)
+    assert len(set(grouped.groups)) == 10 and not cautions(grouped, 96, 0)
 
 
 def names(template):

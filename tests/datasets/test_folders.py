@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import REAL_DATA, class_folders, needs_real_data, noise, write_images
+from support import REAL_DATA, TINY, class_folders, needs_real_data, noise, write_images
 
-from melu_lib import load_dataset
+from melu_lib import Training, load_dataset
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.tables import write_csv
@@ -51,7 +51,7 @@ def test_a_study_may_lie_beside_the_images_but_not_in_their_place(tmp_path):
         check_not_among_images(fine, str(root))
     for taken in (root, root / "dark"):
         with pytest.raises(ValueError, match="holds images of the set"):
-            check_not_among_images(taken, str(root))
+            Training(root, taken, **TINY)
 
 
 def test_classes_are_in_natural_order(tmp_path):
