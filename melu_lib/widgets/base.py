@@ -1,5 +1,6 @@
 """Controls beside one picture that is redrawn in place."""
 
+import base64
 import html
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,12 +9,18 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+from IPython.display import display, update_display
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
 from melu_lib.plots.style import styled
+
+# In a reopened notebook, JupyterLab puts an error where the widget was. The still below it takes its place.
+_HIDE_DEAD_WIDGET = ".jp-OutputArea-child:has(+ * .melu-still):not(:has(.melu-live)) { display: none }"
+# A slider over a list of options lets one type in its readout, and then ignores it.
+_NO_TYPING = ".melu-options .widget-readout { pointer-events: none; -webkit-user-modify: read-only }"
 
 
 class Explorer(widgets.VBox):
@@ -22,6 +29,19 @@ class Explorer(widgets.VBox):
     `draw` finds the figure's axes emptied, plots on them, and may return a sentence for the caption.
     While limits, ticks and titles stay the same only the data is painted again, which is several times
     faster: so fix the limits, and put what changes in the caption. `panel` arranges the controls.
+
+    A saved or exported notebook keeps the picture as it was left, with its settings and caption.
+
+    >>> from ipywidgets import IntSlider
+    >>> from melu_lib.plots import new_figure
+    >>> figure, ax = new_figure()
+    >>> def draw(power):
+    ...     ax.plot([x**power for x in range(10)])
+    ...     return f"x to the power of {power}"
+    >>> explorer = Explorer(figure, {"power": IntSlider(2, max=5, description="power")}, draw)
+    >>> explorer.controls["power"].value = 3
+    >>> explorer.caption.value
+    'x to the power of 3'
     """
 
     def __init__(
@@ -35,11 +55,18 @@ class Explorer(widgets.VBox):
         self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
         self.caption = widgets.HTML()
         self._frame: tuple[Any, ...] = (None, None)
-        self._paused = False
+        self._paused = self._shown = False
         self._sentence = ""
-        super().__init__([row(panel or list(controls.values())), self.image, self.caption])
+        super().__init__()
+        self._still_id = f"melu-{self.model_id}"
+        style = widgets.HTML(f"<style>.{self._still_id} {{ display: none }} {_NO_TYPING}</style>")
+        style.layout.display = "none"
+        self.children = [row(panel or list(controls.values())), self.image, self.caption, style]
+        self.add_class("melu-live")
         for control in controls.values():
             control.observe(lambda _: self.redraw(), names="value")
+            if isinstance(control, widgets.SelectionSlider):
+                control.add_class("melu-options")
         self.redraw()
 
     @contextmanager
@@ -61,7 +88,7 @@ class Explorer(widgets.VBox):
             _empty(ax)
         self._paused = True  # `draw` may narrow a slider's range, which moves it
         try:
-            self._sentence = self._draw(**{name: c.value for name, c in self.controls.items()}) or ""
+            self._sentence = self._draw(**self._values()) or ""
             self.image.value = self._paint()
         except Exception as error:
             # Jupyter hides an error in a callback, which would leave a stale picture looking current.
@@ -69,8 +96,12 @@ class Explorer(widgets.VBox):
             raise
         finally:
             self._paused = False
-        # Jupyter typesets what lies between two dollar signs, unless an element comes between them.
-        self.caption.value = html.escape(self._sentence).replace("$", "<span>$</span>")
+        self.caption.value = _as_text(self._sentence)
+        if self._shown:
+            update_display(self._still(), raw=True, display_id=self._still_id)
+
+    def _values(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
 
     def _paint(self) -> bytes:
         canvas: Any = self.figure.canvas
@@ -93,10 +124,26 @@ class Explorer(widgets.VBox):
         Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(png, "png", compress_level=1)
         return png.getvalue()
 
+    def _still(self) -> dict[str, str]:
+        """What a notebook stores: the present picture, its settings and its caption."""
+        png = base64.b64encode(self.image.value).decode()
+        shown = [control for control in self.controls.values() if control.layout.display != "none"]
+        lines = [", ".join(filter(None, map(_setting, shown))), self._sentence]
+        page = (
+            f'<div class="melu-still {self._still_id}"><style>{_HIDE_DEAD_WIDGET}</style>'
+            f'<img src="data:image/png;base64,{png}" alt="The picture of an explorer">'
+            f"{''.join(f'<div>{_as_text(line)}</div>' for line in lines)}</div>"
+        )
+        return {"text/html": page, "image/png": png, "text/plain": "\n".join(lines)}
+
+    def _ipython_display_(self) -> None:
+        """Two outputs, since a widget dies with its kernel. While it lives, it hides the still."""
+        display(super()._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+        display(self._still(), raw=True, display_id=self._still_id)
+        self._shown = True
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """Add the picture itself, for viewers without a kernel such as GitHub's."""
-        still = {"image/png": bytes(self.image.value), "text/plain": self._sentence or "Explorer"}
-        return super()._repr_mimebundle_(**options) | still
+        return super()._repr_mimebundle_(**options) | self._still() | {"image/png": bytes(self.image.value)}
 
 
 def row(children: Sequence[widgets.Widget]) -> widgets.Box:
@@ -114,6 +161,18 @@ def show_only(controls: Mapping[str, widgets.Widget], names: Sequence[str]) -> N
     """Hide the controls that have no meaning at present."""
     for name, control in controls.items():
         control.layout.display = None if name in names else "none"
+
+
+def _setting(control: widgets.ValueWidget) -> str:
+    value = getattr(control, "label", control.value)
+    if isinstance(value, bool):
+        return control.description * value
+    return f"{control.description} = {format(value, '.3g' if isinstance(value, float) else '')}"
+
+
+def _as_text(text: str) -> str:
+    # Jupyter typesets what lies between two dollar signs, unless an element comes between them.
+    return html.escape(text).replace("$", "<span>$</span>")
 
 
 def _data(ax: Axes) -> list[Artist]:
