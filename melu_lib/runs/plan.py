@@ -76,7 +76,9 @@ class Plan:
             if member.takes_unlabelled:
                 member.name = replace(member.name, unlabelled=self.material.unlabelled_hash)
         self.folds, notes = make_folds(self.data, recipe.folds, recipe.seed, recipe.given_folds)
-        self.notes = self.data.notes + notes + cautions(self.data, recipe.size, recipe.crop, recipe.class_weights)
+        self.notes = (
+            self.data.notes + notes + cautions(self.data, recipe.size, recipe.crop, recipe.class_weights)
+        )
         if self.plugin:  # Release 1.0 named a whole recipe after its plugin, and such a one is carried on.
             older = self._hashes | {"plugin": self.plugin.hash}
             if storage.locate(self.out, self.data, storage.recipe_name(recipe, older)).exists():
