@@ -7,7 +7,7 @@ dependencies:
   - anywidget>=0.9.13
   - filelock>=3.15
   - huggingface_hub>=0.30
-  - imagecodecs
+  - imagecodecs>=2024.9.22
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2
@@ -26,13 +26,13 @@ dependencies:
   - pytorch>=2.9
   - safetensors>=0.4
   - scikit-learn>=1.6
-  - scikit-posthocs>=0.11
   - scipy>=1.15
   - seaborn>=0.13
+  - statsmodels
   - tifffile>=2024.8
   - timm>=1.0.15
   - torchvision>=0.24
   - tqdm>=4.66
   - pip
   - pip:
-      - --editable .
+      - --editable .  # also brings scikit-posthocs, which is too old on conda-forge
