@@ -225,6 +225,15 @@ def show(rows: Iterable[list[str]]) -> None:
         print("|", " | ".join(row), "|" if i else "|\n|" + "---|" * len(row), flush=True)
 
 
+def describe_machine(options: Options) -> str:
+    machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
+    malloc = " ".join(f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_"))
+    return (
+        f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
+        f"path {activation_path(options.device)}, batch {options.batch}, {malloc or 'default malloc'}"
+    )
+
+
 def main() -> None:
     tables = {table.__name__: table for table in (layers, rivals, networks, memory, startup)}
     parser = argparse.ArgumentParser(
@@ -244,13 +253,7 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
-    malloc = [f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_")]
-    print(
-        f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
-        f"path {activation_path(options.device)}, batch {options.batch},",
-        " ".join(malloc) or "default malloc",
-    )
+    print(describe_machine(options))
     for name in options.tables:
         print(f"\n{tables[name].__doc__}\n")
         show(tables[name](options))

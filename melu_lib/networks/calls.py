@@ -46,6 +46,7 @@ class Call(NamedTuple):
 class Trial(NamedTuple):
     calls: list[Call]
     outputs: list[Tensor]
+    is_random: bool
 
 
 def layer_function(module: nn.Module) -> str | None:
@@ -165,7 +166,15 @@ def run(model: nn.Module, inputs: tuple[Any, ...], training: bool = False, seed:
                 module.training = False  # batch norm cannot train on an example of one image
         with recorder:
             output = model(*(value.clone() if isinstance(value, Tensor) else value for value in inputs))
-    return Trial(recorder.calls, [leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, Tensor)])
+        drawn = _draw()
+    with seeded(model, seed):
+        is_random = drawn != _draw()
+    outputs = [leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]
+    return Trial(recorder.calls, outputs, is_random)
+
+
+def _draw() -> tuple[float, ...]:
+    return torch.rand(()).item(), random.random(), np.random.rand()
 
 
 def trials(model: nn.Module, inputs: tuple[Any, ...]) -> tuple[list[Trial], Exception | None]:
@@ -174,6 +183,8 @@ def trials(model: nn.Module, inputs: tuple[Any, ...]) -> tuple[list[Trial], Exce
     try:
         for seed in range(_TRAINING_PASSES):
             done.append(run(model, inputs, True, seed))
+            if not done[-1].is_random:
+                break
     except Exception as error:  # The user's code may raise anything: a detector wants its targets.
         return done, error
     return done, None

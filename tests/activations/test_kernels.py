@@ -11,7 +11,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from melu_lib.activations import APLU, make_activation, reference_path
+from melu_lib.activations import APLU, MeLU, PReLU, make_activation, reference_path
+from melu_lib.activations.bases import Fixed
 from melu_lib.activations.kernels import cpu, cpu_codegen, paths
 
 FAMILIES = ["melu8@255", "galu4", "srelu", "aplu"]
@@ -116,6 +117,38 @@ def test_results_that_are_written_past_the_cache(device, size, channels_last, mo
     monkeypatch.setattr(cpu, "_STREAMING_BYTES", 0)
     layer = randomised("melu4", size, device)
     compare(layer, spread(layer, (2, size, size), channels_last))
+
+
+@pytest.mark.parametrize(
+    ("family", "base"),
+    [
+        *(
+            (PReLU, base)
+            for base in ("relu6", "leaky_relu-0.2", "gelu-tanh", "gelu-quick", "hardswish", "mish")
+        ),
+        (MeLU, "gelu"),
+        (APLU, "silu"),
+    ],
+)
+def test_other_bases(device, family, base):
+    x = torch.cat([torch.linspace(-12, 12, 187), torch.tensor([-1e4, -100, 0, 100, 1e4])]).to(device)
+    x = x.reshape(-1, 3)
+    fresh, g = family(3, base=base).to(device), torch.randn_like(x)
+    for got, want in zip(results(fresh, x, g), expected(Fixed(base), x, g), strict=False):
+        assert_close(got.double(), want, rtol=2e-6, atol=5e-6)
+    compare(randomised(fresh, 3, device), x[:-2])
+    assert fresh(x * torch.nan).isnan().all()
+
+
+@pytest.mark.parametrize(("channels", "axis"), [(5, -1), (5, 2), (1, 1), (1, -1)])
+def test_channels_on_another_axis_or_shared(device, channels, axis):
+    layer = randomised(MeLU(channels, k=4, axis=axis), channels, device)
+    x = spread(layer, (2, 5, 5, 5))
+    y, *_ = compare(layer, x)
+    assert y.is_contiguous() or axis == 2
+    one = MeLU(1, k=4).to(device)
+    one.load_state_dict({key: value[..., -1:] for key, value in layer.state_dict().items()})
+    assert_close(y.select(axis, -1), one(x.select(axis, -1)))
 
 
 def test_unusual_sizes_of_activation(device):

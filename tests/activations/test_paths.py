@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from melu_lib.activations import MeLU, activation_path, reference_path
+from melu_lib.activations.kernels import paths
 
 
 def is_fused():
@@ -21,6 +22,25 @@ def test_the_reference_path_is_taken_on_request_only(monkeypatch):
     assert activation_path() == "llvm" and is_fused()
     monkeypatch.setenv("MELU_REFERENCE", "1")
     assert activation_path() == "reference" and not is_fused()
+
+
+def test_tokens_stay_on_the_fused_path_with_no_copy():
+    x, kept = torch.randn(2, 5, 3, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.data_ptr()), id):
+        y = MeLU(3, axis=-1, base="gelu")(x)
+    assert len(kept) == 2 and kept[0] == x.data_ptr() and y.is_contiguous()
+
+
+def test_the_probe_runs_on_the_card_in_use_and_mps_takes_the_formulas(monkeypatch):
+    def no_card(*size, dtype, device):
+        raise RuntimeError(f"probed {device}")
+
+    monkeypatch.setattr(paths.importlib, "import_module", lambda *_: None)
+    monkeypatch.setattr(torch, "ones", no_card)
+    monkeypatch.setattr(paths, "kernels", paths.kernels.__wrapped__)
+    with pytest.warns(RuntimeWarning, match="probed cuda:3"):
+        assert activation_path("cuda:3") == "fallback"
+    assert activation_path("mps") == "reference"
 
 
 def test_importing_is_light_and_a_missing_compiler_is_reported_once():

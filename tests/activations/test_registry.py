@@ -7,6 +7,7 @@ from melu_lib.activations import (
     canonical_name,
     make_activation,
     register_activation,
+    registered_factory,
 )
 
 
@@ -33,6 +34,13 @@ class Scaled(Plain):
         ("aplu@1234567.25", "aplu@1234567.25"),
         ("galu2@1e2", "galu2@100"),
         ("srelu@auto", "srelu@auto"),
+        ("gelu", "gelu"),
+        ("gelu-approximate=tanh", "gelu-approximate=tanh"),
+        ("leaky_relu-negative_slope=0.010", "leaky_relu"),
+        ("elu-inplace=True-alpha=-2.0", "elu-alpha=-2-inplace=true"),
+        ("elu-alpha=1e-7", "elu-alpha=1e-07"),
+        ("elu-alpha=1e20", "elu-alpha=1e20"),
+        ("aplu-hinges=5.0@auto", "aplu-hinges=5@auto"),
     ],
 )
 def test_canonical_names(name, stored):
@@ -46,6 +54,9 @@ def test_canonical_names(name, stored):
         ("prelu@auto", "has no maxInput"),
         ("leakyrelu", "Did you mean 'leaky_relu'"),
         ("melu", "Did you mean 'melu4' or 'melu8'"),
+        ("elu-beta=2", "no argument 'beta'. It has: alpha, inplace"),
+        ("melu4-k=8", "no argument 'k'"),
+        *((f"elu-alpha={value}", "is no value for alpha") for value in ("", "big", "nan", "../x", "1,2")),
         ("melu0", "Unknown activation"),
         ("", "Unknown activation"),
         *((f"melu4@{m}", "number above 0") for m in ("", "0", "-1", "nan", "inf", "big", "1@2")),
@@ -61,6 +72,33 @@ def test_a_name_sets_the_family_k_and_max_input():
     assert (type(layer), layer.channels, layer.k, layer.max_input) == (GaLU, 6, 5, 0.734)
     with pytest.raises(ValueError, match="training measures one"):
         make_activation("melu8@auto", 6)
+
+
+def test_a_stock_module_works_as_it_is_and_takes_its_arguments_from_the_name():
+    for stock in (nn.Softplus, nn.Tanh, nn.Hardtanh, nn.CELU, nn.Mish, nn.RReLU):
+        register_activation("stock", stock)
+        assert repr(make_activation("stock", 64)) == repr(stock())
+    register_activation("softplus", nn.Softplus)
+    layer = make_activation("softplus-beta=2-threshold=5", 64)
+    assert (layer.beta, layer.threshold) == (2, 5)
+    assert registered_factory("softplus-beta=2") is nn.Softplus
+
+
+def test_a_factory_gets_the_channels_if_its_first_argument_is_for_them():
+    for factory in (
+        nn.PReLU,
+        lambda c: nn.PReLU(c),
+        lambda width=8: nn.PReLU(width),
+        lambda *a: nn.PReLU(*a),
+    ):
+        register_activation("mine", factory)
+        assert make_activation("mine", 5).num_parameters == 5
+
+
+def test_a_users_own_gelu_wins():
+    assert type(make_activation("gelu", 3)) is nn.GELU and registered_factory("gelu") is None
+    register_activation("gelu", Plain)
+    assert type(make_activation("gelu", 3)) is Plain and activation_names().count("gelu") == 1
 
 
 def test_registering_in_both_forms_and_again():
@@ -89,7 +127,9 @@ def test_bad_registrations(arguments, message):
     assert "mine" not in activation_names()
 
 
-@pytest.mark.parametrize("name", ["stochastic", "all", "eens", "none", "backbone", "elm_raf", "skelm_rbf2"])
+@pytest.mark.parametrize(
+    "name", ["stochastic", "all", "eens", "none", "backbone", "unchanged", "elm_raf", "skelm_rbf2"]
+)
 def test_a_name_that_a_study_reads_otherwise_cannot_be_registered(name):
     with pytest.raises(ValueError, match="means something else in a study"):
         register_activation(name, lambda channels: nn.Tanh())

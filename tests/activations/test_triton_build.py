@@ -18,9 +18,9 @@ from melu_lib.activations.kernels import gpu  # noqa: E402
     ("family", "parameters", "dtype", "channels_last", "index"),
     [
         ("melu", 8, "bf16", True, "int32"),
-        ("galu", 2, "fp16", False, "int32"),
-        ("srelu", 4, "fp32", True, "int64"),
-        ("aplu", 6, "bf16", False, "int64"),
+        ("galu on gelu", 2, "fp16", False, "int32"),
+        ("srelu on hardswish", 4, "fp32", True, "int64"),
+        ("aplu on silu", 6, "bf16", False, "int64"),
     ],
 )
 def test_builds_for_sm_90_without_atomics(family, parameters, dtype, channels_last, index, backward):

@@ -37,6 +37,15 @@ def test_fitting_a_melu_recovers_it(k, max_input):
     torch.testing.assert_close(fitted.state_dict(), wanted.state_dict(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "target",
+    [nn.SiLU(inplace=True), nn.functional.silu, lambda x: x * x.sigmoid(), make_activation("swish", 1)],
+)
+def test_a_target_may_be_written_for_torch(target):
+    wanted = fit_melu(lambda x: x / (1 + np.exp(-x)))
+    torch.testing.assert_close(fit_melu(target).state_dict(), wanted.state_dict())
+
+
 def test_a_target_must_be_finite():
     with pytest.raises(ValueError, match="finite number for each input from -2 to 4"):
         fit_melu(lambda x: np.where(x < 0, np.nan, x))

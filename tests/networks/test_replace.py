@@ -1,13 +1,15 @@
 import io
 
 import pytest
+import timm
 import torch
 import torchvision
-from support import DEVICES
+from support import DEVICES, ROOT
 from torch import nn
 from torch.nn import functional as F
 
 from melu_lib import MeLU, replace_activations
+from melu_lib.networks.sites import Site, find_sites
 
 
 class Own(nn.Module):
@@ -124,3 +126,92 @@ def test_a_relu_that_the_example_misses_is_named():
 def test_it_says_when_it_cannot(model, cause):
     with pytest.raises(ValueError, match=cause):
         replace_activations(model, "melu4")
+
+
+class Ripple(nn.Module):
+    """A user's activation, written for (N, C, ...), that starts as ReLU."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.height = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x):
+        return x.relu() + self.height.view(-1, *[1] * (x.ndim - 2)) * x.sin()
+
+
+def test_a_users_activation_takes_the_axis_and_the_function_of_its_site():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.GELU()), torch.randn(2, 4, 3)
+    new = replace_activations(model, Ripple, x, replacing="all")
+    torch.testing.assert_close(new(x), model(x))
+    height = nn.init.normal_(new[1].layer.height)
+    torch.testing.assert_close(new(x), model(x) + height * model[0](x).sin())
+    for fixed, function in ((nn.Softplus, F.softplus), ("relu", F.relu), ("swish", F.silu)):
+        new = replace_activations(model, fixed, x, replacing="all")
+        torch.testing.assert_close(new(x), function(model[0](x)))
+
+
+class Tokens(nn.Module):
+    def __init__(self, between):
+        super().__init__()
+        self.linear, self.between = nn.Linear(4, 4), between
+
+    def forward(self, x):
+        return F.relu(self.between(self.linear(x)))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "between", "channels", "axis"),
+    [
+        (4, lambda x: x, 4, -1),
+        (4, lambda x: x.mT, 4, 1),
+        (4, lambda x: x.chunk(2, -1)[0], 2, -1),
+        (5, lambda x: x + 1, 4, -1),
+        (5, lambda x: x.mT.contiguous(), 4, 1),
+        (5, lambda x: x.flatten(1), 20, 1),
+    ],
+)
+def test_the_channel_axis_is_followed(tokens, between, channels, axis):
+    assert find_sites(Tokens(between), torch.ones(2, tokens, 4))[1] == [Site("relu", channels, axis)]
+
+
+def test_an_axis_that_cannot_be_found_is_asked_for():
+    model, x = Tokens(lambda x: x + 1), torch.ones(2, 4, 4)
+    with pytest.raises(ValueError, match=r"which axis of \(2, 4, 4\).*Pass `axis`"):
+        replace_activations(model, "melu4", x)
+    assert replace_activations(model, "melu4", x, axis=-1).relu.axis == -1
+
+
+def test_sites_keep_their_stored_names_and_each_sees_one_input_a_pass():
+    block = torchvision.models.resnet.Bottleneck(8, 4, downsample=nn.Conv2d(8, 16, 1))
+    x, seen, state = torch.randn(2, 8, 3, 3), [], torch.get_rng_state()
+    model, sites = find_sites(nn.Sequential(block), x)
+    assert sites == [Site("0.relu", 4), Site("0.relu_1", 4), Site("0.relu_2", 16)]
+    assert torch.equal(state, torch.get_rng_state())
+    for site in sites:
+        model.get_submodule(site.name).register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    assert torch.equal(model(x), block(x))
+    assert [inputs.shape[1] for inputs in seen] == [4, 4, 16] and all(inputs.min() < 0 for inputs in seen)
+
+
+def test_auto_measures_the_example_and_its_result_is_saved():
+    model, x = nn.Sequential(nn.ReLU()), torch.linspace(-200, 200, 4000).reshape(-1, 2)
+    new = randomised(replace_activations(model, "melu4@auto", x))
+    assert new[0].max_input == 49.5  # 4 maxInput is 99 % of 200
+    rebuilt = replace_activations(model, "melu4@auto", x / 7)
+    rebuilt.load_state_dict(new.state_dict())
+    assert torch.equal(rebuilt(x), new(x))
+    with pytest.raises(ValueError, match="Pass one batch"):
+        replace_activations(model, "melu4@auto")
+
+
+def test_the_loop_in_the_manual_trains_the_activations(monkeypatch):
+    text = (ROOT / "docs/your-network.md").read_text(encoding="utf-8")
+    code = text.partition("## Your own training loop")[2].partition("```python\n")[2].partition("```")[0]
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **_: create(name, dims=(8, 8, 8, 8), num_classes=2)
+    )
+    names = {"loader": [(torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 0, 1]))] * 2}
+    exec(code, names)
+    assert len(code.splitlines()) <= 15 and len(melus(names["model"])) == 12
+    assert all(layer.coefficients.abs().max() > 0 for layer in melus(names["model"]))
