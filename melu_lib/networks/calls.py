@@ -1,4 +1,4 @@
-"""Runs a model on an example, and notes each call of an activation and the axis of its channels."""
+"""Runs a model on an example, and notes each call of an activation."""
 
 import copy
 import random
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from melu_lib.activations.bases import Fixed
+from melu_lib.networks.axes import CHANNEL_AXES, ChannelAxes
 from melu_lib.networks.routing import Lines, called_function, lines_since
 
 # The layers of torch and timm, by the lower-case name of their class.
@@ -24,11 +24,6 @@ _LAYERS = {
     **{name: name for name in ("relu", "relu6", "gelu", "silu", "hardswish", "mish")},
     **{name: name for name in ("elu", "selu", "celu", "prelu", "rrelu", "softplus", "hardmish")},
     **{"swish": "silu", "gelutanh": "gelu-tanh", "quickgelu": "gelu-quick", "leakyrelu": "leaky_relu"},
-}
-_CHANNEL_AXES: dict[Any, int] = {
-    **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d, F.batch_norm, F.group_norm, F.instance_norm), 1),
-    **dict.fromkeys((F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d), 1),
-    **dict.fromkeys((F.linear, F.embedding), -1),
 }
 _TRAINING_PASSES = 4  # several, to meet branches that are taken at random
 
@@ -40,7 +35,7 @@ class Call(NamedTuple):
     lines: Lines
     turn: int  # how often these lines have made the call before, as in a loop
     shape: tuple[int, ...]
-    axis: int | None  # None if the channels could be on several
+    axis: int | None  # of the channels, if it is known
 
 
 class Trial(NamedTuple):
@@ -85,7 +80,7 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.running: list[_Running] = []
         self.calls: list[Call] = []
-        self.source: tuple[Tensor, int] | None = None  # the latest tensor whose channel axis is known
+        self.axes = ChannelAxes()
 
     def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         if name and (function := layer_function(module)):
@@ -101,9 +96,12 @@ class _Recorder(TorchFunctionMode):
         function = called_function(func, args, kwargs)
         if function and not any(_is_opaque(running.module) for running in self.running):
             self.note(self.running[-1].name, None, function, args[0] if args else kwargs["input"])
+        if func in CHANNEL_AXES and self.calls and args:  # the next layer may tell what the last did not
+            last = self.calls[-1]
+            if last.axis is None and last.shape == args[0].shape:
+                self.calls[-1] = last._replace(axis=CHANNEL_AXES[func])
         result = func(*args, **kwargs)
-        if func in _CHANNEL_AXES or (func is F.layer_norm and len(args[1]) == 1):
-            self.source = result, _CHANNEL_AXES.get(func, -1)
+        self.axes.follow(func, args, result)
         return result
 
     def note(self, owner: str, layer: str | None, function: str, x: Tensor) -> None:
@@ -114,8 +112,7 @@ class _Recorder(TorchFunctionMode):
                 lines = lines_since(running.frame)[0]
                 turn = running.turns[layer, function, lines]
                 running.turns[layer, function, lines] += 1
-        axis = _channel_axis(x, *self.source) if self.source and x.ndim > 2 else 1 if x.ndim > 1 else -1
-        self.calls.append(Call(owner, layer, function, lines, turn, tuple(x.shape), axis))
+        self.calls.append(Call(owner, layer, function, lines, turn, tuple(x.shape), self.axes.of(x)))
 
 
 def _is_opaque(module: nn.Module) -> bool:
@@ -123,20 +120,6 @@ def _is_opaque(module: nn.Module) -> bool:
     kind = type(module)
     is_gate = "sigmoid" in kind.__name__.lower() and not list(module.parameters())
     return is_gate or bool(layer_function(module)) or kind.__module__.startswith("melu_lib.activations")
-
-
-def _channel_axis(x: Tensor, source: Tensor, axis: int) -> int | None:
-    """Follows the channels to x from `source`, the result of the last convolution, linear layer or norm."""
-    if x.ndim == source.ndim:
-        resized = [i for i in range(x.ndim) if x.shape[i] != source.shape[i]]
-        if x is source or resized == [axis % x.ndim]:  # itself, or split or joined along its channels
-            return axis
-    fits = [i for i in range(1, x.ndim) if x.shape[i] == source.shape[axis]]
-    if len(fits) > 1 and x.data_ptr() == source.data_ptr():  # a view keeps its strides
-        fits = [i for i in fits if x.stride(i) == source.stride(axis)]
-    if len(fits) == 1:
-        return -1 if fits[0] == x.ndim - 1 else fits[0]
-    return 1 if axis == 1 else None
 
 
 @contextmanager

@@ -76,7 +76,10 @@ def find_sites(
         wanted = "ReLU" if kinds == ["relu"] else " or ".join(kinds)
         raise ValueError(f"The model calls no {wanted}." + f" It calls {left}.{advice}" * bool(left))
 
-    sites = [_site(name, uses[name], axis) for name, _ in model.named_modules() if name in uses]
+    channels_last = any(call.axis == -1 for call in calls)
+    sites = [
+        _site(name, uses[name], axis, channels_last) for name, _ in model.named_modules() if name in uses
+    ]
     for site in sites:
         _make_replaceable(model, site.name)
     _check(before, trials(copy_of(model), inputs)[0], uses)
@@ -169,10 +172,12 @@ def _separate(
     return names
 
 
-def _site(name: str, uses: list[Call], given: int | None) -> Site:
+def _site(name: str, uses: list[Call], given: int | None, channels_last: bool) -> Site:
     found = set()
     for use in uses:
         axis = use.axis if given is None or len(use.shape) < 3 else given
+        if axis is None and len(use.shape) > 3 and not channels_last:
+            axis = 1  # an image, in a model that never puts channels anywhere else
         if axis is None or not -len(use.shape) <= axis < len(use.shape):
             raise ValueError(
                 f"Cannot tell which axis of {use.shape} holds the channels at {name}. "

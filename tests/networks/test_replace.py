@@ -165,8 +165,10 @@ class Tokens(nn.Module):
         (4, lambda x: x, 4, -1),
         (4, lambda x: x.mT, 4, 1),
         (4, lambda x: x.chunk(2, -1)[0], 2, -1),
-        (5, lambda x: x + 1, 4, -1),
-        (5, lambda x: x.mT.contiguous(), 4, 1),
+        (4, lambda x: x + 1, 4, -1),
+        (4, lambda x: x.mT.contiguous(), 4, 1),
+        (4, lambda x: (F.conv1d(x.mT, torch.ones(4, 4, 1)), x)[1], 4, -1),
+        (4, lambda x: x.unflatten(2, (2, 2)).transpose(1, 2).mT, 2, 2),
         (5, lambda x: x.flatten(1), 20, 1),
     ],
 )
@@ -175,10 +177,12 @@ def test_the_channel_axis_is_followed(tokens, between, channels, axis):
 
 
 def test_an_axis_that_cannot_be_found_is_asked_for():
-    model, x = Tokens(lambda x: x + 1), torch.ones(2, 4, 4)
+    model, x = Tokens(lambda x: x @ x.mT), torch.ones(2, 4, 4)
     with pytest.raises(ValueError, match=r"which axis of \(2, 4, 4\).*Pass `axis`"):
         replace_activations(model, "melu4", x)
     assert replace_activations(model, "melu4", x, axis=-1).relu.axis == -1
+    for after, axis in ((nn.Linear(4, 2), -1), (nn.Conv1d(4, 2, 1), 1)):
+        assert find_sites(nn.Sequential(model, after), x)[1] == [Site("0.relu", 4, axis)]
 
 
 def test_sites_keep_their_stored_names_and_each_sees_one_input_a_pass():
