@@ -34,7 +34,7 @@ class Channelwise(nn.Module):
             raise TypeError(f"{type(self).__name__} expects a floating-point tensor, got {x.dtype}")
         if x.ndim < 2:
             return self._activate(x.reshape(1, -1)).reshape(x.shape)
-        if self.axis == 1:
+        if self.axis in (1, 1 - x.ndim):
             return self._activate(x)
         return self._activate(x.movedim(self.axis, 1)).movedim(1, self.axis)
 

@@ -22,8 +22,8 @@ class ChannelAxes:
         self.known = WeakIdKeyDictionary()
 
     def of(self, x: Tensor) -> int | None:
-        """-1 for the last axis of three or more, and None if it is not known."""
-        return self.known.get(x) if x.ndim > 2 else 1 if x.ndim == 2 else -1
+        """-1 for the last axis, so that a perceptron takes tokens too, and None if it is not known."""
+        return self.known.get(x, None if x.ndim > 2 else -1)
 
     def follow(self, func: Any, args: Any, result: Any) -> None:
         sources = [x for x in _tensors(args) if x in self.known]
@@ -38,6 +38,8 @@ class ChannelAxes:
 
 
 def _axis_after(x: Tensor, axis: int, y: Tensor) -> int | None:
+    if x.ndim == 2 < y.ndim and x.shape[1] not in y.shape[1:]:  # features, folded into a picture
+        return None
     if y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr():  # a view keeps the channels' stride
         fits = [i for i in range(1, y.ndim) if y.shape[i] > 1 and y.stride(i) == x.stride(axis)]
         if len(fits) == 1:

@@ -25,7 +25,7 @@ class Site(NamedTuple):
     """Where a network calls an activation.
 
     `name` is a path for `get_submodule`. The input has `channels` along `axis`, which is -1 if it is the
-    last of three or more. `function` is what the network computes there, named as in `activations/bases.py`.
+    last. `function` is what the network computes there, named as in `activations/bases.py`.
     """
 
     name: str
@@ -76,7 +76,7 @@ def find_sites(
         wanted = "ReLU" if kinds == ["relu"] else " or ".join(kinds)
         raise ValueError(f"The model calls no {wanted}." + f" It calls {left}.{advice}" * bool(left))
 
-    channels_last = any(call.axis == -1 for call in calls)
+    channels_last = any(call.axis == -1 and len(call.shape) > 2 for call in calls)
     sites = [
         _site(name, uses[name], axis, channels_last) for name, _ in model.named_modules() if name in uses
     ]

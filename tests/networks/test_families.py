@@ -40,7 +40,7 @@ FAMILIES = {
     "mobilenet_v3": (
         from_torchvision("mobilenet_v3_small", width_mult=0.25),
         33,
-        {("relu", 1), ("hardswish", 1)},
+        {("relu", 1), ("hardswish", 1), ("hardswish", -1)},
     ),
     "densenet": (from_torchvision("DenseNet", growth_rate=4, block_config=(2, 2)), 11, {("relu", 1)}),
     "squeezenet": (from_torchvision("squeezenet1_1"), 26, {("relu", 1)}),

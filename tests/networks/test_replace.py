@@ -143,7 +143,7 @@ def test_a_users_activation_takes_the_axis_and_the_function_of_its_site():
     model, x = nn.Sequential(nn.Linear(3, 4), nn.GELU()), torch.randn(2, 4, 3)
     new = replace_activations(model, Ripple, x, replacing="all")
     torch.testing.assert_close(new(x), model(x))
-    height = nn.init.normal_(new[1].layer.height)
+    height = nn.init.normal_(new[1].height)
     torch.testing.assert_close(new(x), model(x) + height * model[0](x).sin())
     for fixed, function in ((nn.Softplus, F.softplus), ("relu", F.relu), ("swish", F.silu)):
         new = replace_activations(model, fixed, x, replacing="all")
@@ -169,11 +169,19 @@ class Tokens(nn.Module):
         (4, lambda x: x.mT.contiguous(), 4, 1),
         (4, lambda x: (F.conv1d(x.mT, torch.ones(4, 4, 1)), x)[1], 4, -1),
         (4, lambda x: x.unflatten(2, (2, 2)).transpose(1, 2).mT, 2, 2),
-        (5, lambda x: x.flatten(1), 20, 1),
+        (5, lambda x: x.flatten(1), 20, -1),
+        (6, lambda x: x.flatten(1).view(2, 2, 3, 4), 2, 1),
     ],
 )
 def test_the_channel_axis_is_followed(tokens, between, channels, axis):
     assert find_sites(Tokens(between), torch.ones(2, tokens, 4))[1] == [Site("relu", channels, axis)]
+
+
+def test_a_perceptron_takes_the_shapes_that_it_took():
+    model = nn.Sequential(nn.Linear(3, 4), nn.ReLU())
+    new = replace_activations(model, "melu4")
+    for x in (torch.randn(3), torch.randn(2, 5, 3)):
+        torch.testing.assert_close(new(x), model(x))
 
 
 def test_an_axis_that_cannot_be_found_is_asked_for():

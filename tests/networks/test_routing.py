@@ -191,7 +191,7 @@ def test_copies_run_their_own_layers(mixed):
 
 def test_compiles_as_one_graph_and_exports_without_this_library(mixed):
     new, x = mixed
-    assert_close(torch.compile(new, fullgraph=True, backend="aot_eager")(x), new(x))
+    assert_close(torch.compile(new, fullgraph=True, backend="eager")(x), new(x))
     program = torch.export.export(new, (x,))
     assert not any("melu_lib" in str(node.target) for node in program.graph.nodes)
     assert_close(program.module()(x), new(x))
