@@ -11,7 +11,7 @@ import torch
 
 from melu_lib import Recipe
 from melu_lib.training.hardware import pick_device
-from melu_lib.training.layers import install, relu_network
+from melu_lib.training.layers import install, network_with_sites
 from melu_lib.training.loop import train
 
 STEPS = 12
@@ -29,7 +29,7 @@ def main(activation: str = "melu8") -> None:
     recipe, device = Recipe(preset="laptop", epochs=1), pick_device()
     rows = np.arange(STEPS * recipe.batch_size)
     images = torch.rand(len(rows), 3, 192, 192, device=device).half()
-    network, layers = relu_network(recipe, 3, None)
+    network, layers = network_with_sites(recipe, 3, None)
     install(network, [layer | {"activation": activation} for layer in layers], device)
     clock = []
     train(network, images, rows % 3, rows, 3, recipe, lambda: clock.append(time.perf_counter()))

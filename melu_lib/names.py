@@ -9,7 +9,7 @@ _AT_1 = ("melu4@1", "melu8@1", "srelu@1", "aplu@1")
 _AT_255 = ("melu4@255", "melu8@255", "srelu@255", "aplu@255")
 PAPER_MEMBERS = _FIXED + _AT_1 + _AT_255
 PAPER_ENSEMBLES = {"ENS@1": _FIXED + _AT_1, "ENS@255": ("relu", *_AT_255), "eENS": PAPER_MEMBERS}
-STOCHASTIC = "stochastic"
+STOCHASTIC, UNCHANGED = "stochastic", "unchanged"
 
 _NAME = re.compile(r"([^#]*?)(?:\+([0-9a-f]{8}))?(?:~(\w+))?(?:#(\d+))?")
 

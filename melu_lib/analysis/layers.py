@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from melu_lib.activations import MeLU, hats
+from melu_lib.activations.bases import Fixed
 from melu_lib.analysis.shapes import response
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def describe_layers(layers: Sequence["Layer"]) -> pd.DataFrame:
     rows = []
     for layer in layers:
         module, x = layer.module(), (layer.edges[1:] + layer.edges[:-1]) / 2
-        squares = np.mean((response(module, x) - np.maximum(x, 0)[:, None]) ** 2, axis=1)
+        squares = np.mean((response(module, x) - response(Fixed(layer.function), x)) ** 2, axis=1)
         on_hats = past_a_peak = np.nan
         if isinstance(module, MeLU) and module.k > 1:
             marks = [0, min(hats(module.k, module.max_input)[0]), 4 * module.max_input]

@@ -51,7 +51,8 @@ class ElmMember(Member):
 
     def load(self, about: About, saved: Saved) -> nn.Sequential:
         if "last layer" not in saved.shared:
-            backbone = build_backbone(saved.recipe.backbone, 0, saved.read("backbone"))
+            backbone = build_backbone(saved.recipe.backbone, 0, None, saved.recipe.size)
+            backbone.load_state_dict(saved.read("backbone"))
             saved.shared["last layer"] = _extractor(backbone, saved.recipe)
         return nn.Sequential(saved.shared["last layer"], KernelHead(about, saved.read(str(self.name))))
 
@@ -90,8 +91,9 @@ class KernelHead(nn.Module):
 
 
 def frozen_backbone(material: Material) -> nn.Module:
-    with seeded(material.recipe.seed, material.device):
-        return build_backbone(material.recipe.backbone, 0, material.weights).to(material.device)
+    recipe = material.recipe
+    with seeded(recipe.seed, material.device):
+        return build_backbone(recipe.backbone, 0, material.weights, recipe.size).to(material.device)
 
 
 def last_layer(material: Material, images: Tensor | None = None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A member that is the backbone, trained with one activation or a random mix of them."""
+"""A member that is the backbone, trained with one activation, a random mix of them, or its own."""
 
 import math
 import random
@@ -15,9 +15,11 @@ from melu_lib.activations import activation_path, canonical_name, registered_fac
 from melu_lib.members.material import Material
 from melu_lib.members.plugins import Plugin, code_hash
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
-from melu_lib.names import PAPER_MEMBERS, STOCHASTIC, Name
+from melu_lib.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
+from melu_lib.networks.backbones import build_backbone
+from melu_lib.networks.calls import copy_of
 from melu_lib.training.hardware import precision_on, seeded
-from melu_lib.training.layers import Layers, input_reaches, install, layer_arrays, relu_network
+from melu_lib.training.layers import Layers, install, layer_arrays, measured_names, network_with_sites
 from melu_lib.training.loop import has_diverged, train
 from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.scoring import MeanSoftmax, Viewed, in_batches
@@ -33,28 +35,29 @@ class NetworkMember(Member):
     closed_form = False
 
     def __init__(self, name: Name) -> None:
-        super().__init__(name if name.base == STOCHASTIC else replace(name, base=canonical_name(name.base)))
+        self._is_activation = name.base not in (STOCHASTIC, UNCHANGED)
+        super().__init__(replace(name, base=canonical_name(name.base)) if self._is_activation else name)
 
     def steps(self, recipe: Recipe, images: int) -> int:
         return count_steps(recipe, images)[1]
 
     def code(self, plugin: Plugin | None) -> str:
-        if self.name.base != STOCHASTIC and (factory := registered_factory(self.name.base)):
+        if self._is_activation and (factory := registered_factory(self.name.base)):
             return code_hash(factory, plugin)
         return BUILT_IN if self.name.base in ("gelu", "silu") else ""  # A user may take these two names.
 
     def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
         """The network before training. From `sample`, `@auto` sets each layer's maxInput."""
-        recipe, base = material.recipe, self.name.base
-        network, layers = relu_network(recipe, len(material.data.classes), material.weights)
+        recipe, base, classes = material.recipe, self.name.base, len(material.data.classes)
+        if base == UNCHANGED:
+            network = build_backbone(recipe.backbone, classes, material.weights, recipe.size)
+            return install(network, [], material.device), []
+        network, layers = network_with_sites(recipe, classes, material.weights)
         if base == STOCHASTIC:
             # Seeded without the fold, so that every fold tests the same architecture.
             names = random.Random(self.seed(recipe)).choices(_STOCHASTIC_POOL, k=len(layers))
         elif base.endswith("@auto"):
-            reaches = input_reaches(network.to(material.device), layers, sample, recipe)
-            names = [
-                f"{base.removesuffix('auto')}{reach / 4:.3g}" for reach in reaches
-            ]  # Hats span 4 maxInput.
+            names = measured_names(base, network.to(material.device), layers, sample, recipe)
         else:
             names = [base] * len(layers)
         for layer, activation in zip(layers, names, strict=True):
@@ -100,7 +103,7 @@ class NetworkMember(Member):
         arrays = {"scores": scores, "scores_plain": plain, "losses": self._losses}
         arrays["held_out_losses"] = np.array(list(self._checks.items()), np.float32)
         diverged = self._diverged or not np.isfinite([scores, plain]).all()
-        if not diverged:
+        if self._layers and not diverged:
             arrays |= layer_arrays(self._network, self._layers, self._sample, recipe)
         about = About(
             diverged=diverged,
@@ -116,7 +119,13 @@ class NetworkMember(Member):
         return About(layers=self._layers), {str(self.name): self._network.state_dict()}
 
     def load(self, about: About, saved: Saved) -> nn.Sequential:
-        network = install(relu_network(saved.recipe, saved.classes, None)[0], about["layers"])
+        if self.name.base == UNCHANGED:
+            network = build_backbone(saved.recipe.backbone, saved.classes, None, saved.recipe.size)
+        else:
+            if "sites" not in saved.shared:  # Finding them takes ten passes.
+                saved.shared["sites"] = network_with_sites(saved.recipe, saved.classes, None)[0]
+            network = copy_of(saved.shared["sites"])
+        install(network, about["layers"])
         network.load_state_dict(saved.read(str(self.name)))
         return _classifier(network, saved.recipe)
 
@@ -141,6 +150,8 @@ class NetworkMember(Member):
         head = f" ({recipe.head_rate:g} times that for the last layer)" if recipe.head_rate != 1 else ""
         return [
             f"One copy was trained for each of these activations: {', '.join(results)}.",
+            *["The copy called unchanged kept the network's own activations."] * (UNCHANGED in results),
+            *_on_other_functions(results),
             f"Training took {recipe.epochs} epochs{cap} of batches of {recipe.batch_size} in {precision}, "
             f"with {optimiser}, {rate[recipe.schedule]} {recipe.learning_rate:g}{head} and weight decay "
             f"{recipe.weight_decay:g}.",
@@ -154,6 +165,15 @@ class NetworkMember(Member):
             if recipe.views
             else "Test images were scored whole.",
         ]
+
+
+def _on_other_functions(results: Mapping[str, list[About]]) -> list[str]:
+    layers = (layer for folds in results.values() for layer in folds[0]["layers"])
+    own = ", ".join(sorted({layer["function"] for layer in layers if "function" in layer}))
+    return [
+        f"Where the network was built with {own}, learnable activations that start as ReLU started as "
+        "that function instead, and fixed activations took its place."
+    ] * bool(own)
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

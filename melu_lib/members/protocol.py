@@ -48,7 +48,7 @@ class Saved:
     recipe: Recipe
     classes: int
     read: Callable[[str], dict[str, Tensor]]  # the tensors that `Member.save` gave under this name
-    shared: dict[str, nn.Module] = field(default_factory=dict)  # first stages that serve several members
+    shared: dict[str, nn.Module] = field(default_factory=dict)  # parts that serve several members
 
 
 class Member(ABC):

@@ -1,4 +1,4 @@
-"""The four networks, and where their starting weights come from."""
+"""The networks of a study, and where their starting weights come from."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from melu_lib.messages import some
+from melu_lib.networks.timm_models import TIMM, build_timm, configuration
 
 
 def small_cnn() -> nn.Module:
@@ -42,11 +43,17 @@ BACKBONES = {
 }
 
 
+def head_of(backbone: str) -> str:
+    return BACKBONES[backbone].head if backbone in BACKBONES else "fc"
+
+
 def is_weights_file(weights: str) -> bool:
     return Path(weights).suffix in (".safetensors", ".pth", ".pt", ".bin") or Path(weights).is_file()
 
 
 def resolve_weights(backbone: str, weights: str) -> str:
+    if backbone.startswith(TIMM):
+        return backbone if weights in ("auto", "torchvision") else weights
     default = BACKBONES[backbone].default_weights
     return default if weights == "auto" or (weights == "torchvision" and default == "none") else weights
 
@@ -62,7 +69,10 @@ def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
 
             # V1 is the original training, the nearest to the paper's MATLAB networks.
             return get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(progress=False)
-        path = weights if is_weights_file(weights) else _from_hub(weights)
+        own = backbone.startswith(TIMM) and weights == backbone
+        if not (name := configuration(backbone).hf_hub_id if own else weights):
+            raise LookupError("timm has none for it on Hugging Face")
+        path = name if is_weights_file(name) else _from_hub(name)
         if path.endswith(".safetensors"):
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
@@ -83,17 +93,34 @@ def _from_hub(name: str) -> str:
         return hf_hub_download(name, "model.safetensors")
 
 
-def build_backbone(backbone: str, classes: int, state: dict[str, Tensor] | None) -> nn.Module:
+def build_backbone(
+    backbone: str, classes: int, state: dict[str, Tensor] | None, size: int = 224
+) -> nn.Module:
     """The network with the weights in `state` and a new head. With no classes it returns features."""
+    model, width = build_timm(backbone, size, state) if backbone.startswith(TIMM) else _build(backbone, state)
+    if classes:
+        model.set_submodule(head_of(backbone), nn.Linear(width, classes))
+    return model
+
+
+def _build(backbone: str, state: dict[str, Tensor] | None) -> tuple[nn.Module, int]:
     spec = BACKBONES[backbone]
     model = spec.build()
     width = model.get_parameter(f"{spec.head}.weight").shape[1]
     model.set_submodule(spec.head, nn.Identity())
     if state is not None:
+        state = _from_timms_vgg(state) if "pre_logits.fc1.weight" in state else state
         needed = {key: value for key, value in model.state_dict().items() if "num_batches" not in key}
         if wrong := [key for key in needed if getattr(state.get(key), "shape", None) != needed[key].shape]:
             raise ValueError(f"The weights do not fit {backbone}: missing or misshapen are {some(wrong)}.")
         model.load_state_dict({key: state[key] for key in needed}, strict=False)
-    if classes:
-        model.set_submodule(spec.head, nn.Linear(width, classes))
-    return model
+    return model, width
+
+
+def _from_timms_vgg(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm keeps VGG's two fully connected layers as convolutions."""
+    state = dict(state)
+    for theirs, ours in (("pre_logits.fc1", "classifier.0"), ("pre_logits.fc2", "classifier.3")):
+        state[f"{ours}.weight"] = state[f"{theirs}.weight"].flatten(1)
+        state[f"{ours}.bias"] = state[f"{theirs}.bias"]
+    return state

@@ -7,6 +7,7 @@ from melu_lib.members import kind_of
 from melu_lib.members.protocol import About, Member
 from melu_lib.names import Name
 from melu_lib.networks.backbones import is_weights_file, resolve_weights
+from melu_lib.networks.timm_models import TIMM
 from melu_lib.study.experiment import Experiment
 from melu_lib.training.recipe import Recipe
 
@@ -74,4 +75,5 @@ def _backbone(recipe: Recipe) -> str:
     weights = resolve_weights(recipe.backbone, recipe.weights)
     start = {"none": "random weights", "torchvision": "torchvision's ImageNet weights"}.get(weights)
     name = weights.replace("\\", "/").rpartition("/")[2] if is_weights_file(weights) else weights
-    return f"The network was {_NETWORKS[recipe.backbone]}, starting from {start or f'the weights {name}'}."
+    network = _NETWORKS.get(recipe.backbone, f"timm's {recipe.backbone.removeprefix(TIMM).partition('.')[0]}")
+    return f"The network was {network}, starting from {start or f'the weights {name}'}."

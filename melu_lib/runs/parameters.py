@@ -1,6 +1,7 @@
 """Checks what a flag or a notebook parameter says, which may arrive as any type."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from melu_lib.members import member_named
 from melu_lib.members.protocol import Member
 from melu_lib.names import PAPER_MEMBERS
 from melu_lib.networks.backbones import is_weights_file
+from melu_lib.networks.timm_models import TIMM, nearest_size, with_tag
 from melu_lib.training.recipe import Recipe, as_list
 
 
@@ -27,7 +29,10 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def overridden(recipe: Recipe | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(recipe, Recipe | None):
         raise ValueError(f"recipe must be a Recipe, not {recipe!r}. A preset's name goes in preset=.")
-    return (recipe.model_dump() if recipe else {}) | {k: v for k, v in settings.items() if v is not None}
+    fields = recipe.model_dump() if recipe else {}
+    if recipe and not settings.get("preset") and recipe.size == Recipe(preset=recipe.preset).size:
+        del fields["size"]  # It is still the preset's, which a backbone may adjust.
+    return fields | {k: v for k, v in settings.items() if v is not None}
 
 
 def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -> tuple[str, Recipe]:
@@ -35,8 +40,26 @@ def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -
     source = resolve_source(SIMULATED if dataset is None else str(dataset))
     preset = settings.get("preset") or ("demo" if source == SIMULATED else "laptop")
     recipe = Recipe(**{**settings, "preset": preset})
+    if recipe.backbone.startswith(TIMM):
+        recipe = _for_timm(recipe, size_given=settings.get("size") is not None)
     weights = absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
     return source, recipe.replace(weights=weights, plugin=recipe.plugin and absolute(recipe.plugin))
+
+
+def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
+    """With the model's full name, a size that it takes, and its own weights in place of the preset's."""
+    backbone = with_tag(recipe.backbone)
+    if (size := nearest_size(backbone, recipe.size)) != recipe.size:
+        fault = f"{backbone} cannot take images of {recipe.size} pixels"
+        if size_given:
+            raise ValueError(f"{fault}. The nearest size that works is {size}.")
+        warnings.warn(f"{fault}, the preset's size, so it gets {size}.", stacklevel=2)
+    weights = "auto" if recipe.weights in (backbone, Recipe(preset=recipe.preset).weights) else recipe.weights
+    if weights.startswith(TIMM) and not is_weights_file(weights):
+        raise ValueError(
+            f"Give {weights} as the backbone, not as weights: it has a normalisation of its own."
+        )
+    return recipe.replace(backbone=backbone, size=size, weights=weights)
 
 
 def choose_members(activations: Any, repeats: Any) -> list[Member]:

@@ -22,7 +22,7 @@ from melu_lib.members.protocol import About, Member, Result
 from melu_lib.runs.parameters import absolute, choose_members, whole_number
 from melu_lib.study import storage
 from melu_lib.study.records import SplitRecord
-from melu_lib.study.results import load_result, result_path
+from melu_lib.study.results import backbone_folder, load_result, result_path
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import Recipe
@@ -134,6 +134,6 @@ class Plan:
         return Result(about | result.about, result.arrays)
 
     def _use(self, recipe_folder: Path) -> None:
-        self.folder = recipe_folder / self.recipe.backbone
+        self.folder = backbone_folder(recipe_folder, self.recipe.backbone)
         if (split := recipe_folder / "split.json").exists():  # Stored folds outrank newly dealt ones.
             self.folds = np.array(SplitRecord.read(split).folds)

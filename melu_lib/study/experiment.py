@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch import nn
 
-from melu_lib.activations import make_activation
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.members.protocol import Result
 from melu_lib.messages import unknown
 from melu_lib.names import Name, named_ensembles
+from melu_lib.networks.replace import activation_for
+from melu_lib.networks.sites import Site
 from melu_lib.study.results import Stored
 from melu_lib.training.recipe import Recipe
 
@@ -22,6 +23,8 @@ from melu_lib.training.recipe import Recipe
 @dataclass(frozen=True, eq=False)
 class Layer:
     """One activation of a trained network, and a histogram of the inputs that it saw.
+
+    Its channels lie along `axis`, and `function` is what the backbone had in its place.
 
     >>> layer = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu4")[0]
     >>> layer.activation, layer.channels, layer.module().k
@@ -34,10 +37,12 @@ class Layer:
     edges: np.ndarray = field(repr=False)
     counts: np.ndarray = field(repr=False)
     parameters: dict[str, np.ndarray] = field(repr=False)
+    axis: int = 1
+    function: str = "relu"
 
     def module(self) -> nn.Module:
         """The activation as it was learned. One from a plugin must have been registered first."""
-        module = make_activation(self.activation, self.channels)
+        module = activation_for(self.activation, Site(self.name, self.channels, self.axis, self.function))
         module.load_state_dict({name: torch.tensor(value) for name, value in self.parameters.items()})
         return module
 

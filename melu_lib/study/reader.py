@@ -20,12 +20,19 @@ def matching(
     found = experiments
     for field, wanted in {"dataset": dataset, "recipe": recipe, "backbone": backbone}.items():
         if wanted is not None:
-            match = str.startswith if field == "recipe" else str.__eq__
+            match = (
+                str.startswith if field == "recipe" else _is_backbone if field == "backbone" else str.__eq__
+            )
             if not (left := [each for each in found if match(getattr(each, field), str(wanted))]):
                 fault = f"No experiment matches: the study has no {field} {wanted!r}."
                 raise ValueError(bullets(f"{fault} {_CHOOSE}", map(repr, found)))
             found = left
     return found
+
+
+def _is_backbone(name: str, wanted: str) -> bool:
+    """A timm model is stored with the tag of its weights, which may be left out."""
+    return wanted in (name, name.partition(".")[0])
 
 
 class Study:

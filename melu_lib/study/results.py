@@ -31,7 +31,7 @@ class Stored:
         self.record = RecipeRecord.read(folder.parent / "recipe.json")
         self.split = SplitRecord.read(folder.parent / "split.json")
         self.code = CodeRecord.read(folder / "code.json")
-        self.recipe = stored_recipe(self.record.settings | {"backbone": folder.name})
+        self.recipe = stored_recipe(self.record.settings | {"backbone": folder.name.replace("-", "/", 1)})
         self.planned_folds = len(set(self.split.folds) - {TRAIN_ONLY})
 
     @cached_property
@@ -56,6 +56,11 @@ class Stored:
         name = Name.parse(member)
         at_one = str(replace(name, base=f"{name.base}@1"))
         return at_one if at_one in self.results else member
+
+
+def backbone_folder(recipe_folder: Path, backbone: str) -> Path:
+    """`timm/NAME` lies in `timm-NAME`."""
+    return recipe_folder / backbone.replace("/", "-")
 
 
 def result_path(folder: Path, name: Name, code: str, fold: int) -> Path:

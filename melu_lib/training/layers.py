@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import make_activation
 from melu_lib.networks.backbones import BACKBONES, build_backbone
-from melu_lib.networks.replace import replace_activations
+from melu_lib.networks.replace import activation_for, measured_name
+from melu_lib.networks.sites import Site, find_sites
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.scoring import Viewed, in_batches
 from melu_lib.training.views import random_view
@@ -20,38 +20,54 @@ _HISTOGRAM_BINS = 100
 
 
 class LayerRecord(TypedDict):
-    name: str  # of the site: the module's path in the network
+    """A `Site` as it is stored, without the entries that have their defaults, and what was put there."""
+
+    name: str
     channels: int
+    axis: NotRequired[int]
+    function: NotRequired[str]
     activation: NotRequired[str]
 
 
 Layers = list[LayerRecord]
 
 
-class _Site(nn.ReLU):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.channels = channels
+def site_of(layer: LayerRecord) -> Site:
+    return Site(layer["name"], layer["channels"], layer.get("axis", 1), layer.get("function", "relu"))
 
 
-def relu_network(recipe: Recipe, classes: int, state: dict[str, Tensor] | None) -> tuple[nn.Module, Layers]:
-    """The backbone with a new head and one ReLU for each site that the study varies."""
-    backbone = build_backbone(recipe.backbone, classes, state)
-    example = torch.zeros(1, 3, 32, 32)
-    network = replace_activations(backbone, _Site, example, BACKBONES[recipe.backbone].replaced)
-    sites = ((name, module) for name, module in network.named_modules() if isinstance(module, _Site))
-    return network, [LayerRecord(name=name, channels=site.channels) for name, site in sites]
+def network_with_sites(
+    recipe: Recipe, classes: int, state: dict[str, Tensor] | None
+) -> tuple[nn.Module, Layers]:
+    """The backbone, computing what it did, with a submodule for each site that a study varies.
+
+    It has a new head, or gives features if there are no classes.
+    """
+    backbone = build_backbone(recipe.backbone, classes, state, recipe.size)
+    if own := BACKBONES.get(recipe.backbone):
+        network, sites = find_sites(backbone, torch.zeros(1, 3, 32, 32), own.replaced)
+    else:
+        network, sites = find_sites(backbone, torch.zeros(2, 3, recipe.size, recipe.size), replacing="all")
+    layers = [LayerRecord(name=site.name, channels=site.channels) for site in sites]
+    for layer, site in zip(layers, sites, strict=True):
+        if site.axis != 1:
+            layer["axis"] = site.axis
+        if site.function != "relu":
+            layer["function"] = site.function
+    return network, layers
 
 
 def install(network: nn.Module, layers: Layers, device: torch.device | None = None) -> nn.Module:
     for layer in layers:
-        network.set_submodule(layer["name"], make_activation(layer["activation"], layer["channels"]))
+        network.set_submodule(layer["name"], activation_for(layer["activation"], site_of(layer)))
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def input_reaches(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> list[float]:
-    """For each layer, the value that 99 % of its positive inputs stay under when training starts."""
-    return _watch(network, layers, sample, recipe, _reach, batch_statistics=True)
+def measured_names(
+    name: str, network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe
+) -> list[str]:
+    """For each layer, `name` with a maxInput for its `auto` that fits the inputs when training starts."""
+    return _watch(network, layers, sample, recipe, partial(measured_name, name), batch_statistics=True)
 
 
 def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> dict[str, np.ndarray]:
@@ -65,11 +81,6 @@ def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Rec
         for key, value in network.get_submodule(layer["name"]).state_dict().items():
             arrays[f"{layer['name']}:{key}"] = value.cpu().numpy()
     return arrays
-
-
-def _reach(inputs: Tensor) -> float:
-    positive = inputs[inputs > 0].cpu().numpy()
-    return max(float(np.quantile(positive, 0.99)), 1e-2) if len(positive) else 4.0
 
 
 def _histogram(inputs: Tensor) -> tuple[tuple[float, float], np.ndarray]:
@@ -98,7 +109,7 @@ def _watch(
             undo.enter_context(module.register_forward_pre_hook(partial(record, layer["name"])))
         for norm in network.modules():
             # Without running statistics batch norm uses the batch's, as it will in training.
-            if batch_statistics and isinstance(norm, nn.BatchNorm2d):
+            if batch_statistics and isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
                 for buffer in ("running_mean", "running_var"):
                     undo.callback(setattr, norm, buffer, getattr(norm, buffer))
                     setattr(norm, buffer, None)

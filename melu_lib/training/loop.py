@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from melu_lib.activations import activation_penalty, parameter_groups
-from melu_lib.networks.backbones import BACKBONES
+from melu_lib.networks.backbones import head_of
 from melu_lib.training.hardware import autocast
 from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.views import network_input, random_view
@@ -19,7 +19,7 @@ from melu_lib.training.views import network_input, random_view
 def recipe_groups(network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()) -> list[dict[str, Any]]:
     """`sites` names the activations. What the recipe does not train is frozen, which saves its gradient."""
     rates = {network.get_submodule(site): recipe.activation_rate for site in sites}
-    rates[network.get_submodule(BACKBONES[recipe.backbone].head)] = recipe.head_rate
+    rates[network.get_submodule(head_of(recipe.backbone))] = recipe.head_rate
     if recipe.trainable == "activations":
         network.requires_grad_(False)
         for module in network.modules():

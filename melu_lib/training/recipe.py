@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from melu_lib.messages import unknown
+from melu_lib.networks.backbones import BACKBONES
+from melu_lib.networks.timm_models import TIMM
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -68,7 +70,7 @@ class Recipe(BaseModel):
     # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
     # field whose default is None.
     preset: Literal["paper", "laptop", "demo"] = Field("laptop", description="the starting values")
-    backbone: Literal["small", "resnet18", "resnet50", "vgg16"] = Field("resnet50", description="the network")
+    backbone: str = Field("resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME")
     weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
     plugin: str | None = Field(None, description="a Python file that registers activations")
 
@@ -130,6 +132,11 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> "Recipe":
+        if self.backbone not in BACKBONES and not re.fullmatch(rf"{TIMM}\w+(\.[\w-]+)?", self.backbone):
+            raise ValueError(
+                f"backbone = {self.backbone!r}: choose {', '.join(BACKBONES)}, or a model of timm's, "
+                "such as timm/convnext_atto"
+            )
         if self.backbone == "vgg16" and self.size < 32:
             raise ValueError(f"size = {self.size}: VGG16 needs at least 32 pixels")
         return self

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from melu_lib.networks.timm_models import IMAGENET_MEAN, IMAGENET_STD
 from melu_lib.training.recipe import Recipe
-
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class View(NamedTuple):
@@ -59,5 +57,5 @@ def render(images: Tensor, view: View, size: int) -> Tensor:
 
 def network_input(images: Tensor, view: View, size: int, device: torch.device) -> Tensor:
     batch = render(images.to(device), view, size)
-    mean, std = batch.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[:, :, None, None]
+    mean, std = batch.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[:, :, None, None]
     return ((batch - mean) / std).contiguous(memory_format=torch.channels_last)  # Grey broadcasts to RGB.
