@@ -20,6 +20,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from melu_lib.activations.bases import base_function
+
 Lines = tuple[tuple[str, int], ...]  # innermost first: a function's name, and a line counted from its start
 
 _IN_PLACE = (torch.relu_, Tensor.relu_, F.leaky_relu_)
@@ -60,6 +62,7 @@ class Routes:
     # For each reused layer and each function: the lines of its calls, with the child that serves each.
     layers: dict[str, list[tuple[Lines, str]]] = field(default_factory=dict)
     functions: dict[str, list[tuple[Lines, str]]] = field(default_factory=dict)
+    originals: dict[str, str] = field(default_factory=dict)  # what each reused layer computed
     # torch.compile cannot see lines. It follows the order of the children in earlier passes through a
     # method in a mode, which is None if they differed.
     orders: dict[tuple[str, bool], list[str | None] | None] = field(default_factory=dict)
@@ -106,15 +109,16 @@ class _Pass:
             elif not nested:
                 warnings.warn(
                     f"{type(self.module).__name__}.{lines[0][0]} makes a call of {called} that the example "
-                    "never reached, so that call has no activation of its own.",
+                    "never reached, so it keeps the original function.",
                     stacklevel=2,
                 )
         self.taken.append(child)
         return child
 
     def call_layer(self, name: str, x: Tensor) -> Tensor:
-        child = self.child_for(name, self.module.activation_routes.layers[name])
-        return self.module._modules[child or name](x)
+        routes = self.module.activation_routes
+        child = self.child_for(name, routes.layers[name])
+        return self.module._modules[child](x) if child else base_function(routes.originals[name])(x)
 
 
 class _Interceptor(TorchFunctionMode):
@@ -199,11 +203,13 @@ def _new(original: type, methods: frozenset[str], layers: frozenset[str]) -> Any
     return object.__new__(_routed_class(original, methods, layers))
 
 
-def route(module: Any, called: str, is_layer: bool, lines: Lines, child: str) -> None:
+def route(module: Any, layer: str | None, function: str, lines: Lines, child: str) -> None:
     """From now on, `child` serves the call of a layer or a function that `module` makes at these lines."""
     original = type(module).__base__ if hasattr(module, "activation_routes") else type(module)
     routes = vars(module).setdefault("activation_routes", Routes())
-    (routes.layers if is_layer else routes.functions).setdefault(called, []).append((lines, child))
+    (routes.layers if layer else routes.functions).setdefault(layer or function, []).append((lines, child))
+    if layer:
+        routes.originals[layer] = function
     routes.orders.clear()
     every = [*routes.layers.values(), *routes.functions.values()]
     names = {"forward", *(name for calls in every for known, _ in calls for name, _ in known)}

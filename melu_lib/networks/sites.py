@@ -168,7 +168,7 @@ def _separate(
                 raise _refusal(_path(call, child), "a checkpoint would recompute the call out of its order")
             if child != call.layer:
                 module.add_module(child, Fixed(call.function).train(module.training))
-            route(module, call.layer or call.function, call.layer is not None, call.lines, child)
+            route(module, call.layer, call.function, call.lines, child)
     return names
 
 

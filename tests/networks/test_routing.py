@@ -108,14 +108,17 @@ def test_a_skipped_call_and_a_method_called_directly_keep_their_own_layers(funct
     assert_close(new(X), layers[2](new.c(layers[1](new.b(layers[4](new.a(X)))))))
 
 
-def test_a_branch_that_the_example_misses_keeps_its_function_and_says_so():
+@pytest.mark.parametrize("functional", [False, True], ids=["layer", "function"])
+def test_a_branch_that_the_example_misses_keeps_its_function_and_says_so(functional):
     def steps(net, x):
         if len(x) == 1:
-            return F.relu(x)
-        return x
+            return net.act(x)
+        return net.act(net.a(x))
 
-    new = replace_activations(Net(steps, functional=True), "elu", X)
-    with pytest.warns(UserWarning, match="Net.steps makes a call of relu that the example never reached"):
+    new = replace_activations(Net(steps, functional), "elu", X)
+    with pytest.warns(
+        UserWarning, match="Net.steps makes a call of (relu|act) that the example never reached"
+    ):
         assert_close(new(X[:1]), F.elu(new.c(X[:1].relu())))
 
 
