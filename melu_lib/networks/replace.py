@@ -12,6 +12,7 @@ from melu_lib.activations import canonical_name, make_activation
 from melu_lib.activations.adapter import adapted
 from melu_lib.activations.registry import build
 from melu_lib.networks.calls import copy_of, seeded, trials
+from melu_lib.networks.routing import routes_in
 from melu_lib.networks.sites import Example, Site, Where, as_inputs, find_sites
 
 
@@ -59,10 +60,9 @@ def replace_activations(
         owner = model.get_submodule(name.rpartition(".")[0])
         if isinstance(owner, nn.TransformerDecoderLayer):
             vars(owner).setdefault("activation", owner.activation)  # or torch gives its copies F.relu
-    if routes := [
-        module.activation_routes for module in model.modules() if hasattr(module, "activation_routes")
-    ]:
-        trials(copy_of(model, shared=routes), inputs)  # notes the order of the calls, for torch.compile
+    # For torch.compile, note the order of the functions' calls, which includes those of the new layers.
+    if shared := [routes for routes in routes_in(model) if routes.functions]:
+        trials(copy_of(model, shared), inputs)
     return model
 
 

@@ -203,6 +203,10 @@ def _new(original: type, methods: frozenset[str], layers: frozenset[str]) -> Any
     return object.__new__(_routed_class(original, methods, layers))
 
 
+def routes_in(model: Any) -> list[Routes]:
+    return [module.activation_routes for module in model.modules() if hasattr(module, "activation_routes")]
+
+
 def route(module: Any, layer: str | None, function: str, lines: Lines, child: str) -> None:
     """From now on, `child` serves the call of a layer or a function that `module` makes at these lines."""
     original = type(module).__base__ if hasattr(module, "activation_routes") else type(module)

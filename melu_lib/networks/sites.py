@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from melu_lib.activations.bases import KINDS, Fixed, kind_of
 from melu_lib.messages import some, unknown
 from melu_lib.networks.calls import Call, Trial, copy_of, layer_function, run, trials
-from melu_lib.networks.routing import route
+from melu_lib.networks.routing import route, routes_in
 
 Where = str | Iterable[str] | Callable[[str], bool] | None
 Example = Tensor | tuple[Any, ...] | None
@@ -60,21 +60,12 @@ def find_sites(
         if _identity(call) in names and chosen(names[_identity(call)]):
             uses[names[_identity(call)]].append(call)
 
-    others = Counter(
-        kind
-        for kind, *_ in {
-            (kind_of(c.function), _identity(c))
-            for c in calls
-            if kind_of(c.function) not in kinds and chosen(_path(c))
-        }
-    )
-    left = ", ".join(f"{number} {kind}" for kind, number in sorted(others.items()))
-    advice = ' Pass replacing="all" to replace more than these kinds.' * bool(set(others) & set(KINDS))
+    left = _tally(call for call in calls if kind_of(call.function) not in kinds and chosen(_path(call)))
     if not uses and names:
         raise ValueError(f"`where` picks none of the sites: {some(dict.fromkeys(names.values()))}.")
     if not uses:
         wanted = "ReLU" if kinds == ["relu"] else " or ".join(kinds)
-        raise ValueError(f"The model calls no {wanted}." + f" It calls {left}.{advice}" * bool(left))
+        raise ValueError(f"The model calls no {wanted}." + f" It calls {left}" * bool(left))
 
     channels_last = any(call.axis == -1 and len(call.shape) > 2 for call in calls)
     sites = [
@@ -82,10 +73,12 @@ def find_sites(
     ]
     for site in sites:
         _make_replaceable(model, site.name)
-    _check(before, trials(copy_of(model), inputs)[0], uses)
+    # These passes also note the order of the reused layers' calls, for torch.compile.
+    shared = [routes for routes in routes_in(model) if not routes.functions]
+    _check(before, trials(copy_of(model, shared), inputs)[0], uses)
 
     if left and (kinds in (["relu"], list(KINDS))):  # any other list says that the rest is left on purpose
-        warnings.warn(f"Activations left as they are: {left}.{advice}", stacklevel=3)
+        warnings.warn(f"Activations left as they are: {left}", stacklevel=3)
     if error:
         warnings.warn(
             f"The example fails in training mode ({error!r}), so calls made only there are left.",
@@ -127,6 +120,17 @@ def _identity(call: Call) -> tuple[Any, ...]:
 
 def _path(call: Call, child: str | None = None) -> str:
     return f"{call.owner}.{child or call.layer or kind_of(call.function)}".lstrip(".")
+
+
+def _tally(calls: Iterable[Call]) -> str:
+    """Such as "19 hardswish.", with advice if they can be replaced. Empty if there are none."""
+    kinds = Counter({_identity(call): kind_of(call.function) for call in calls}.values())
+    advice = ' Pass replacing="all" to replace more kinds.' if set(kinds) & set(KINDS) else ""
+    return (
+        ", ".join(f"{number} {kind}" for kind, number in sorted(kinds.items())) + f".{advice}"
+        if kinds
+        else ""
+    )
 
 
 def _unshare_layers(model: nn.Module) -> None:
