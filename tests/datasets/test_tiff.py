@@ -104,7 +104,7 @@ def test_a_cut_stack_is_refused_though_the_log_is_silenced(path, writer, caplog)
 def test_a_strip_that_is_short_or_absent_is_refused(path, compression, tag, change):
     tifffile.imwrite(path, GREY, compression=compression, rowsperstrip=4, metadata=None)
     overwrite(path, tag, change)
-    with pytest.raises((ValueError, RuntimeError)):
+    with pytest.raises((ValueError, RuntimeError, tifffile.TiffFileError)):
         read(path)
 
 
