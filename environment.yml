@@ -12,9 +12,9 @@ dependencies:
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - llvmlite>=0.45
-  - matplotlib-base>=3.9
+  - matplotlib-base>=3.10
   - natsort>=8
-  - nbconvert-core>=7.16
+  - nbconvert-core>=7.16.5
   - numpy>=2
   - openpyxl>=3.1
   - pandas>=2.2
@@ -30,7 +30,7 @@ dependencies:
   - seaborn>=0.13
   - statsmodels
   - tifffile>=2024.8
-  - timm>=1.0.15
+  - timm>=1.0.21
   - torchvision>=0.24
   - tqdm>=4.66
   - pip
