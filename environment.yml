@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - anywidget>=0.9.13
+  - contourpy>=1.3
   - filelock>=3.15
   - huggingface_hub>=0.30
   - imagecodecs>=2024.9.22
@@ -15,6 +16,7 @@ dependencies:
   - matplotlib-base>=3.10
   - natsort>=8
   - nbconvert-core>=7.16.5
+  - nh3>=0.3
   - numpy>=2
   - openpyxl>=3.1
   - pandas>=2.2

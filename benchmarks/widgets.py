@@ -24,17 +24,11 @@ def main(study: str | None = None) -> None:
     sweep = np.linspace(-1, 1, 15)
     print("| Explorer | Control | Median, ms | Slowest, ms |\n|---|---|---|---|")
     report("activation_explorer", widgets.activation_explorer("melu8"), "melu8@1 coefficient 1", sweep)
-    builder = widgets.melu_explorer()
-    report("melu_explorer", builder, "c1", sweep)
-    report("melu_explorer", builder, "max_input", [2, 4, 16, 64, 255] * 3)
     report("fit_explorer", widgets.fit_explorer(), "k", range(4, 65, 4))
     report("locality_explorer", widgets.locality_explorer(), "lift", sweep)
-    report("training_explorer", widgets.training_explorer(), "epoch", range(0, 200, 14))
     shapes = widgets.shape_explorer(study)
     report("shape_explorer", shapes, "channel", range(15))
     report("shape_explorer", shapes, "layer", range(shapes.controls["layer"].max + 1))
-    ensemble = widgets.ensemble_explorer(study)
-    report("ensemble_explorer", ensemble, next(iter(ensemble.controls)), [False, True] * 7)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,12 @@ class ToyRun:
 def train_toy(
     activation: str = "melu8", problem: str = "wave", width: int = 4, epochs: int = 200, seed: int = 0
 ) -> ToyRun:
-    """Train on 400 simulated points, one step an epoch. A seed gives every activation the same start."""
+    """Train on 400 simulated points, one step an epoch. A seed gives every activation the same start.
+
+    >>> run = train_toy("melu8", "stripes", epochs=20)
+    >>> bool(run.losses[-1] < run.losses[0])
+    True
+    """
     if problem not in PROBLEMS:
         raise ValueError(f"Unknown toy problem {problem!r}. Known: {', '.join(PROBLEMS)}.")
     if width < 1 or epochs < 1:

@@ -21,7 +21,11 @@ _DRAWS, _PARTS = 200, 5
 
 @dataclass(frozen=True)
 class Pool:
-    """The members to choose from: their (images, classes) probabilities on one dataset's scored images."""
+    """The members to choose from: their (images, classes) probabilities on one dataset's scored images.
+
+    >>> list(Pool({"relu": np.eye(2), "elu": np.full((2, 2), 0.5)}, labels=np.array([0, 1])).scores)
+    ['relu', 'elu']
+    """
 
     scores: Mapping[str, np.ndarray]
     labels: np.ndarray
@@ -44,6 +48,10 @@ def ensemble_pools(experiment: "Experiment") -> dict[str, Pool]:
     """The pools of the paper's Figure 2 that have two members or more.
 
     "ACT ENS" has one network for each activation, and "RELU ENS" has ReLU networks that differ by seed.
+
+    >>> pools = ensemble_pools(Study.open(resource("data/study")).experiment("cho", "laptop"))
+    >>> len(pools["ACT ENS"].scores)
+    12
     """
     scores = experiment.scores()
     networks = [Name.parse(member) for member in scores if experiment.losses(member)]
@@ -68,6 +76,10 @@ def size_curve(pools: Pool | Sequence[Pool], method: str = "random", seed: int =
     "random" sums random members. "learned" (the paper's sparse weights) and "forward" choose on the other
     datasets, or on the other folds if there is one pool. They add the columns `weights`, a table of what
     was chosen for each part left out, and `used`, the mean number of members whose weight is not negligible.
+
+    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=np.array([0, 1]))
+    >>> size_curve(pool).accuracy.tolist()
+    [0.75, 1.0]
     """
     pools = [pools] if isinstance(pools, Pool) else list(pools)
     if method != "random" and method not in _CHOOSERS:

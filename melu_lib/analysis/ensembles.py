@@ -23,7 +23,11 @@ def stack(scores: Scores) -> np.ndarray:
 
 
 def sum_rule(scores: Scores, weights: ArrayLike | None = None) -> np.ndarray:
-    """The mean of the members' (images, classes) scores. Its largest entry in a row is the prediction."""
+    """The mean of the members' (images, classes) scores. Its largest entry in a row is the prediction.
+
+    >>> sum_rule([np.array([[1.0, 0.0]]), np.array([[0.4, 0.6]])])
+    array([[0.7, 0.3]])
+    """
     stacked = stack(scores)
     if weights is None:
         return stacked.mean(axis=0)
@@ -34,7 +38,11 @@ def sum_rule(scores: Scores, weights: ArrayLike | None = None) -> np.ndarray:
 
 
 def disagreement(scores: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """For each pair of members, the share of images to which they give different classes."""
+    """For each pair of members, the share of images to which they give different classes.
+
+    >>> float(disagreement({"a": np.eye(2), "b": np.array([[1, 0], [1, 0]])}).loc["a", "b"])
+    0.5
+    """
     predicted = stack(scores).argmax(axis=2)
     shares = [(predicted != row).mean(axis=1) for row in predicted]
     return pd.DataFrame(shares, index=list(scores), columns=list(scores))

@@ -18,16 +18,28 @@ _LATEX = str.maketrans(
 
 
 def save_table(table: pd.DataFrame, path: str | Path, decimals: int = 3) -> None:
-    """Write a `.csv` file in full precision, or a `.tex` file (booktabs) rounded to `decimals`."""
+    """Write a `.csv` file in full precision, or a `.tex` file (booktabs) rounded to `decimals`.
+
+    In LaTeX a positive number too small for that, such as a p-value, is written as <0.001.
+
+    >>> save_table(pd.DataFrame({"p": [0.2, 1e-5]}, ["elu", "eENS"]), "tests.tex")
+    >>> Path("tests.tex").read_text().count("textless{}0.001")
+    1
+    """
     path = Path(path)
     if table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
         table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
     if path.suffix.lower() == ".csv":
         write_csv(table, path)
     elif path.suffix.lower() == ".tex":
+        least = 10.0**-decimals
+
+        def number(value: float) -> str:
+            return _escape(f"<{least:.{decimals}f}") if 0 < value < least < 1 else f"{value:.{decimals}f}"
+
         text = table.map(_escape).rename(columns=_escape)
         with atomic(path) as scratch:
-            latex = text.to_latex(index=False, escape=False, na_rep="", float_format=f"%.{decimals}f")
+            latex = text.to_latex(index=False, escape=False, na_rep="", float_format=number)
             scratch.write_text(latex, encoding="utf-8")
     else:
         raise ValueError(f"A table is saved as .csv or .tex, but {path.name!r} is neither.")

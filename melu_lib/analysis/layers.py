@@ -25,6 +25,10 @@ def describe_layers(layers: Sequence["Layer"]) -> pd.DataFrame:
 
     For MeLU, `on_hats` is the share of inputs under any hat, and `past_a_peak` the share beyond the first
     peak. Short of that peak, every hat is a straight line.
+
+    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
+    >>> describe_layers(layers[:3]).shape
+    (3, 8)
     """
     rows = []
     for layer in layers:

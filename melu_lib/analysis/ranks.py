@@ -39,6 +39,9 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
 
     `method` is "exact" (right with ties too), "approx" (normal, without continuity correction, as in the
     paper), or "auto": exact up to 20 unequal pairs.
+
+    >>> wilcoxon([90, 92, 91, 94, 95], [70, 71, 69, 71, 71]).pvalue
+    0.0625
     """
     if method not in ("auto", "exact", "approx"):
         raise ValueError(f"method must be 'auto', 'exact' or 'approx', not {method!r}.")
@@ -62,7 +65,11 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
 
 
 def holm(pvalues: ArrayLike) -> np.ndarray:
-    """Holm's adjusted p-values: the chance of any false finding among all these tests stays at the level."""
+    """Holm's adjusted p-values: the chance of any false finding among all these tests stays at the level.
+
+    >>> holm([0.01, 0.04, 0.03])
+    array([0.03, 0.06, 0.06])
+    """
     raw = np.asarray(pvalues, dtype=float)
     if raw.ndim != 1 or not ((raw >= 0) & (raw <= 1)).all():
         raise ValueError("pvalues must be a list of numbers from 0 to 1.")
@@ -72,7 +79,11 @@ def holm(pvalues: ArrayLike) -> np.ndarray:
 
 
 def pairwise_wilcoxon(table: pd.DataFrame, method: str = "auto", corrected: bool = False) -> pd.DataFrame:
-    """The p-value of every pair of columns, as in the paper's Table 6; with `corrected`, after Holm."""
+    """The p-value of every pair of columns, as in the paper's Table 6; with `corrected`, after Holm.
+
+    >>> pairwise_wilcoxon(paper_accuracy()[["relu", "melu4@255"]]).round(3).relu.tolist()
+    [nan, 0.103]
+    """
     _check(table, "Comparing pairs", methods=2)
     pairs = list(combinations(table.columns, 2))
     raw = [wilcoxon(table[a], table[b], method).pvalue for a, b in pairs]
@@ -83,7 +94,11 @@ def pairwise_wilcoxon(table: pd.DataFrame, method: str = "auto", corrected: bool
 
 
 def friedman(table: pd.DataFrame) -> Friedman:
-    """Do the methods differ at all, and which of them are too close in rank to tell apart?"""
+    """Do the methods differ at all, and which of them are too close in rank to tell apart?
+
+    >>> friedman(paper_accuracy()[["relu", "elu", "eENS"]]).ranks.index[0]
+    'eENS'
+    """
     import scikit_posthocs  # slow to import, and only needed here
 
     _check(table, "Friedman's test", methods=3, datasets=2)

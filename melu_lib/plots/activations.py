@@ -31,7 +31,10 @@ _LEVELS = (BLUE, GREEN, PINK, WINE, SKY)
 def plot_activations(
     activations: Mapping[str, nn.Module], span: tuple[float, float] = (-4, 5), axes: Sequence[Axes] = ()
 ) -> Figure:
-    """The value and the derivative of each activation's first channel, on a pair of axes."""
+    """The value and the derivative of each activation's first channel, on a pair of axes.
+
+    >>> figure = plot_activations({"elu": make_activation("elu", 1)}, span=(-4, 3))
+    """
     left, right = axes if len(axes) else new_figure(1, 2)[1]
     x = np.linspace(*span, 901)
     if "relu" not in activations:
@@ -48,10 +51,14 @@ def plot_activations(
 
 @styled()
 def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
-    """The paper's Figure 1: MeLU's k - 1 hats, numbered as in its Table 1."""
+    """The paper's Figure 1: MeLU's k - 1 hats, numbered as in its Table 1.
+
+    >>> len(plot_hats(k=4).axes[0].lines)
+    3
+    """
     figure, ax = new_figure(size=(9, 3))
     for j, (centre, half) in enumerate(zip(*hats(k, max_input), strict=True), start=1):
-        _draw_triangle(ax, [centre - half, centre, centre + half], half, _hat_colour(j), str(j))
+        _draw_triangle(ax, [centre - half, centre, centre + half], half, hat_colour(j), str(j))
     ax.set(title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}", xlabel="input x")
     ax.set(ylabel="height", xticks=np.linspace(0, 4 * max_input, 9), ylim=(0, 2.25 * max_input))
     return figure
@@ -72,18 +79,20 @@ def draw_relu(ax: Axes, x: np.ndarray) -> None:
 def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
     """What the slope and each hat add to ReLU, beside the sum."""
     left, right = axes
-    scale = max(melu.max_input, 1)
+    scale = melu.max_input
     x = np.linspace(-2, 5, 897) * scale  # every kink of k <= 16 falls on one of these points
     if slope := melu.slope.item():
         _draw_triangle(left, [x[0], x[0], 0], slope * x[0], INK, " slope", align="left")
     for j, (centre, half) in enumerate(zip(*hats(melu.k, melu.max_input), strict=True), start=1):
         if height := melu.coefficients[j - 1].item() * half:
-            _draw_triangle(left, [centre - half, centre, centre + half], height, _hat_colour(j), f"c{j}")
+            _draw_triangle(left, [centre - half, centre, centre + half], height, hat_colour(j), f"c{j}")
     draw_relu(right, x)
-    right.plot(x, response(melu, x)[:, 0], color=colour("melu"), label="MeLU")
+    y = response(melu, x)[:, 0]
+    right.plot(x, y, color=colour("melu"), label="MeLU")
     right.legend(loc="upper left")
-    left.set(title="The parts", ylim=(-2.4 * scale, 2.4 * scale))
-    right.set(title="ReLU plus the parts", ylim=(-2 * scale, 5.5 * scale))
+    reach = np.ceil(max([2, *(np.abs(line.get_ydata()).max() / scale for line in left.lines)])) + 0.5
+    left.set(title="The parts", ylim=(-reach * scale, reach * scale))
+    right.set(title="ReLU plus the parts", ylim=(min(-2.5 * scale, y.min()), max(5.5 * scale, y.max())))
     for ax in axes:
         ax.set(xlabel="input x", xlim=(x[0], x[-1]), xticks=np.arange(-2, 5, 2) * scale)
         ax.locator_params("y", nbins=5)
@@ -126,6 +135,6 @@ def _draw_triangle(
     ax.annotate(label, (x[1], height), offset, textcoords="offset points", ha=align, va="center")
 
 
-def _hat_colour(j: int) -> str:
+def hat_colour(j: int) -> str:
     """Hats of one width share a colour."""
     return _LEVELS[(j.bit_length() - 1) % len(_LEVELS)]

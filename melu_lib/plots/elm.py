@@ -28,7 +28,10 @@ def hidden_output_figure(count: int) -> tuple[Figure, Sequence[Axes]]:
 
 @styled()
 def plot_hidden_outputs(outputs: Mapping[str, np.ndarray], axes: Sequence[Axes] = ()) -> Figure:
-    """Each named matrix from `hidden_outputs` on a logarithmic colour scale, where a dead unit is black."""
+    """Each named matrix from `hidden_outputs` on a logarithmic colour scale, where a dead unit is black.
+
+    >>> figure = plot_hidden_outputs({"a dying unit": np.array([[1, 1e-3, 1e-15]])})
+    """
     axes = axes if len(axes) else hidden_output_figure(len(outputs))[1]
     for ax, (name, H) in zip(axes, outputs.items(), strict=True):
         decades = np.log10(np.maximum(H, 10.0**-_DECADES))
@@ -49,6 +52,10 @@ def plot_boundaries(
     """Where each named, fitted classifier of the classes 0 and 1 puts each, within `extent` of the origin.
 
     Points with the label -1 are unlabelled, and grey.
+
+    >>> from melu_lib.elm import KernelELMClassifier
+    >>> points, labels = [[-1, 0], [1, 0]], [0, 1]
+    >>> figure = plot_boundaries({"ELM": KernelELMClassifier().fit(points, labels)}, points, labels)
     """
     X, y = np.asarray(points), np.asarray(labels)
     if X.ndim != 2 or X.shape[1] != 2 or y.shape != (len(X),) or not np.isin(y, (-1, 0, 1)).all():

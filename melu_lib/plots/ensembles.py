@@ -14,7 +14,12 @@ from melu_lib.plots.style import BLUE, INK, ORANGE, PALE, colour, figure_of, lab
 
 @styled()
 def plot_size_curves(curves: Mapping[str, pd.DataFrame], title: str = "", ax: Axes | None = None) -> Figure:
-    """The paper's Figure 2, from named results of `size_curve`."""
+    """The paper's Figure 2, from named results of `size_curve`.
+
+    >>> from melu_lib.analysis import Pool, size_curve
+    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=np.array([0, 1]))
+    >>> figure = plot_size_curves({"two members": size_curve(pool)})
+    """
     ax = ax or new_figure(size=(7, 3.8))[1]
     for index, (name, curve) in enumerate(curves.items()):
         accuracy, low, high = (100 * curve[column] for column in ("accuracy", "low", "high"))
@@ -29,7 +34,11 @@ def plot_size_curves(curves: Mapping[str, pd.DataFrame], title: str = "", ax: Ax
 
 @styled()
 def plot_disagreement(shares: pd.DataFrame, title: str = "", ax: Axes | None = None) -> Figure:
-    """The result of `disagreement` as a heat map."""
+    """The result of `disagreement` as a heat map.
+
+    >>> from melu_lib.analysis import disagreement
+    >>> figure = plot_disagreement(disagreement({"a": np.eye(2), "b": 1 - np.eye(2)}))
+    """
     n = len(shares)
     ax = ax or new_figure(size=(4 + 0.28 * n, 2.2 + 0.25 * n))[1]
     percent = np.ma.masked_where(np.eye(n, dtype=bool), 100 * shares.to_numpy())

@@ -1,5 +1,6 @@
 """Learned activations, over the inputs that they saw."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,9 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
     """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
 
     Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
+
+    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
+    >>> figure = plot_learned(layers[-1], channel=3)
     """
     module = layer.module()
     low, high = input_quantiles(layer, [0.01, 0.9995])  # less of the left tail, where little bends
@@ -42,12 +46,8 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
 
     left, right = axes if len(axes) else new_figure(1, 2)[1]
     tint = colour(layer.activation)
-    heights = np.append(0.68 * layer.counts / layer.counts.max(), 0)
     for ax in (left, right):
-        behind = ax.get_xaxis_transform()
-        ax.fill_between(
-            layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"
-        )
+        _draw_inputs(ax, layer)
         ax.set(xlabel="input x", xlim=(x[0], x[-1]))
         ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -68,8 +68,49 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
 
 
 @styled()
+def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
+    """Every layer's activation at true scale, over its inputs. The band spans all of its channels.
+
+    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
+    >>> len(plot_gallery(layers[:3]).axes)
+    3
+    """
+    if not layers:
+        raise ValueError("plot_gallery needs at least one layer; a read-out or an ELM has none.")
+    rows, columns = math.ceil(len(layers) / 6), min(len(layers), 6)
+    figure, axes = new_figure(rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False)
+    for ax, layer in zip(axes.flat, layers, strict=False):
+        reach = np.abs(input_quantiles(layer, [0.001, 0.999])).max()
+        x, tint = np.linspace(-reach, reach, 201), colour(layer.activation)
+        values = response(layer.module(), x)
+        _draw_inputs(ax, layer)
+        ax.fill_between(x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0)
+        ax.plot(x, np.median(values, axis=1), color=tint, lw=1.2)
+        draw_relu(ax, x)
+        ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        ax.set_title(layer.name, size=9)
+        ax.locator_params(nbins=3)
+    for ax in axes.flat[len(layers) :]:
+        ax.remove()
+    figure.suptitle(title, x=0.01, ha="left")
+    return figure
+
+
+def _draw_inputs(ax: Axes, layer: "Layer") -> None:
+    heights, behind = np.append(0.68 * layer.counts / layer.counts.max(), 0), ax.get_xaxis_transform()
+    ax.fill_between(
+        layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"
+    )
+
+
+@styled()
 def plot_input_ranges(layers: pd.DataFrame, title: str = "", ax: Axes | None = None) -> Figure:
-    """Each layer's inputs, from `describe_layers`, against where MeLU bends at maxInput 1 and at 255."""
+    """Each layer's inputs, from `describe_layers`, against where MeLU bends at maxInput 1 and at 255.
+
+    >>> from melu_lib.analysis import describe_layers
+    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
+    >>> figure = plot_input_ranges(describe_layers(layers[:3]))
+    """
     ax = ax or new_figure(size=(9, 1.8 + 0.17 * len(layers)))[1]
     for max_input, tint in ((1, ORANGE), (255, BLUE)):
         label = f"MeLU's bends, k = 8, maxInput {max_input}"

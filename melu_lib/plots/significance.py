@@ -19,7 +19,11 @@ _LEVELS["0.05 or more"] = (np.inf, "#F3F3F3")
 
 @styled()
 def plot_pvalues(pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Axes | None = None) -> Figure:
-    """The upper triangle of a square table of p-values as a heat map, like the paper's Table 6."""
+    """The upper triangle of a square table of p-values as a heat map, like the paper's Table 6.
+
+    >>> from melu_lib.analysis import paper_table
+    >>> figure = plot_pvalues(paper_table(6))
+    """
     n = len(pvalues) - 1
     if n < 1 or list(pvalues.index) != list(pvalues.columns):
         raise ValueError("pvalues must have the same methods, two or more, as its rows and its columns.")
@@ -44,7 +48,11 @@ def plot_pvalues(pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Ax
 
 @styled()
 def plot_critical_difference(result: Friedman, ax: Axes | None = None) -> Figure:
-    """Mean ranks on a line. A bar joins methods that Nemenyi's test cannot tell apart."""
+    """Mean ranks on a line. A bar joins methods that Nemenyi's test cannot tell apart.
+
+    >>> from melu_lib.analysis import friedman, paper_accuracy
+    >>> figure = plot_critical_difference(friedman(paper_accuracy()[["relu", "elu", "eENS"]]))
+    """
     import scikit_posthocs  # slow to import, and only needed here
 
     ax = ax or new_figure(size=(9, 1.4 + 0.2 * len(result.ranks)))[1]
@@ -67,7 +75,11 @@ def plot_critical_difference(result: Friedman, ax: Axes | None = None) -> Figure
 
 @styled()
 def plot_differences(tests: Mapping[str, PairedTest], title: str = "", ax: Axes | None = None) -> Figure:
-    """Paired differences of accuracy with their 95 % intervals, one row each."""
+    """Paired differences of accuracy with their 95 % intervals, one row each.
+
+    >>> from melu_lib.analysis import paired_test
+    >>> figure = plot_differences({"elu": paired_test([1, 1, 1, 0], [1, 0, 0, 0])})
+    """
     ax = ax or new_figure(size=(8, 1.2 + 0.26 * len(tests)))[1]
     ax.axvline(0, color=GREY, lw=1)
     for row, (name, test) in enumerate(tests.items()):

@@ -70,7 +70,11 @@ _RC: dict[Any, Any] = {
 
 
 def colour(member: str) -> str:
-    """The colour of an activation or ensemble, whatever its maxInput, seed or spelling in the paper."""
+    """The colour of an activation or ensemble, whatever its maxInput, seed or spelling in the paper.
+
+    >>> colour("melu4@255") == colour("MeLU (k=4)")
+    True
+    """
     name = re.sub(r"[\s_()]|k=", "", re.split("[@#]", member)[0].lower())
     fallback = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
     return _COLOURS.get(name, _COLOURS.get(name.rstrip("0123456789"), fallback))
@@ -78,7 +82,12 @@ def colour(member: str) -> str:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Draw in the project's style, as `with styled():` or as the decorator `@styled()`."""
+    """Draw in the project's style, as `with styled():` or as the decorator `@styled()`.
+
+    >>> with styled():
+    ...     figure, ax = new_figure()
+    ...     lines = ax.plot([0, 1], color=colour("relu"))
+    """
     with mpl.rc_context(_RC):
         yield
 
@@ -106,7 +115,10 @@ class _StyledFigure(Figure):
 def new_figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (9, 3.4), **options: Any
 ) -> tuple[Figure, Any]:
-    """Like `pyplot.subplots`, in the project's style. `size` is in inches."""
+    """Like `pyplot.subplots`, in the project's style. `size` is in inches.
+
+    >>> figure, (left, right) = new_figure(1, 2, size=(8, 3))
+    """
     figure = _StyledFigure(figsize=size, layout="constrained")
     FigureCanvasAgg(figure)
     return figure, figure.subplots(rows, columns, **options)

@@ -1,11 +1,15 @@
-"""One moment of a toy network's training."""
+"""A toy network's training: one moment as a figure, or all of it as lines for a browser to play."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from contourpy import FillType, contour_generator
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from scipy.special import expit
+from torch import nn
 
 from melu_lib.activations import reference_path
 from melu_lib.analysis.shapes import response
@@ -15,18 +19,17 @@ from melu_lib.toy import EXTENT, ToyRun
 
 _SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F8E2B3"])
 _UNITS = (GREEN, PINK, INDIGO, OLIVE, SKY, WINE)
+_SIDE = np.linspace(-EXTENT, EXTENT, 64, dtype=np.float32)
+_X = np.linspace(-3, 6, 73)
+_FRAMES = 201
 
 
 def draw_epoch(axes: Sequence[Axes], run: ToyRun, epoch: int) -> None:
     """The decision boundary, each hidden unit's activation, and the loss so far."""
     plane, shapes, curve = axes
-    network = run.networks[epoch]
-    side = torch.linspace(-EXTENT, EXTENT, 64)
-    with reference_path():
-        logits = network(torch.cartesian_prod(side, side)).reshape(64, 64).T
-    limits = (-EXTENT, EXTENT)
+    logits, limits = _logits(run.networks[epoch]), (-EXTENT, EXTENT)
     plane.imshow(
-        logits.sigmoid().numpy(),
+        expit(logits),
         _SHADES,
         vmin=0,
         vmax=1,
@@ -36,27 +39,62 @@ def draw_epoch(axes: Sequence[Axes], run: ToyRun, epoch: int) -> None:
         interpolation="nearest",
     )
     if logits.min() < 0 < logits.max():
-        plane.contour(side.numpy(), side.numpy(), logits.numpy(), [0], colors=INK, linewidths=1.5)
+        plane.contour(_SIDE, _SIDE, logits, [0], colors=INK, linewidths=1.5)
     for label, marker, tint in ((False, "o", BLUE), (True, "^", ORANGE)):
         plane.plot(*run.points[run.labels == label].T, marker, color=tint, ms=3.5, mew=0)
     plane.set(title="Boundary on simulated points", xlim=limits, ylim=limits, xticks=[], yticks=[])
 
-    x = np.linspace(-3, 6, 145)
-    inputs = network[0](torch.from_numpy(run.points)).numpy()
-    values = np.broadcast_to(response(network[1], x), (len(x), inputs.shape[1]))
-    draw_relu(shapes, x)
-    for unit, (y, seen) in enumerate(zip(values.T, inputs.T, strict=True)):
+    draw_relu(shapes, _X)
+    for unit, (low, high, y) in enumerate(_units(run, epoch)):
         tint = _UNITS[unit % len(_UNITS)]
-        shapes.plot(x, y, color=tint, lw=0.8, alpha=0.4)
-        shapes.plot(x, np.where((x >= seen.min()) & (x <= seen.max()), y, np.nan), color=tint)
-    # The last epoch sets the limits, so that they hold still during play.
-    final = run.networks[-1]
-    with reference_path():
-        reached = final[1](final[0](torch.from_numpy(run.points)).clamp(x[0], x[-1]))
-    shapes.set(xlim=(x[0], x[-1]), ylim=(min(reached.min().item(), -1) - 1, max(reached.max().item(), 5) + 1))
+        shapes.plot(_X, y, color=tint, lw=0.8, alpha=0.4)
+        shapes.plot(_X, np.where((low <= _X) & (high >= _X), y, np.nan), color=tint)
+    shapes.set(xlim=(_X[0], _X[-1]), ylim=_heights(run))
     shapes.set(title="Each unit's activation", xlabel="input, bold where points fall")
 
     tint = colour(run.activation)
     curve.plot(run.losses, color=tint, lw=0.8, alpha=0.4)
     curve.plot(run.losses[: epoch + 1], "o-", color=tint, markevery=[epoch])
     curve.set(title="Training loss", xlabel="epoch", xlim=(0, len(run.losses) - 1), ylim=(0, 0.9))
+
+
+def film(run: ToyRun) -> dict[str, Any]:
+    """What `draw_epoch` shows, as plain numbers, for every epoch or for 201 of them."""
+    frames = []
+    for epoch in np.unique(np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)).tolist():
+        plane = contour_generator(_SIDE, _SIDE, _logits(run.networks[epoch]), fill_type=FillType.OuterOffset)
+        polygons = zip(*plane.filled(0, np.inf), strict=True)
+        rings = [ring for points, starts in polygons for ring in np.split(points, starts[1:-1])]
+        frame = {"epoch": epoch, "accuracy": run.accuracies[epoch], "outline": [_short(r.T) for r in rings]}
+        frames.append(frame | {"units": [list(map(_short, unit)) for unit in _units(run, epoch)]})
+    data = {
+        "frames": frames,
+        "points": _short(np.c_[run.points, run.labels]),
+        "losses": _short(run.losses, 4),
+    }
+    data |= {"x": _X.tolist(), "relu": np.maximum(_X, 0).tolist(), "ylim": _heights(run), "extent": EXTENT}
+    return data | {"tints": _UNITS, "classes": (BLUE, ORANGE), "colour": colour(run.activation)}
+
+
+def _short(values: Any, decimals: int = 2) -> Any:
+    return np.nan_to_num(np.asarray(values, dtype=float)).round(decimals).tolist()
+
+
+@reference_path()
+def _logits(network: nn.Module) -> np.ndarray:
+    side = torch.from_numpy(_SIDE)
+    return network(torch.cartesian_prod(side, side)).reshape(len(side), -1).T.numpy()
+
+
+def _units(run: ToyRun, epoch: int) -> list[tuple[float, float, np.ndarray]]:
+    """For each hidden unit: its least and greatest input, and its activation."""
+    hidden, activation, *_ = run.networks[epoch]
+    inputs = hidden(torch.from_numpy(run.points)).numpy()
+    values = np.broadcast_to(response(activation, _X), (len(_X), inputs.shape[1]))
+    return list(zip(inputs.min(axis=0), inputs.max(axis=0), values.T, strict=True))
+
+
+def _heights(run: ToyRun) -> tuple[float, float]:
+    """The last epoch sets the limits, so that they hold still during play."""
+    reached = np.concatenate([y[(low <= _X) & (high >= _X)] for low, high, y in _units(run, -1)])
+    return float(reached.min(initial=-1)) - 1, float(reached.max(initial=5)) + 1

@@ -1,18 +1,23 @@
 """Interactive explorers for Jupyter. Each is one call, and the last line of a cell shows it."""
 
-from melu_lib.widgets.activations import activation_explorer, fit_explorer, locality_explorer, melu_explorer
+from melu_lib.widgets.activations import activation_explorer, fit_explorer, locality_explorer
 from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.elm import few_labels_explorer, hidden_unit_explorer, outlier_explorer
-from melu_lib.widgets.study import ensemble_explorer, open_experiments, shape_explorer
+from melu_lib.widgets.experiments import describe_gaps, learned_members, open_experiments
+from melu_lib.widgets.melu import MeLUExplorer, melu_explorer
+from melu_lib.widgets.study import ensemble_explorer, shape_explorer
 from melu_lib.widgets.toy import train_toy, training_explorer
 
 __all__ = [
     "Explorer",
+    "MeLUExplorer",
     "activation_explorer",
+    "describe_gaps",
     "ensemble_explorer",
     "few_labels_explorer",
     "fit_explorer",
     "hidden_unit_explorer",
+    "learned_members",
     "locality_explorer",
     "melu_explorer",
     "open_experiments",

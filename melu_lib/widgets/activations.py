@@ -1,4 +1,4 @@
-"""Explorers of single activations: every parameter by hand, MeLU's parts, its fits and its locality."""
+"""Explorers of single activations: every parameter by hand, MeLU's fits and its locality."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import APLU, activation_names, canonical_name, hats, make_activation
+from melu_lib.activations import APLU, SReLU, activation_names, canonical_name, hats, make_activation
 from melu_lib.analysis.shapes import build_melu, fit_melu
-from melu_lib.plots.activations import draw_change, draw_fit, draw_parts, plot_activations
+from melu_lib.plots.activations import draw_change, draw_fit, plot_activations
 from melu_lib.plots.style import new_figure
 from melu_lib.widgets.base import Explorer, row, show_only, slider
 
@@ -51,7 +51,10 @@ def _adjustable(name: str) -> nn.Module:
 
 
 def activation_explorer(name: str = "melu4") -> Explorer:
-    """Any activation's value and derivative, with a slider for each parameter, at its starting value."""
+    """Any activation's value and derivative, with a slider for each parameter, at its starting value.
+
+    >>> activation_explorer("prelu").controls["prelu slope"].value = -1
+    """
     name = canonical_name(name)
     names = [*(canonical_name(known) for known in activation_names()), name]
     modules = {known: _adjustable(known) for known in names}
@@ -66,8 +69,9 @@ def activation_explorer(name: str = "melu4") -> Explorer:
                     field.replace("_", " ") if parameter.numel() == 1 else f"{field.removesuffix('s')} {j}"
                 )
                 limit = max(reach, 2 * abs(cell.item()) // 2 + 1)
+                highest = 20 if field == "beta" else limit  # far enough for Swish to become ReLU
                 cells[f"{known} {label}"] = cell
-                sliders[f"{known} {label}"] = slider(label, cell.item(), -limit, limit, step=0.01)
+                sliders[f"{known} {label}"] = slider(label, cell.item(), -limit, highest, step=0.01)
     figure, axes = new_figure(1, 2)
 
     def draw(activation: str, **values: float) -> str:
@@ -84,34 +88,20 @@ def activation_explorer(name: str = "melu4") -> Explorer:
             return f"{activation} has no parameters."
         if isinstance(module, _FixedShape):
             return f"{activation} learns nothing: these constants are chosen before training."
-        return f"{activation} learns {len(own)} of these numbers for each channel of each layer."
+        hint = " A threshold or a location shows only once its slope has moved."
+        return f"{activation} learns {len(own)} of these numbers for each channel of each layer." + (
+            hint * isinstance(module, APLU | SReLU)
+        )
 
     return Explorer(figure, {"activation": choice, **sliders}, draw, [choice, row(list(sliders.values()))])
 
 
-def melu_explorer() -> Explorer:
-    """Build a MeLU by hand, and see its parts beside their sum."""
-    start = {1: 0.5, 2: -0.9, 7: -1.0}
-    coefficients = {f"c{j}": slider(f"c{j}", start.get(j, 0), -1, 1) for j in range(1, 16)}
-    scales = [(f"{m:g}", m) for m in (0.25, 0.5, 1, 2, 4, 16, 64, 255)]
-    controls = {
-        "k": widgets.IntSlider(8, min=1, max=16, description="k"),
-        "max_input": widgets.SelectionSlider(options=scales, value=1, description="maxInput"),
-        "slope": slider("slope", 0.25, -1, 1),
-    }
-    figure, axes = new_figure(1, 2)
-
-    def draw(k: int, max_input: float, slope: float, **values: float) -> str:
-        used = list(coefficients)[: k - 1]
-        show_only(coefficients, used)
-        draw_parts(axes, build_melu([slope, *(values[name] for name in used)], max_input))
-        return f"k = {k} counts the slope and {k - 1} of the hats, which lie between 0 and {4 * max_input:g}."
-
-    return Explorer(figure, controls | coefficients, draw)
-
-
 def fit_explorer(target: Function | None = None) -> Explorer:
-    """The MeLU nearest to a function as k grows. `target` adds your own, which takes an array."""
+    """The MeLU nearest to a function as k grows. `target` adds your own, which takes an array.
+
+    >>> fit_explorer(np.abs).caption.value
+    'With k = 8 the root mean square error is 0.0000.'
+    """
     targets = _TARGETS if target is None else {"yours": target} | _TARGETS
     figure, axes = new_figure(1, 2)
 
@@ -127,7 +117,10 @@ def fit_explorer(target: Function | None = None) -> Explorer:
 
 
 def locality_explorer() -> Explorer:
-    """Raise the activation at one place by one MeLU coefficient, and by one APLU slope."""
+    """Raise the activation at one place by one MeLU coefficient, and by one APLU slope.
+
+    >>> locality_explorer().controls["lift"].value = -0.5
+    """
     centres, half_widths = hats(8)
     figure, axes = new_figure(1, 2)
 

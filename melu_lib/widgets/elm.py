@@ -19,7 +19,10 @@ _PROBLEMS = ("moons", "rings", "clouds", "halves")
 
 
 def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
-    """The outputs of 40 random units on 100 points from U(-1, 1), as the dimension and gamma change."""
+    """The outputs of 40 random units on 100 points from U(-1, 1), as the dimension and gamma change.
+
+    >>> hidden_unit_explorer(dimensions=2).controls["gamma"].value = 0.1
+    """
     options = sorted({2, 5, 10, 20, 50, 100, 200, 500, 1000, dimensions})
     if options[0] < 1:
         raise ValueError(f"dimensions must be at least 1, not {dimensions}.")
@@ -43,7 +46,11 @@ def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
 
 
 def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
-    """RBF and RAF units side by side, when a share of the points is stretched away from the origin."""
+    """RBF and RAF units side by side, when a share of the points is stretched away from the origin.
+
+    >>> outlier_explorer("rings", share=0).caption.value
+    'Right on 500 new simulated points: RBF ...'
+    """
     controls = {
         "problem": _problem_menu(problem),
         "share": slider("outliers", share, 0, 0.5),
@@ -52,6 +59,7 @@ def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
     figure, axes = new_figure(1, 2, size=(7.2, 3.7))
 
     def draw(problem: str, share: float, stretch: float) -> str:
+        controls["stretch"].layout.display = None if share else "none"  # there is nothing to stretch
         (X, y), (X_new, y_new) = _simulate(problem, 200, seed=0), _simulate(problem, 500, seed=1)
         for points in (X, X_new):
             points[: round(share * len(points))] *= stretch
@@ -67,7 +75,11 @@ def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
 
 
 def few_labels_explorer(problem: str = "moons") -> Explorer:
-    """Kernel ELM, SK-ELM and LabelSpreading on the same few labels among 300 points."""
+    """Kernel ELM, SK-ELM and LabelSpreading on the same few labels among 300 points.
+
+    >>> few_labels_explorer("moons").caption.value
+    'Right on 500 new simulated points: Kernel ELM, ...'
+    """
     lams = {"0": 0.0} | {f"1e{power}": 10.0**power for power in range(-7, 4)}
     controls = {
         "problem": _problem_menu(problem),
@@ -87,9 +99,11 @@ def few_labels_explorer(problem: str = "moons") -> Explorer:
 
     def draw(problem: str, labels: int, lam: float, seed: int) -> str:
         X, partial, spreading = spread(problem, labels, seed)
+        graph = SemiSupervisedKernelELM(lam=lam).fit(X, partial)
+        plain = KernelELMClassifier(C=graph.C, gamma=graph.gamma_)  # so that only lambda sets them apart
         models = {
-            "Kernel ELM, labels only": KernelELMClassifier().fit(X[partial >= 0], partial[partial >= 0]),
-            "SK-ELM (reconstructed)": SemiSupervisedKernelELM(lam=lam).fit(X, partial),
+            "Kernel ELM, labels only": plain.fit(X[partial >= 0], partial[partial >= 0]),
+            "SK-ELM (reconstructed)": graph,
             "LabelSpreading": spreading,
         }
         plot_boundaries(models, X, partial, extent=1.7, axes=axes)

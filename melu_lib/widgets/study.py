@@ -1,7 +1,7 @@
 """Explorers of a stored study: what its activations learned, and what its members add up to."""
 
+import base64
 from functools import cache
-from pathlib import Path
 
 import ipywidgets as widgets
 import numpy as np
@@ -9,42 +9,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from melu_lib.activations import MeLU
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.paired import accuracy_interval
+from melu_lib.names import Name
 from melu_lib.plots.ensembles import draw_ensemble
 from melu_lib.plots.learned import plot_learned
-from melu_lib.plots.style import new_figure, styled
-from melu_lib.resources import resource
+from melu_lib.plots.style import BLUE, ORANGE, colour, new_figure, styled
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.reader import Study, matching
-from melu_lib.widgets.base import Explorer, row
-
-Source = Experiment | Study | str | Path | None
-
-
-def open_experiments(
-    study: Source = None, dataset: str | None = None, recipe: str | None = None, backbone: str | None = None
-) -> list[Experiment]:
-    """The matching experiments of a study (by default the shipped one), those with most members first."""
-    if isinstance(study, Experiment):
-        found = [study]
-    else:
-        found = (
-            study if isinstance(study, Study) else Study.open(study or resource("data/study"))
-        ).experiments
-    found = matching(found, dataset, recipe, backbone)
-    found = [experiment for experiment in found if experiment.scores()]
-    if not found:
-        raise ValueError("No member of the study has finished training yet.")
-    return sorted(found, key=lambda experiment: (-len(experiment.scores()), -len(experiment.labels)))
-
-
-def _has_shapes(experiment: Experiment, member: str) -> bool:
-    learned = [layer for layer in experiment.layers(member) if layer.parameters]
-    try:
-        return bool(learned and learned[0].module())
-    except ValueError:  # it comes from a plugin that has not been run in this session
-        return False
+from melu_lib.widgets.base import Explorer
+from melu_lib.widgets.drawn import DrawnExplorer, Scene
+from melu_lib.widgets.experiments import Source, learned_members, open_experiments
 
 
 @styled()
@@ -55,9 +30,14 @@ def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[
 
 
 def shape_explorer(study: Source = None, dataset: str | None = None, member: str | None = None) -> Explorer:
-    """The activations that a study's networks learned, by member, layer and channel."""
+    """The activations that a study's networks learned, by member, fold, layer and channel.
+
+    >>> shapes = shape_explorer(dataset="cho", member="prelu")
+    >>> shapes.controls["fold"].options
+    (0, 1, 2, 3, 4)
+    """
     experiment = open_experiments(study, dataset)[0]
-    members = [name for name in experiment.scores() if _has_shapes(experiment, name)]
+    members = learned_members(experiment)
     if not members:
         raise ValueError(f"No member of {experiment.title} has a registered, learnable activation.")
     if member is not None and member not in members:
@@ -67,34 +47,38 @@ def shape_explorer(study: Source = None, dataset: str | None = None, member: str
     last = len(layers(member)) - 1
     controls = {
         "member": widgets.Dropdown(options=members, value=member, description="member"),
+        "fold": widgets.Dropdown(options=np.unique(experiment.folds).tolist(), description="fold"),
         "layer": widgets.IntSlider(last, max=last, description="layer"),
         "channel": widgets.IntSlider(0, max=1, description="channel"),
     }
     figure, axes = _titled_figure(experiment, 3.6)
 
-    def draw(member: str, layer: int, channel: int) -> str:
-        shown = layers(member)[layer]
+    def draw(member: str, fold: int, layer: int, channel: int) -> str:
+        shown = layers(member, fold)[layer]
         controls["channel"].max = shown.channels - 1
         plot_learned(shown, min(channel, shown.channels - 1), axes)
         return (
-            f"Layer {shown.name}. The histogram covers all channels. "
-            "Faint curves are other channels, and upright lines are the peaks of hats."
-        )
+            f"Layer {shown.name} of the network tested on fold {fold}. The histogram covers all channels. "
+            "Faint curves are other channels."
+        ) + isinstance(shown.module(), MeLU) * " Upright lines, if any, are the peaks of hats."
 
     return Explorer(figure, controls, draw)
 
 
 def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explorer:
-    """Tick members on and off, and see the accuracy of their sum."""
+    """Tick members on and off, and see the accuracy of their sum. Each member's name is a control.
+
+    >>> ensemble = ensemble_explorer(dataset="cho")
+    >>> ensemble.controls["relu"].value = False
+    >>> ensemble.caption.value
+    'The sum of 11 is right on ...'
+    """
     experiment = open_experiments(study, dataset)[0]
     scores, presets = experiment.scores(), experiment.ensembles()
     presets["none"] = []
     correct = pd.DataFrame({name: s.argmax(axis=1) == experiment.labels for name, s in scores.items()})
-    start = presets.get("eENS", presets["all"])
-    boxes = {
-        name: widgets.Checkbox(name in start, description=name, indent=False, layout={"width": "108px"})
-        for name in scores
-    }
+    start = presets.get("eENS", presets.get("all", []))
+    boxes = {name: widgets.Checkbox(name in start, description=name) for name in scores}
     figure, axes = _titled_figure(experiment, max(3.6, 1.1 + 0.16 * len(scores)))
 
     def draw(**ticks: bool) -> str:
@@ -112,13 +96,11 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
             f"(95 % interval {low:.1%} to {high:.1%}), its average member on {average:.1%}."
         ) + by_hand * " Members picked by watching this number flatter it."
 
-    def choose(button: widgets.Button) -> None:
-        with explorer.together():
-            for name, box in boxes.items():
-                box.value = name in presets[button.description]
-
-    buttons = [widgets.Button(description=name, layout={"width": "108px"}) for name in presets]
-    for button in buttons:
-        button.on_click(choose)
-    explorer = Explorer(figure, boxes, draw, [widgets.VBox([row(buttons), row(list(boxes.values()))])])
-    return explorer
+    packed = {name: base64.b64encode(s.astype("<f4").tobytes()).decode() for name, s in scores.items()}
+    members = [
+        {"name": name, "row": Name.parse(name).method, "tint": colour(name), "scores": packed[name]}
+        for name in scores
+    ]
+    data = {"members": members, "labels": experiment.labels.tolist(), "presets": list(presets.items())}
+    data |= {"title": experiment.title, "right": BLUE, "wrong": ORANGE}
+    return DrawnExplorer(figure, boxes, draw, Scene("ensemble.js", data))

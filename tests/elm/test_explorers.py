@@ -48,7 +48,9 @@ def test_rbf_units_go_black_with_the_dimension_and_return_with_gamma():
 def test_outliers_hurt_only_rbf_and_rings_only_raf():
     explorer = outlier_explorer(share=0)
     (rbf, raf), wedges = accuracies(explorer), region(explorer.figure.axes[1])
+    assert explorer.controls["stretch"].layout.display == "none"
     move(explorer, "share", 0.4)
+    assert explorer.controls["stretch"].layout.display is None
     move(explorer, "stretch", 12)
     assert np.abs(points(explorer.figure.axes[0], "class 1")).max() > 8
     assert accuracies(explorer)[0] < rbf - 5
@@ -68,8 +70,7 @@ def test_lambda_and_the_labels_move_the_boundary():
     plain, graph, spreading = accuracies(explorer)
     assert graph > 99 > plain
     move(explorer, "lam", 0)
-    assert accuracies(explorer)[1] < 99
-    assert accuracies(explorer)[::2] == [plain, spreading]
+    assert accuracies(explorer) == [plain, plain, spreading]
 
     move(explorer, "labels", 7)
     labelled = points(ax, "class 1")

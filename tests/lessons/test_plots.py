@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 from melu_lib import make_activation, plots
 from melu_lib.activations import canonical_name
-from melu_lib.analysis import describe_layers, disagreement, friedman, paired_test, paper_table
+from melu_lib.analysis import describe_layers, disagreement, friedman, paired_test, paper_table, response
 
 NAMES = ["$x_$", "<b>", "_first"]
 
@@ -85,3 +85,12 @@ def test_a_layer_is_drawn_over_its_inputs(small_study):
     assert list(crosses.get_xdata()) == [layer.edges[-1] for layer in layers]
     with pytest.raises(ValueError, match="has channels 0 to"):
         plots.plot_learned(layers[0], channel=1000)
+
+
+def test_the_gallery_shows_every_layer_unmagnified(small_study):
+    layers = small_study.experiment().layers("melu8@1")
+    axes = plots.plot_gallery(layers).axes
+    assert [ax.get_title("left") for ax in axes] == [layer.name for layer in layers]
+    assert all(ax.get_xlim() == ax.get_ylim() and ax.get_aspect() == 1 for ax in axes)
+    x, y = axes[-1].lines[0].get_data()
+    assert y == pytest.approx(np.median(response(layers[-1].module(), x), axis=1))

@@ -1,0 +1,116 @@
+"""Choosing the experiment that a lesson looks at, and saying what it lacks."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from melu_lib.names import Name
+from melu_lib.resources import resource
+from melu_lib.study.experiment import Experiment
+from melu_lib.study.reader import Study, matching
+from melu_lib.training.recipe import Recipe
+
+Source = Experiment | Study | str | Path | None
+
+_SHIPPED_PRESET = "laptop"  # the shipped lessons' pictures and the teaching plan show it
+_ABOUT_THE_IMAGES = ("crop", "channels", "projection", "folds", "given_folds", "groups", "seed")
+
+
+def open_experiments(
+    study: Source = None, dataset: str | None = None, recipe: str | None = None, backbone: str | None = None
+) -> list[Experiment]:
+    """The matching experiments of a study, those with most trained networks first, then most members.
+
+    The default is the shipped study, in which those of the preset `laptop` come first.
+
+    >>> open_experiments(dataset="cho")[0].backbone
+    'resnet18'
+    """
+    if isinstance(study, Experiment):
+        found = [study]
+    else:
+        opened = study if isinstance(study, Study) else Study.open(study or resource("data/study"))
+        found = opened.experiments
+    found = matching(found, dataset, recipe, backbone)
+    if not any(experiment.scores() for experiment in found):
+        causes = "".join(f"\n{describe_gaps(experiment)}" for experiment in found)
+        raise ValueError(f"No member of the study has finished training yet.{causes}")
+
+    def interest(experiment: Experiment) -> tuple[int, ...]:
+        members = experiment.scores()
+        usual = not study and experiment.settings["preset"] == _SHIPPED_PRESET
+        return usual, sum(bool(experiment.losses(m)) for m in members), len(members), len(experiment.labels)
+
+    return sorted((experiment for experiment in found if experiment.scores()), key=interest, reverse=True)
+
+
+def learned_members(experiment: Experiment) -> list[str]:
+    """The finished members that learned an activation. One from a plugin counts once it is registered.
+
+    >>> learned_members(open_experiments(dataset="cho", recipe="paper")[0])
+    ['melu4@1']
+    """
+
+    def has_shapes(member: str) -> bool:
+        learned = [layer for layer in experiment.layers(member) if layer.parameters]
+        try:
+            return bool(learned and learned[0].module())
+        except ValueError:
+            return False
+
+    return list(filter(has_shapes, experiment.scores()))
+
+
+def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
+    """Names the members that are unfinished or diverged, or wanted and absent, and the command to train them.
+
+    >>> print(describe_gaps(open_experiments(dataset="cho")[0], ["relu", "swish"]))
+    Not in this study: swish.
+    Copy the folder melu_lib.resource("data/study") to one named study, then run:
+        melu run cho --out=study --preset=laptop --activations=swish
+    """
+    status = experiment.status()
+    absent = [member for member in wanted if experiment.stored.full_name(member) not in status]
+    unfinished, diverged = ([m for m in status if status[m] == each] for each in ("incomplete", "diverged"))
+    kinds = {
+        "Not in this study": absent,
+        "Unfinished, so left out": unfinished,
+        "Diverged, so left out": diverged,
+    }
+    lines = [f"{kind}: {', '.join(members)}." for kind, members in kinds.items() if members]
+    if absent or unfinished:
+        shipped = experiment.stored.study == resource("data/study")
+        copy = 'Copy the folder melu_lib.resource("data/study") to one named study, then run:'
+        command = _command(experiment, absent + unfinished, "study" if shipped else experiment.stored.study)
+        lines += [copy if shipped else "To train what is missing, run:", f"    {command}"]
+    return "\n".join(lines) or "No member is missing."
+
+
+def _command(experiment: Experiment, members: list[str], out: str | Path) -> str:
+    stored, settings, folds = experiment.stored, experiment.settings, np.unique(experiment.folds)
+    source = stored.dataset.sources[0]
+    source = os.path.normpath(stored.study / source) if source.startswith("./") else source
+    preset = Recipe(preset=settings["preset"]).model_dump(mode="json")
+    changed = {name: value for name, value in settings.items() if value != preset[name]}
+    flags = {"out": out, "preset": settings["preset"]} | changed
+    if settings["preset"] == "quick" and not all(member.startswith("readout_") for member in members):
+        flags = {"out": out} | {name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed}
+    elif len(folds) == 1 < stored.planned_folds:
+        flags["only_fold"] = folds[0]
+    elif len(folds) < stored.planned_folds:  # or the new folds would leave the others unfinished
+        members = [*experiment.scores(), *members]
+    names = [Name.parse(member) for member in members]
+    flags["activations"] = [Name(name.base, repeat=name.repeat) for name in names if not name.code]
+    if any(name.base in stored.code.current for name in names):
+        flags.setdefault("plugin", "YOUR_PLUGIN.py")
+    if any(name.unlabelled for name in names):
+        flags["unlabelled"] = "YOUR_FOLDER"
+    words = ["melu", "run", source]
+    for name, value in flags.items():
+        flag = name.replace("_", "-")
+        text = ",".join(map(str, value)) or "none" if isinstance(value, list) else value
+        words.append(f"--{'' if value else 'no-'}{flag}" if isinstance(value, bool) else f"--{flag}={text}")
+    return shlex.join(words)

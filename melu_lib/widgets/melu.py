@@ -1,0 +1,114 @@
+"""Drawing a MeLU by hand, and taking the drawing into a network."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from melu_lib.activations import MeLU, hats
+from melu_lib.analysis.shapes import build_melu, response
+from melu_lib.plots.activations import draw_parts, hat_colour
+from melu_lib.plots.style import INK, colour, new_figure
+from melu_lib.widgets.base import show_only, slider
+from melu_lib.widgets.drawn import DrawnExplorer, Scene
+
+_NAMES = ["slope", *(f"c{j}" for j in range(1, 16))]
+_SCALES = (0.25, 0.5, 1, 2, 4, 16, 64, 255)
+_LIMIT = 40  # enough for the finest hat to span the picture
+_PLUGIN = '''"""A MeLU drawn by hand. Every channel starts as the drawing, and goes on learning."""
+
+import torch
+
+from melu_lib import MeLU, register_activation
+
+
+@register_activation("{name}")
+class Drawn(MeLU):
+    def __init__(self, channels):
+        super().__init__(channels, k={k}, max_input={max_input})
+        self.slope.data[:] = {slope}
+        self.coefficients.data[:] = torch.tensor({coefficients})[:, None]
+'''
+
+
+class MeLUExplorer(DrawnExplorer):
+    """What `melu_explorer` returns: an explorer whose shape can go into a network.
+
+    >>> drawing = melu_explorer()
+    >>> drawing.module(channels=64)
+    MeLU(64, k=8, max_input=1)
+    """
+
+    def module(self, channels: int = 1) -> MeLU:
+        """A new layer, each of whose channels starts as the present shape."""
+        drawn = _shape(**self._values())
+        melu = MeLU(channels, drawn.k, drawn.max_input)
+        melu.slope.data[:], melu.coefficients.data[:] = drawn.slope.data, drawn.coefficients.data
+        return melu
+
+    def save_plugin(self, name: str = "drawn", folder: str | Path = ".") -> Path:
+        """Write `NAME.py` for `melu run --plugin NAME.py --activations NAME`, and return its path.
+
+        No file is overwritten: if one holds something else, the name becomes `NAME_2`, and so on.
+        """
+        if not re.fullmatch(r"[a-z0-9_]+", name):
+            raise ValueError(f"An activation's name is lower-case letters, digits and underscores: {name!r}")
+        values = self._values()
+        slope, *coefficients = (round(values[each], 6) for each in _NAMES[: values["k"]])
+        for free in itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2))):
+            path = Path(folder).expanduser() / f"{free}.py"
+            code = _PLUGIN.format_map(values | {"name": free, "slope": slope, "coefficients": coefficients})
+            if not path.exists() or path.read_bytes() == code.encode():
+                break
+        path.write_bytes(code.encode())
+        return path
+
+
+def melu_explorer() -> MeLUExplorer:
+    """Drag the knots of a MeLU or the peaks of its hats, and see its parts and its derivative.
+
+    Its controls are `k`, `max_input`, `slope`, and `c1` to `c15`.
+
+    >>> drawing = melu_explorer()
+    >>> drawing.controls["slope"].value = -1
+    >>> drawing.module().slope.item()
+    -1.0
+    """
+    start = {"slope": 0.25, "c1": 0.5, "c2": -0.9, "c7": -1.0}
+    parameters = {name: slider(name, start.get(name, 0), -_LIMIT, _LIMIT) for name in _NAMES}
+    controls = {
+        "k": widgets.IntSlider(8, min=1, max=len(_NAMES), description="k"),
+        "max_input": widgets.SelectionSlider(options=_SCALES, value=1, description="maxInput"),
+    }
+    figure, axes = new_figure(1, 2)
+
+    def draw(k: int, max_input: float, **values: float) -> str:
+        show_only(parameters, _NAMES[:k])
+        draw_parts(axes, _shape(k, max_input, **values))
+        return f"k = {k} counts the slope and {k - 1} of the hats, which lie between 0 and {4 * max_input:g}."
+
+    return MeLUExplorer(figure, controls | parameters, draw, Scene("melu.js", _basis()))
+
+
+def _shape(k: int, max_input: float, **values: float) -> MeLU:
+    return build_melu([values[name] for name in _NAMES[:k]], max_input)
+
+
+def _basis() -> dict[str, Any]:
+    """All that the browser knows of MeLU, read off the layer itself at every point where it can bend."""
+    k, x = len(_NAMES), np.linspace(-2, 5, 29)
+    relu, *moved = (response(build_melu(each, 1), x)[:, 0] for each in np.eye(k + 1, k, -1))
+    basis = np.array(moved) - relu
+    peaks = np.searchsorted(x, [x[0], *hats(k)[0]])
+    # No hat reaches the peak of a wider one, so the first rows of this inverse serve a smaller k too.
+    pulls = np.linalg.inv(basis[:, peaks])
+    tints = [INK, *map(hat_colour, range(1, k))]
+    parts = [
+        {"name": name, "basis": own.tolist(), "peak": int(peak), "pull": pull.tolist(), "tint": tint}
+        for name, own, peak, pull, tint in zip(_NAMES, basis, peaks, pulls, tints, strict=True)
+    ]
+    fixed = {"scales": _SCALES, "limit": _LIMIT, "colour": colour("melu")}
+    return {"x": x.tolist(), "relu": relu.tolist(), "parts": parts, **fixed}
