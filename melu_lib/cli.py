@@ -20,7 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout, io.TextIOWrapper
     ):  # A log in a narrow encoding must not fail on a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = vars(_parser().parse_args(arguments))
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if [word for word in words if word != "--debug"][:1] == ["lab"] and not {"-h", "--help"} & set(words):
+        words.insert(words.index("lab") + 1, "--")  # the rest is Jupyter's to parse
+    options = vars(_parser().parse_args(words))
     debug = options.pop("debug")
     module, _, function = options.pop("call").partition(":")
     try:
@@ -100,7 +103,11 @@ def _parser() -> argparse.ArgumentParser:
 
     lab = command("lab", "lab:open_lab", "copy the notebooks to a folder and open JupyterLab there")
     lab.add_argument(
-        "folder", nargs="?", default="melu-notebooks", metavar="DIR", help="default: melu-notebooks"
+        "options",
+        nargs="*",
+        metavar="DIR or OPTION",
+        help="the folder (default: melu-notebooks, or this one if it holds the lessons), and any options "
+        "of JupyterLab, such as --no-browser or --port 8890",
     )
     return parser
 

@@ -1,6 +1,26 @@
+import shutil
+
 import pytest
 
 from melu_lib import Study, Training, reference_path
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")  # no longer, since Playwright's event loop is in the way of papermill's
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page(viewport={"width": 1280, "height": 720}, has_touch=True) as opened:
+        opened.set_default_timeout(200_000)
+        yield opened
 
 
 def trained(folder, **settings):

@@ -11,9 +11,10 @@ import nbformat
 import papermill
 import pytest
 
+from figures.redraw import start_page
 from melu_lib import resource
 
-LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
+START, *LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
 PUBLIC = ["melu_lib", *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets"))]
 every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
@@ -44,6 +45,14 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
     # A figure that fails to draw leaves an error in the output, yet does not stop the kernel.
     assert [output for output in outputs if output.output_type == "error"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    solutions = code(done)[len(code(nbformat.read(path, 4))) :]
+    assert [cell.source for cell in solutions if not cell.outputs] == []
+
+
+def test_the_start_page_lists_the_lessons_and_the_glossary():
+    assert nbformat.read(START, 4) == start_page(), "run: python figures/redraw.py 00"
+    readme = (START.parent.parent / "README.md").read_text(encoding="utf-8")
+    assert [path.name for path in LESSONS if path.name not in readme] == []
 
 
 @every_lesson
@@ -70,13 +79,14 @@ def test_the_lesson_imports_only_public_names(path):
 @pytest.mark.parametrize(
     ("number", "missing"),
     [
-        ("04", "has no MeLU"),
+        ("04", "--only-fold=1 --activations=melu8@1,melu8@255"),
         ("05", "no pool of ReLU seeds"),
         ("06", "one member"),
         ("07", "Not in this study: melu8@1"),
     ],
 )
 def test_an_analysis_of_a_bare_study_says_what_is_missing(number, missing, bare_study, monkeypatch, capsys):
+    monkeypatch.chdir(bare_study.folder.parent)
     (path,) = (path for path in LESSONS if path.name.startswith(number))
     monkeypatch.setattr(IPython.display, "display", lambda shown: None)
     namespace = {}
