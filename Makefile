@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint newest-tifffile lab figures study
+.PHONY: demo test lint newest-tifffile lab site figures study
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -15,6 +16,7 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIOME) ci --error-on-warnings
 
 # Needs uv. The newest tifffile wants a newer Python than our oldest, and these tests need no torch.
 newest-tifffile:
@@ -23,6 +25,9 @@ newest-tifffile:
 
 lab: .venv/.installed
 	$(BIN)/melu lab notebooks
+
+site: .venv/.installed
+	$(BIN)/sphinx-build --fresh-env --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 figures: .venv/.installed
 	$(BIN)/python figures/redraw.py

@@ -1,0 +1,103 @@
+"""`make site`, read in a browser with no kernel and no network."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+from support import ROOT
+
+from melu_lib import widgets
+from melu_lib.analysis import response, sum_rule
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    sphinx = pytest.importorskip("sphinx.application")
+    built, warnings = tmp_path_factory.mktemp("site"), io.StringIO()
+    sphinx.Sphinx(ROOT, ROOT / "docs/site", built, built / ".doctrees", "html", None, None, warnings).build()
+    assert [line for line in warnings.getvalue().splitlines() if "xref_missing" in line] == []
+    return built
+
+
+@pytest.fixture
+def visit(page, site):
+    faults = []
+    page.on("pageerror", faults.append)
+    page.on("request", lambda r: r.url.startswith(("file:", "blob:", "data:")) or faults.append(r.url))
+    yield lambda name: page.goto(next(site.glob(name)).as_uri())
+    assert faults == []
+
+
+def heights(page):
+    knots = page.locator('[aria-label^="knot at"]:visible').all()
+    return {float(k.get_attribute("aria-label")[8:]): float(k.get_attribute("aria-valuenow")) for k in knots}
+
+
+def test_every_lesson_and_page_is_in_the_navigation_and_needs_no_other_host(site):
+    index = (site / "index.html").read_text(encoding="utf-8")
+    for source in [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("docs/*.md")]:
+        assert f'href="{source.relative_to(ROOT).with_suffix(".html").as_posix()}"' in index
+    for built in site.rglob("*.html"):
+        assert not re.search(r'(src|<link[^>]*href)="(https?:)?//', built.read_text(encoding="utf-8")), built
+    assert 'id="melu_lib.widgets.melu_explorer"' in (site / "docs/site/reference.html").read_text("utf-8")
+
+
+def test_dragging_a_knot_moves_it_alone_and_the_coefficients_are_pythons(page, visit):
+    visit("notebooks/02*.html")
+    knot = page.get_by_label("knot at 2", exact=True)
+    knot.hover()
+    before, box = heights(page), knot.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"], box["y"] + box["height"] / 2 + 60, steps=3)
+    assert knot.bounding_box()["y"] == pytest.approx(box["y"] + 60, abs=2)  # before the button is let go
+    page.mouse.up()
+    after = heights(page)
+    assert after[2] < before[2] - 1 and after | {2: before[2]} == pytest.approx(before)
+    drawing = widgets.melu_explorer()
+    names = ["slope", *(f"c{j}" for j in range(1, 8))]
+    drawing.scene.values = {name: float(page.get_by_label(name, exact=True).input_value()) for name in names}
+    assert response(drawing.module(), list(after))[:, 0] == pytest.approx(list(after.values()), abs=0.02)
+
+    page.get_by_label("k", exact=True).fill("16")
+    page.get_by_label("maxInput").select_option("255")
+    assert len(heights(page)) == 16 and heights(page)[510] == pytest.approx(255 * after[2])
+    assert page.locator(".melu-scene").bounding_box()["height"] < 500
+    assert page.locator("math").first.is_visible() and not page.locator("details pre").first.is_visible()
+
+
+def test_a_finger_drags_on_a_phone(page, visit):
+    page.set_viewport_size({"width": 375, "height": 667})
+    visit("notebooks/02*.html")
+    knot = page.get_by_label("knot at 1", exact=True)
+    knot.evaluate("knot => knot.scrollIntoView({block: 'center', behavior: 'instant'})")
+    before, box, screen = heights(page), knot.bounding_box(), page.context.new_cdp_session(page)
+    for kind, lifts in {"touchStart": [0], "touchMove": [50], "touchEnd": []}.items():
+        points = [{"x": box["x"] + 9, "y": box["y"] + 17 - lift} for lift in lifts]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    assert heights(page)[1] > before[1] + 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_the_browser_sums_members_as_python_does(page, visit):
+    visit("notebooks/05*.html")
+    experiment, trio = widgets.open_experiments()[0], ["elu", "melu8@1", "relu#2"]
+    page.get_by_role("button", name="none").click()
+    for member in trio:
+        page.get_by_label(member, exact=True).check()
+    right = sum_rule([experiment.scores()[member] for member in trio]).argmax(axis=1) == experiment.labels
+    assert f"sum {100 * np.mean(right):.1f} %" in page.locator(".melu-title").first.text_content()
+
+
+def test_a_training_run_plays_and_search_finds_the_glossary(page, visit):
+    visit("notebooks/03*.html")
+    film = page.locator(".melu-scene").nth(1)
+    boundary = film.locator("g path")
+    last = boundary.get_attribute("d")
+    film.get_by_role("button", name="Play").click()
+    film.get_by_text(re.compile(r"epoch \d\d:")).wait_for()
+    film.get_by_role("button", name="Pause").click()
+    assert boundary.get_attribute("d") != last
+    page.locator(".sidebar-search").fill("eENS")
+    page.keyboard.press("Enter")
+    page.locator("#search-results").get_by_role("link", name="Glossary").first.wait_for()
