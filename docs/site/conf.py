@@ -36,6 +36,7 @@ smartquotes = False  # it would turn a flag's two hyphens into a dash
 html_theme = "furo"
 html_static_path, html_css_files = ["static"], ["site.css"]
 html_math_renderer = "mathml"  # browsers typeset it themselves, with nothing to fetch
+html_show_search_summary = False  # it fetches pages, which a site opened from a folder may not
 html_show_copyright = html_copy_source = False
 
 

@@ -80,14 +80,15 @@ def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
     rows, columns = math.ceil(len(layers) / 6), min(len(layers), 6)
     figure, axes = new_figure(rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False)
     for ax, layer in zip(axes.flat, layers, strict=False):
-        reach = np.abs(input_quantiles(layer, [0.001, 0.999])).max()
-        x, tint = np.linspace(-reach, reach, 201), colour(layer.activation)
+        low, high = input_quantiles(layer, [0.05, 0.999])  # less of the left tail, where little bends
+        limits = min(low, -high / 4), max(high, -low / 4)
+        x, tint = np.linspace(*limits, 201), colour(layer.activation)
         values = response(layer.module(), x)
         _draw_inputs(ax, layer)
         ax.fill_between(x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0)
         ax.plot(x, np.median(values, axis=1), color=tint, lw=1.2)
         draw_relu(ax, x)
-        ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+        ax.set(xlim=limits, ylim=limits, aspect="equal")
         ax.set_title(layer.name, size=9)
         ax.locator_params(nbins=3)
     for ax in axes.flat[len(layers) :]:

@@ -141,7 +141,7 @@ def locality_explorer() -> Explorer:
 
     places = [(f"{centre:g}", centre) for centre in sorted(centres[3:])]
     controls = {
-        "place": widgets.SelectionSlider(options=places, value=2.5, description="at x ="),
+        "place": widgets.SelectionSlider(options=places, value=2.5, description="at x"),
         "lift": slider("lift by", 0.3, -1, 1),
     }
     return Explorer(figure, controls, draw)

@@ -10,6 +10,9 @@ from support import ROOT
 from melu_lib import widgets
 from melu_lib.analysis import response, sum_rule
 
+# What Sphinx and its extensions say of each other.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
