@@ -79,9 +79,11 @@ def run(
     if dry_run:
         return None
 
+    folder = plan.out
+    del plan, data  # The jobs decode the images for themselves, and need the memory.
     queued, causes = [job for same in jobs.values() for job in same], []
     if queued and slurm is not None:
-        causes = run_on_slurm(queued, workers, slurm, plan.out / "executed" / "slurm")
+        causes = run_on_slurm(queued, workers, slurm, folder / "executed" / "slurm")
     elif queued:
         causes = run_locally(queued, slots, gpus)
     failures = [
@@ -89,7 +91,7 @@ def run(
         for job, cause in zip(queued, causes, strict=True)
         if not all(map(load_result, job.results))
     ]
-    study = Study.open(plan.out)
+    study = Study.open(folder)
     try:
         _conclude(study, report)
     finally:  # A full disk fails the summary as well, and the jobs' causes say more.

@@ -61,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "batch:run", "cross-validate members and their ensembles; alone, the demo")
     run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE)
     run.add_argument("--out", metavar="STUDY", help="the study's folder (default: studies/PRESET)")
-    run.add_argument("--activations", metavar="A,B", help="members to train (default: the paper's 12)")
+    run.add_argument(
+        "--activations", metavar="A,B", help="members to train (default: the paper's 12; quick: read-outs)"
+    )
     run.add_argument("--repeats", metavar="N", help="seeds of each named member; if none is named, of ReLU")
     run.add_argument("--only-fold", metavar="N", help="train this fold alone, counted from 0")
     run.add_argument("--workers", metavar="N", help="jobs at a time (default: one for each GPU, or 1)")

@@ -8,6 +8,7 @@ _FIXED = ("relu", "leaky_relu", "elu", "prelu")
 _AT_1 = ("melu4@1", "melu8@1", "srelu@1", "aplu@1")
 _AT_255 = ("melu4@255", "melu8@255", "srelu@255", "aplu@255")
 PAPER_MEMBERS = _FIXED + _AT_1 + _AT_255
+READOUTS = tuple(f"readout_{name}" for name in ("relu", "prelu", "melu4", "melu8", "melu8_linear"))
 PAPER_ENSEMBLES = {"ENS@1": _FIXED + _AT_1, "ENS@255": ("relu", *_AT_255), "eENS": PAPER_MEMBERS}
 STOCHASTIC, UNCHANGED = "stochastic", "unchanged"
 
@@ -37,7 +38,7 @@ class Name:
     @property
     def rank(self) -> tuple[bool, int, str, int]:
         """Sorts the paper's members first, and repeats last."""
-        position = (*PAPER_MEMBERS, self.method).index(self.method)
+        position = (*PAPER_MEMBERS, *READOUTS, self.method).index(self.method)
         return self.repeat > 0, position, self.method, self.repeat
 
     def __str__(self) -> str:

@@ -33,7 +33,7 @@ _REPLACEABLE: dict[str, Factory] = {"gelu": nn.GELU, "silu": nn.SiLU}
 _ANY_K = re.compile(r"(melu|galu)([1-9][0-9]*)")
 # Names by which a study means another kind of member, an ensemble or a file of a model.
 _RESERVED = re.compile(
-    r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu[0-9]+)(_.*)?"
+    r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu).*"
 )
 _COUNTS_CHANNELS = re.compile(
     r"chan|feat|num|width|dim|size|unit|plane|filter|count|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$", re.I

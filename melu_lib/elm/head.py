@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import check_array, gen_batches
 
-from melu_lib.elm.base import BATCH, check_kernel_memory, class_scores, encode, row_weights
+from melu_lib.elm.base import BATCH, check_kernel_memory, class_scores
 from melu_lib.elm.checks import check_choice
 from melu_lib.elm.graph import Laplacian
 from melu_lib.elm.kernels import kernel_matrix, mean_distance
-from melu_lib.elm.selection import Trial, calibrate, choose, graph_kernel, held_out_scores
+from melu_lib.elm.selection import Trial, choose, graph_kernel, ridge_trials, search_rows
 from melu_lib.elm.semi_supervised import SemiSupervisedKernelELM
 from melu_lib.elm.supervised import KernelELMClassifier
 
@@ -82,7 +82,7 @@ def fit_head(
         chosen = Trial({"gamma": 1.0}, temperature=1.0, losses=np.empty(0))
         X, coef = X[:1], np.zeros((1, 1))
     else:
-        rows = _search_rows(codes, len(X), np.random.default_rng(seed))
+        rows = search_rows(codes, len(X), np.random.default_rng(seed), SEARCH_ROWS)
         known = rows[rows < len(codes)]
         chosen = _search(kernel, X[rows], codes[known], group_codes[known], balanced, with_graph)
         model = (
@@ -114,18 +114,12 @@ def _search(
 ) -> Trial:
     """Choose among the grids. The rows of X beyond len(codes) are unlabelled."""
     n, unit = len(codes), 1 / mean_distance(kernel, X)
-    T, weights = encode(codes, codes.max() + 1), row_weights(codes, balanced)
-    # A class that lies in one group cannot be predicted without that group, whatever the settings.
-    fair = np.bincount(np.unique(np.column_stack([codes, groups]), axis=0)[:, 0])[codes] > 1
 
     def trials(K: np.ndarray, Cs: tuple[float, ...], gamma: float, strength: float = 0.0) -> list[Trial]:
-        return [
-            Trial(
-                {"gamma": gamma, "C": C} | ({"lam": strength / C} if with_graph else {}),
-                *calibrate(class_scores(scores)[fair], codes[fair], weights[fair]),
-            )
-            for C, scores in zip(Cs, held_out_scores(K, T, weights, groups, Cs), strict=True)
-        ]
+        found = ridge_trials(K, codes, groups, balanced, Cs, gamma=gamma)
+        for trial in found if with_graph else ():
+            trial.settings["lam"] = strength / trial.settings["C"]
+        return found
 
     found = []
     for factor in GAMMAS:
@@ -141,18 +135,6 @@ def _search(
     for strength in STRENGTHS:
         found += trials(graph_kernel(K, LK, strength, n), GRAPH_CS, gamma, strength)
     return choose(found[0], [*found, plain])
-
-
-def _search_rows(codes: np.ndarray, n_rows: int, random: np.random.Generator) -> np.ndarray:
-    """Sorted row numbers: a sample of the labelled rows, class by class, and of the unlabelled after them."""
-    n_unlabelled = n_rows - len(codes)
-    room = SEARCH_ROWS - min(n_unlabelled, SEARCH_ROWS // 3)
-    sample = []
-    for code, count in enumerate(np.bincount(codes)):
-        share = max(count * room // len(codes), 5)  # a rare class must not vanish
-        sample += random.permutation(np.flatnonzero(codes == code))[:share].tolist()
-    sample += (len(codes) + random.permutation(n_unlabelled)[: max(SEARCH_ROWS - len(sample), 0)]).tolist()
-    return np.sort(sample)
 
 
 def _check_features(name: str, features: ArrayLike, width: int | None = None) -> np.ndarray:

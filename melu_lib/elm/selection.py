@@ -8,6 +8,8 @@ from scipy import linalg
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from melu_lib.elm.base import class_scores, encode, row_weights
+
 # With few rows the likelihood would send the temperature to 0 or infinity, so it has a log-normal prior.
 USUAL_TEMPERATURE = 0.25
 LOG_TEMPERATURE_SD = 1.0
@@ -41,6 +43,36 @@ def held_out_scores(
         for rows in shared:
             residuals[rows] = np.linalg.solve((V[rows] * spectrum) @ V[rows].T, alpha[rows])
         yield T - residuals / root
+
+
+def ridge_trials(
+    K: np.ndarray,
+    codes: np.ndarray,
+    groups: np.ndarray,
+    balanced: bool,
+    Cs: Sequence[float],
+    **settings: float,
+) -> list[Trial]:
+    """A trial of each C, in which every group is left out in turn."""
+    T, weights = encode(codes, codes.max() + 1), row_weights(codes, balanced)
+    # A class that lies in one group cannot be predicted without that group, whatever the settings.
+    fair = np.bincount(np.unique(np.column_stack([codes, groups]), axis=0)[:, 0])[codes] > 1
+    return [
+        Trial(settings | {"C": C}, *calibrate(class_scores(scores)[fair], codes[fair], weights[fair]))
+        for C, scores in zip(Cs, held_out_scores(K, T, weights, groups, Cs), strict=True)
+    ]
+
+
+def search_rows(codes: np.ndarray, n_rows: int, random: np.random.Generator, most: int) -> np.ndarray:
+    """Sorted row numbers: a sample of the labelled rows, class by class, and of the unlabelled after them."""
+    n_unlabelled = n_rows - len(codes)
+    room = most - min(n_unlabelled, most // 3)
+    sample = []
+    for code, count in enumerate(np.bincount(codes)):
+        share = max(count * room // len(codes), 5)  # a rare class must not vanish
+        sample += random.permutation(np.flatnonzero(codes == code))[:share].tolist()
+    sample += (len(codes) + random.permutation(n_unlabelled)[: max(most - len(sample), 0)]).tolist()
+    return np.sort(sample)
 
 
 def graph_kernel(K: np.ndarray, LK: np.ndarray, strength: float, n_labelled: int) -> np.ndarray:

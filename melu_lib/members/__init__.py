@@ -3,9 +3,10 @@
 from melu_lib.members.elm import ElmMember
 from melu_lib.members.network import NetworkMember
 from melu_lib.members.protocol import Member
+from melu_lib.members.readout import ReadoutMember
 from melu_lib.names import Name
 
-KINDS: list[type[Member]] = [ElmMember]
+KINDS: list[type[Member]] = [ElmMember, ReadoutMember]
 
 
 def kind_of(name: Name) -> type[Member]:

@@ -23,6 +23,7 @@ class About(TypedDict, total=False):
 
     layers: Layers
     elm: dict[str, Any]
+    readout: dict[str, Any]
     diverged: bool
     device: str
     threads: int

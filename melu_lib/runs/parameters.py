@@ -10,9 +10,10 @@ from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members import member_named
 from melu_lib.members.protocol import Member
-from melu_lib.names import PAPER_MEMBERS
+from melu_lib.names import PAPER_MEMBERS, READOUTS
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.timm_models import TIMM, nearest_size, with_tag
+from melu_lib.training.inputs import own_size
 from melu_lib.training.recipe import Recipe, as_list
 
 
@@ -40,6 +41,8 @@ def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -
     source = resolve_source(SIMULATED if dataset is None else str(dataset))
     preset = settings.get("preset") or ("demo" if source == SIMULATED else "laptop")
     recipe = Recipe(**{**settings, "preset": preset})
+    if preset == "quick" and settings.get("size") is None:
+        recipe = recipe.replace(size=own_size(source, recipe))
     if recipe.backbone.startswith(TIMM):
         recipe = _for_timm(recipe, size_given=settings.get("size") is not None)
     weights = absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
@@ -62,12 +65,11 @@ def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
     return recipe.replace(backbone=backbone, size=size, weights=weights)
 
 
-def choose_members(activations: Any, repeats: Any) -> list[Member]:
+def choose_members(activations: Any, repeats: Any, preset: str = "laptop") -> list[Member]:
     """Named networks each get `repeats` seeds. Of the default twelve only ReLU does, as the control."""
     seeds = range(1, whole_number("repeats", 1 if repeats is None else repeats, 1))
-    members = [
-        member_named(str(name)) for name in (PAPER_MEMBERS if activations is None else as_list(activations))
-    ]
+    default = READOUTS if preset == "quick" else PAPER_MEMBERS
+    members = [member_named(str(name)) for name in (default if activations is None else as_list(activations))]
     if not members:
         raise ValueError("activations names no member.")
     if marked := [member.name for member in members if member.name.code or member.name.unlabelled]:

@@ -62,10 +62,10 @@ class Plan:
         check_not_among_images(self.out, source)
         self._hashes = storage.weights_hash(recipe)
         self.plugin = run_plugin(recipe.plugin) if recipe.plugin else None
-        self.members = choose_members(activations, repeats)
+        self.members = choose_members(activations, repeats, recipe.preset)
         self.codes = {member.name.base: member.code(self.plugin) for member in self.members}
         if unlabelled and not any(member.takes_unlabelled for member in self.members):
-            raise ValueError("Only members such as skelm_raf use --unlabelled, and none is among these.")
+            raise ValueError("Only members like skelm_raf and readout_melu8_sk use --unlabelled. Add one.")
         chosen_device = pick_device(device)
 
         self.data = load(source, recipe)

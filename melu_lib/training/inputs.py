@@ -1,10 +1,27 @@
 """A dataset, read as a recipe asks."""
 
+import math
 from pathlib import Path
 
-from melu_lib.datasets.load import Dataset, load_dataset
+import numpy as np
+
+from melu_lib.datasets.decode import decode
+from melu_lib.datasets.load import Dataset, list_source, load_dataset
 from melu_lib.datasets.pixels import Reading
 from melu_lib.training.recipe import Recipe
+
+_LEAST_SIZE, _SIZE_STEP, _SIZED_IMAGES = 64, 16, 49
+
+
+def own_size(source: str, recipe: Recipe) -> int:
+    """The images' usual side, but at most the recipe's size. Tiny ones gain from enlarging up to a point."""
+    listing = list_source(source, recipe.groups)
+    sample = listing.subset(range(0, len(listing.paths), 1 + len(listing.paths) // _SIZED_IMAGES))
+    files = decode(sample, 1, reading_of(recipe)[1]).files
+    if files.empty:  # Loading the set will say what is wrong with it.
+        return recipe.size
+    side = recipe.crop or np.median(np.sqrt(files["width"] * files["height"]))
+    return min(recipe.size, max(_LEAST_SIZE, _SIZE_STEP * math.ceil(side / _SIZE_STEP)))
 
 
 def reading_of(recipe: Recipe) -> tuple[int, Reading]:

@@ -1,4 +1,4 @@
-"""Every setting that changes a result, and the three presets."""
+"""Every setting that changes a result, and the presets."""
 
 import re
 from collections.abc import Mapping
@@ -10,25 +10,27 @@ from melu_lib.messages import unknown
 from melu_lib.networks.backbones import BACKBONES
 from melu_lib.networks.timm_models import TIMM
 
+_LAPTOP = {
+    "backbone": "resnet18",
+    "weights": "auto",
+    "size": 96,
+    "oversample": 2,
+    "epochs": 12,
+    "max_steps": 400,
+    "optimiser": "adamw",
+    "schedule": "one_cycle",
+    "learning_rate": 1e-3,
+    "head_rate": 1,
+    "weight_decay": 1e-2,
+    "decay": "weights",
+    "shift": True,
+    "views": (1.25, 1.6),
+    "precision": "auto",
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
-    "laptop": {
-        "backbone": "resnet18",
-        "weights": "auto",
-        "size": 96,
-        "oversample": 2,
-        "epochs": 12,
-        "max_steps": 400,
-        "optimiser": "adamw",
-        "schedule": "one_cycle",
-        "learning_rate": 1e-3,
-        "head_rate": 1,
-        "weight_decay": 1e-2,
-        "decay": "weights",
-        "shift": True,
-        "views": (1.25, 1.6),
-        "precision": "auto",
-    },
+    "laptop": _LAPTOP,
+    "quick": _LAPTOP | {"backbone": "timm/convnext_atto.d2_in1k", "size": 224, "oversample": 1},
     "demo": {
         "backbone": "small",
         "weights": "auto",
@@ -69,7 +71,7 @@ class Recipe(BaseModel):
     # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
     # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
     # field whose default is None.
-    preset: Literal["paper", "laptop", "demo"] = Field("laptop", description="the starting values")
+    preset: Literal["paper", "laptop", "quick", "demo"] = Field("laptop", description="the starting values")
     backbone: str = Field("resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME")
     weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
     plugin: str | None = Field(None, description="a Python file that registers activations")
@@ -107,6 +109,8 @@ class Recipe(BaseModel):
     decay: Literal["all", "weights"] = Field("all", description="'weights' spares activations and batch norm")
     class_weights: bool = Field(False, description="weight each class by the inverse of its size")
     precision: Literal["auto", "fp32", "bf16"] = Field("fp32", description="auto is bf16 where it is native")
+
+    read_layers: Literal["all", "last"] = Field("all", description="the layers that read-outs pool")
 
     flip: bool = Field(True, description="mirror each axis at random")
     zoom: float = Field(2, ge=1, description="zoom each axis by a random factor from 1 to this")

@@ -26,15 +26,26 @@ _compiling = threading.Lock()
 
 
 def launch(
-    family: str, max_input: float, table: Tensor, x: Tensor, g: Tensor | None, out: Tensor, inner: int
+    family: str,
+    max_input: float,
+    table: Tensor,
+    x: Tensor,
+    g: Tensor | None,
+    out: Tensor,
+    inner: int,
+    rows: int = 0,
 ) -> Tensor | None:
-    """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's."""
+    """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's.
+
+    With `rows`, and channels last, the table's gradient is left apart for each run of that many rows.
+    """
     parameters, channels = table.shape
     elements = x.numel()
     outer = elements // (channels * inner)
     threads = min(torch.get_num_threads(), ceil(elements / _GRAIN))
+    apart = rows > 0
     if inner == 1:
-        rows = TILE_ROWS * ceil(outer / (2 * threads * TILE_ROWS))
+        rows = rows or TILE_ROWS * ceil(outer / (2 * threads * TILE_ROWS))
         tasks = chunks = ceil(outer / rows)
     else:
         rows = ceil(_GRAIN / inner)
@@ -60,7 +71,7 @@ def launch(
     if g is None:
         return None
     with np.errstate(all="ignore"):  # a diverged network is the training loop's to report
-        return torch.from_numpy(sums.sum(0))
+        return torch.from_numpy(sums if apart else sums.sum(0))
 
 
 def _kernel(variant: Variant) -> Callable[..., None]:

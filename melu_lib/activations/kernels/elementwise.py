@@ -118,6 +118,12 @@ def _hinges(p: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
     return zip(p[: len(p) // 2], p[len(p) // 2 :], strict=True)
 
 
+def hinge_terms(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+    """No activation's gradients: it borrows their sums to add up x, and max(x - b, 0) for each later b."""
+    yield from (x, x)
+    yield from (where(x < b, 0, x - b) for b in p[1:])
+
+
 class Family(NamedTuple):
     value: Callable[..., Value]
     gradients: Callable[..., Iterator[Value]]  # of x, then each parameter's term in the sum over elements
@@ -128,6 +134,7 @@ _FAMILIES = {
     "galu": Family(galu_value, galu_gradients),
     "srelu": Family(srelu_value, srelu_gradients),
     "aplu": Family(aplu_value, aplu_gradients),
+    "hinges": Family(lambda x, p, m: x, hinge_terms),
 }
 
 

@@ -41,6 +41,20 @@ def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: fl
     return _Activation.apply(x, table, family, max_input)
 
 
+def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
+    """From (images, positions, channels) and (knots, channels) to (images, 1 + knots, channels).
+
+    These are the means over an image of x, and of max(x - knot, 0) for each knot.
+    """
+    plain = x.requires_grad or torch.compiler.is_compiling() or x.device.type != "cpu" or not applies_to(x)
+    if plain or not (kernels := _kernels_for(x)):
+        return torch.stack([x.mean(1), *((x - knot).relu().mean(1) for knot in knots.unbind())], 1)
+    if knots.shape[1] != x.shape[2]:  # the kernel trusts this
+        raise ValueError(f"The knots are for {knots.shape[1]} channels but the input has {x.shape[2]}")
+    x, table = x.contiguous(), torch.cat([knots[:1], knots]).float()
+    return kernels.launch("hinges", 1.0, table, x, x, torch.empty_like(x), 1, x.shape[1]) / x.shape[1]
+
+
 def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
     x, inner = _dense(x)
     y = torch.empty_like(x)
