@@ -31,10 +31,10 @@ class Material:
     unlabelled_folder: str | None = None
     _made: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
-    def once(self, make: Callable[["Material"], T]) -> T:
-        """`make(self)`, kept for every later member and fold."""
+    def once(self, make: Callable[..., T], *arguments: Any) -> T:
+        """`make(self, *arguments)` of the first call, kept for every later member and fold."""
         if make not in self._made:
-            self._made[make] = make(self)
+            self._made[make] = make(self, *arguments)
         return self._made[make]
 
     @cached_property

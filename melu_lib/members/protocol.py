@@ -58,6 +58,7 @@ class Member(ABC):
     prefixes: ClassVar[tuple[str, ...]] = ()  # of the names of this kind
     # Members in closed form get no --repeats, and stay in one job, where they share a pass over the images.
     closed_form: ClassVar[bool] = True
+    shared_steps: ClassVar[int] = 0  # of that pass, which the first of them to be fitted makes
     takes_unlabelled = False
 
     def __init__(self, name: Name) -> None:

@@ -10,7 +10,6 @@ from torch import nn
 from melu_lib.members.material import Material
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
 from melu_lib.names import Name
-from melu_lib.progress import Progress
 from melu_lib.readout.pooling import Pooled, Pooling
 from melu_lib.readout.solver import Design, Readout, fit_readout
 from melu_lib.training.hardware import seeded
@@ -22,6 +21,7 @@ _POOLING = "backbone-pooled"
 
 class ReadoutMember(Member):
     prefixes = ("readout_relu", "readout_prelu", "readout_melu")
+    shared_steps = 20
 
     def __init__(self, name: Name) -> None:
         if not (match := _NAME.fullmatch(name.base)):
@@ -37,7 +37,7 @@ class ReadoutMember(Member):
     def fit(
         self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
     ) -> None:
-        data, pooled = material.data, material.once(pooled_images)
+        data, pooled = material.data, material.once(pooled_images, on_step)
         self._readout = fit_readout(
             replace(self._design, balanced=material.recipe.class_weights),
             pooled,
@@ -90,14 +90,19 @@ def pooling_of(material: Material) -> Pooling:
         return Pooling(material.recipe, material.weights).to(material.device).lay_grid()
 
 
-def pooled_images(material: Material) -> Pooled:
+def pooled_images(material: Material, on_step: Callable[[], None]) -> Pooled:
     """The labelled images, and after them any unlabelled ones."""
     sets = [material.images, *([material.unlabelled.images] if material.unlabelled_folder else [])]
-    progress = Progress(f"Reading {material.data.name}", 1)
+    taken = 0
+
+    def on_share(share: float) -> None:
+        nonlocal taken
+        while taken < int(share * ReadoutMember.shared_steps):
+            taken += 1
+            on_step()
+
     with seeded(material.recipe.seed, material.device):
-        pooled = Pooled(material.once(pooling_of), sets, progress.show)
-    progress.close()
-    return pooled
+        return Pooled(material.once(pooling_of), sets, on_share)
 
 
 def _groups(material: Material, rows: np.ndarray) -> np.ndarray:

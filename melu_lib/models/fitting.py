@@ -132,7 +132,10 @@ def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
 
 def _train_all(material: Material, members: list[Member], folder: Path) -> dict[str, About]:
     rows = np.arange(len(material.data))
-    progress = Progress("Fitting", sum(member.steps(material.recipe, len(rows)) for member in members))
+    shared = sum(kind.shared_steps for kind in {type(member) for member in members})
+    progress = Progress(
+        "Fitting", shared + sum(member.steps(material.recipe, len(rows)) for member in members)
+    )
     described = {}
     for member in map(copy, members):  # The copy takes what it learns with it.
         member.fit(material, rows, None, progress.step)

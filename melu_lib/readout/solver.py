@@ -89,8 +89,7 @@ def fit_readout(
     features, centres = fit_features(pooled, np.append(rows[kept], extra), design.k, design.layers)
     if design.kernel == "raf":
         F.normalize(centres, out=centres)
-    # NumPy knows that this product is symmetric, which halves it.
-    K = _kernel(design.kernel, torch.from_numpy(centres.numpy() @ centres.numpy().T).double()).numpy()
+    K = _kernel(design.kernel, _products(centres)).numpy()
 
     sample = search_rows(codes[kept], len(K), random, SEARCH_ROWS)
     known = kept[sample[sample < len(kept)]]
@@ -125,6 +124,14 @@ def fit_readout(
     settings = {"kernel": design.kernel, **chosen.settings, "temperature": chosen.temperature}
     settings |= {"centres": len(K), "exact": len(kept) == len(rows), "unlabelled_rows": len(extra)}
     return Readout(settings, features.state_dict() | state | {"columns": torch.eye(n_classes)[classes]})
+
+
+def _products(rows: Tensor, block: int = 500) -> Tensor:
+    """`rows @ rows.T` from its lower half alone, which is most of a read-out's time."""
+    lower = torch.zeros(len(rows), len(rows), dtype=torch.float64)
+    for end in range(block, len(rows) + block, block):
+        lower[end - block : end, :end] = rows[end - block : end] @ rows[:end].T
+    return lower.tril() + lower.tril(-1).T
 
 
 def _kernel(kind: str, products: Tensor) -> Tensor:

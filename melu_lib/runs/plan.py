@@ -103,7 +103,12 @@ class Plan:
         ]
 
     def missing(self) -> list[Task]:
-        return [task for task in self.tasks() if not task.is_done()]
+        """The first of each kind also takes the steps of the work that its kind shares."""
+        missing = [task for task in self.tasks() if not task.is_done()]
+        first = {type(task.member): task for task in reversed(missing)}.values()
+        return [
+            task._replace(steps=task.steps + task.member.shared_steps * (task in first)) for task in missing
+        ]
 
     def table(self) -> pd.DataFrame:
         rows = [(str(task.member.name), task.fold, task.steps, task.is_done()) for task in self.tasks()]
