@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint newest-tifffile lab site figures study
+.PHONY: demo test lint gpu-check newest-tifffile lab site figures study
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -22,6 +22,11 @@ lint: .venv/.installed
 newest-tifffile:
 	uv run --no-project --isolated --upgrade --python 3.12 --with tifffile,imagecodecs,pillow,pytest \
 	  python -m pytest --noconftest tests/datasets/test_tiff.py
+
+# Installs nothing, since a GPU's node often has a torch of its own and no internet.
+DEVICE ?= cuda
+gpu-check:
+	@PYTHONPATH=".$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py --device $(DEVICE)
 
 lab: .venv/.installed
 	$(BIN)/melu lab notebooks

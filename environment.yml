@@ -6,7 +6,7 @@ dependencies:
   - python>=3.11,<3.14
   - anywidget>=0.9.13
   - contourpy>=1.3
-  - filelock>=3.15
+  - filelock>=3.30
   - huggingface_hub>=0.30
   - imagecodecs>=2024.9.22
   - ipykernel>=6.29

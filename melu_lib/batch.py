@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from melu_lib.datasets.load import Dataset
 from melu_lib.messages import bullets
@@ -20,6 +19,7 @@ from melu_lib.runs.workers import run_locally, run_on_slurm
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
 from melu_lib.tables import write_csv
+from melu_lib.training.hardware import pick_device, survey_gpus
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import Recipe, as_list
 
@@ -50,8 +50,10 @@ def run(
 
     >>> study = run("my-images", "study", activations="relu,melu4", epochs=5)  # doctest: +SKIP
     """
-    gpus = torch.cuda.device_count() if device in (None, "auto", "cuda") else 0
-    slots = max(1, gpus) if workers is None else whole_number("workers", workers, 1)
+    gpus = survey_gpus()[0] if slurm is None and device in (None, "auto", "cuda") else []
+    if slurm is None and pick_device(device).type == "cpu":
+        device = "cpu"  # Or each worker would repeat the warning about an unusable GPU.
+    slots = max(1, len(gpus)) if workers is None else whole_number("workers", workers, 1)
     options: dict[str, Any] = {
         "only_fold": only_fold,
         "unlabelled": absolute(unlabelled) if unlabelled else None,

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -68,7 +69,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--only-fold", metavar="N", help="train this fold alone, counted from 0")
     run.add_argument("--workers", metavar="N", help="jobs at a time (default: one for each GPU, or 1)")
     run.add_argument(
-        "--slurm", nargs="?", const={}, type=_pairs, metavar="'KEY=VALUE ...'", help="submit to Slurm"
+        "--slurm",
+        nargs="?",
+        const={},
+        type=_pairs,
+        metavar="'KEY=VALUE ...'",
+        help="submit to Slurm, as in \"partition=gpu setup='module load cuda'\"",
     )
     run.add_argument("--dry-run", action="store_true", help="list what is done and what would be trained")
     run.add_argument("--no-report", dest="report", action="store_false", help="do not write report.html")
@@ -101,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     for each in (run, fit):
         each.add_argument("--unlabelled", metavar="FOLDER", help="images without labels, for skelm members")
     for each in (run, fit, predict):
-        each.add_argument("--device", help="auto, cpu, cuda or cuda:N")
+        each.add_argument("--device", help="auto, cpu, cuda, cuda:N or mps (untested)")
 
     lab = command("lab", "lab:open_lab", "copy the notebooks to a folder and open JupyterLab there")
     lab.add_argument(
@@ -126,8 +132,23 @@ def _add_recipe(parser: argparse.ArgumentParser, names: Iterable[str], remark: s
         group.add_argument(f"--{name.replace('_', '-')}", help=field.description, **options)
 
 
-def _pairs(text: str) -> dict[str, str | int]:
-    pairs = [word.partition("=") for word in text.split()]
-    if not all(equals for _, equals, _ in pairs):
-        raise argparse.ArgumentTypeError(f"expected options such as 'partition=gpu time=120', not {text!r}")
-    return {key.replace("-", "_"): int(value) if value.isdecimal() else value for key, _, value in pairs}
+def _pairs(text: str) -> dict[str, Any]:
+    """Values are quoted as in a shell, and `additional_parameters` holds pairs of its own."""
+    options: dict[str, Any] = {}
+    try:
+        for key, value in (word.split("=", 1) for word in shlex.split(text)):
+            key = key.replace("-", "_")
+            if key in ("setup", "teardown"):
+                options.setdefault(key, []).append(value)
+            elif key == "additional_parameters":
+                options[key] = options.get(key, {}) | _pairs(value)
+            else:
+                options[key] = (
+                    int(value)
+                    if value.isdecimal()
+                    else {"true": True, "false": False}.get(value.lower(), value)
+                )
+    except ValueError:
+        example = "partition=gpu time=120 setup='module load cuda'"
+        raise argparse.ArgumentTypeError(f'expected options such as "{example}", not {text!r}') from None
+    return options

@@ -1,14 +1,20 @@
 """Hashing files, and writing them so that a reader sees the whole or nothing."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
 import uuid
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # The last is Linux's unnamed ENOTSUPP.
 
 
 def file_hash(path: str | Path) -> str:
@@ -34,6 +40,26 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Held by the operating system, so a killed run leaves nothing to clear. Raises Timeout if it is taken.
+
+    A file system without locks gets none: a marker file would outlive a kill, and writes are atomic anyway.
+    """
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(path, fallback_to_soft=False).acquire(blocking=wait))
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            warnings.warn(
+                f"The file system of {path.parent} cannot lock files, so runs at the same time may repeat "
+                "each other's work.",
+                stacklevel=1,
+            )
+        yield
 
 
 def write_json(value: Any, path: Path) -> None:

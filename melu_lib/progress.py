@@ -3,8 +3,10 @@
 import os
 import sys
 import time
+import warnings
 from bisect import bisect
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,22 @@ from tqdm import tqdm
 
 PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a worker tells `melu run` how far it is.
 _LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
+
+
+def say(line: str) -> None:
+    """Prints a line. A worker also passes it to `melu run`, since nobody is watching its notebook."""
+    print(line, flush=True)
+    if relay := os.environ.get(PROGRESS_FILE):
+        with suppress(OSError), open(f"{relay}.said", "a", encoding="utf-8") as file:
+            print(line, file=file)
+
+
+@contextmanager
+def saying_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        if PROGRESS_FILE in os.environ:
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        yield
 
 
 class Progress:

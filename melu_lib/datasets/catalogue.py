@@ -7,12 +7,11 @@ from functools import cache
 from pathlib import Path
 
 import pooch
-from filelock import FileLock
 
 from melu_lib.datasets.archives import unpack
 from melu_lib.datasets.folders import find_images, list_folder
 from melu_lib.datasets.listing import Listing, groups_from_pattern
-from melu_lib.files import json_hash
+from melu_lib.files import json_hash, locked
 from melu_lib.resources import resource
 
 
@@ -64,7 +63,7 @@ def unpack_to_cache(archive: Path) -> Path:
     """A user's own archive is unpacked once, and again when it changes."""
     stamp = json_hash([str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns])[:16]
     folder = Path(pooch.os_cache("melu")) / "unpacked" / stamp
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")):
         return folder if folder.is_dir() else unpack(archive, folder)
 
 
@@ -76,7 +75,7 @@ def _obtain(name: str, entry: Entry) -> Path:
     by_hand = f"Put the folder at {folder} or the archive at {archive}, or set MELU_DATA to where it is."
     if not (entry.url or archive.exists()):
         raise FileNotFoundError(f"No download address is known for {name}. {by_hand}")
-    with FileLock(home / f".{name}.lock"):
+    with locked(home / f".{name}.lock"):
         if folder.is_dir():
             return folder
         if not archive.exists():

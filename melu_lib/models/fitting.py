@@ -25,7 +25,7 @@ from melu_lib.study.origin import find_dataset
 from melu_lib.study.reader import Study
 from melu_lib.study.results import Stored, library_versions
 from melu_lib.study.storage import weights_hash
-from melu_lib.training.hardware import pick_device, releasing_memory
+from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import as_list
 
@@ -132,6 +132,8 @@ def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
 
 def _train_all(material: Material, members: list[Member], folder: Path) -> dict[str, About]:
     rows = np.arange(len(material.data))
+    trains_network = not all(member.closed_form for member in members)
+    print(describe_hardware(material.device, material.recipe.precision if trains_network else None))
     shared = sum(kind.shared_steps for kind in {type(member) for member in members})
     progress = Progress(
         "Fitting", shared + sum(member.steps(material.recipe, len(rows)) for member in members)

@@ -16,13 +16,13 @@ from melu_lib.datasets.folds import fold_sizes
 from melu_lib.datasets.load import Dataset
 from melu_lib.messages import bullets
 from melu_lib.notebooks import check_parameters
-from melu_lib.progress import Progress
+from melu_lib.progress import Progress, say, saying_warnings
 from melu_lib.runs.parameters import overridden, source_and_recipe
 from melu_lib.runs.plan import Plan
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.results import save_result
 from melu_lib.study.storage import lock
-from melu_lib.training.hardware import releasing_memory
+from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
 from melu_lib.training.recipe import Recipe
 
 DEALT = "MELU_DEALT"  # Through this `melu run` tells a worker its share, as words such as relu:0.
@@ -54,6 +54,8 @@ class Training:
         **settings: Any,
     ) -> None:
         source, self.recipe = source_and_recipe(dataset, overridden(recipe, settings))
+        with saying_warnings():
+            device = str(pick_device(device))
         self._plan = Plan(
             source,
             out,
@@ -89,12 +91,16 @@ class Training:
         """A row for each member and fold: its steps, and whether the study has it already."""
         return self._plan.table()
 
+    @saying_warnings()
     def run(self) -> Experiment:
         """Trains what is missing, storing each fold as it ends. A failing member does not stop the rest."""
         self._plan.register()
         missing = self._plan.missing()
         if dealt := os.environ.get(DEALT, "").split():
             missing = [task for task in missing if f"{task.member.name}:{task.fold}" in dealt]
+        if missing:
+            precision = None if all(task.member.closed_form for task in missing) else self.recipe.precision
+            say(describe_hardware(self._plan.material.device, precision))
         waiting = deque((task, False) for task in missing)
         progress = Progress(self.data.name, sum(task.steps for task in missing))
         failures: dict[str, Exception] = {}
@@ -102,7 +108,7 @@ class Training:
             task, wait = waiting.popleft()
             name, after = str(task.member.name), progress.done + task.steps
             try:
-                with lock(self.out, task.path).acquire(blocking=wait), releasing_memory():
+                with lock(self.out, task.path, wait), releasing_memory():
                     if name not in failures and not task.is_done():
                         save_result(self._plan.result(task, progress.step), task.path)
             except Timeout:  # Another run is training this fold: come back to it last.

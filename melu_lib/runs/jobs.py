@@ -29,6 +29,10 @@ class Job:
         return self.notebook.with_suffix(".progress")
 
     @property
+    def said_file(self) -> Path:
+        return Path(f"{self.progress_file}.said")
+
+    @property
     def environment(self) -> dict[str, str]:
         return {PROGRESS_FILE: str(self.progress_file), DEALT: self.dealt}
 
@@ -36,6 +40,11 @@ class Job:
         with suppress(OSError, ValueError):  # Not started, or caught while it is written.
             self.share = float(self.progress_file.read_text())
         return self.share
+
+    def read_said(self) -> list[str]:
+        with suppress(OSError, ValueError):
+            return self.said_file.read_text(encoding="utf-8").split("\n")[:-1]  # Whole lines only.
+        return []
 
 
 def refuse_unreachable_code(plan: Plan) -> None:

@@ -2,7 +2,9 @@
 
 import os
 import queue
+import shlex
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -23,14 +25,15 @@ def execute(job: Job, executor: Executor | None = None, slot: Mapping[str, str] 
     return (executor or Executor()).execute("train.ipynb", job.notebook, job.parameters, environment)
 
 
-def run_locally(jobs: Sequence[Job], workers: int, gpus: int) -> list[str | None]:
+def run_locally(jobs: Sequence[Job], workers: int, gpus: Sequence[int]) -> list[str | None]:
     """The cause of each job's failure, or None."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[index] if visible else str(index) for index in gpus]
     slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
     for slot in range(workers):
         # The same share however few jobs are left: another number of threads rounds differently.
         threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
-        slots.put(threads | ({"CUDA_VISIBLE_DEVICES": visible[slot % gpus]} if gpus else {}))
+        slots.put(threads | ({"CUDA_VISIBLE_DEVICES": names[slot % len(names)]} if names else {}))
     executor = Executor()
 
     def work(job: Job) -> str | None:
@@ -57,7 +60,12 @@ def run_on_slurm(
     except ImportError:
         raise RuntimeError('--slurm needs submitit: pip install ".[slurm]" in the checkout.') from None
     executor = submitit.SlurmExecutor(logs)
-    executor.update_parameters(**{**_SLURM_DEFAULTS, "array_parallelism": workers or len(jobs), **options})
+    options = {**_SLURM_DEFAULTS, "array_parallelism": workers or len(jobs), **options}
+    # submitit would take a string in place of one of these lists a letter at a time.
+    for key, split in (("setup", str.splitlines), ("teardown", str.splitlines), ("srun_args", shlex.split)):
+        if isinstance(options.get(key), str):
+            options[key] = split(options[key])
+    executor.update_parameters(**options)
     submitted = executor.map_array(execute, jobs)
     array = submitted[0].job_id.partition("_")[0]
 
@@ -91,11 +99,21 @@ def run_on_slurm(
 def _watch(jobs: Sequence[Job], finished: Callable[[], bool]) -> None:
     total = sum(job.steps for job in jobs)
     progress = Progress("Training", total)
+    said: set[str] = set()
     try:
-        while not finished():
-            progress.show(min(0.99 * total, sum(job.steps * job.read_progress() for job in jobs)))
+        done = False
+        while not done:
+            done = finished()
+            for line in (line for job in jobs for line in job.read_said() if line not in said):
+                said.add(line)
+                if sys.stderr.isatty():
+                    print("\r\x1b[K", end="", file=sys.stderr, flush=True)  # Clears the bar.
+                print(line, file=sys.stderr if line.startswith("Warning") else sys.stdout, flush=True)
+            if not done:
+                progress.show(min(0.99 * total, sum(job.steps * job.read_progress() for job in jobs)))
         progress.show(total)
     finally:
         progress.close()
         for job in jobs:
             job.progress_file.unlink(missing_ok=True)
+            job.said_file.unlink(missing_ok=True)

@@ -1,14 +1,13 @@
 """Where an experiment lies in a study, and entering it there. docs/format.md describes the files."""
 
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import BaseFileLock, FileLock
 
 from melu_lib.datasets.load import Dataset
-from melu_lib.files import file_hash, json_hash, read_json
+from melu_lib.files import file_hash, json_hash, locked, read_json
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.study.records import CodeRecord, DatasetRecord, Marker, RecipeRecord, SplitRecord
 from melu_lib.training.recipe import Recipe
@@ -26,9 +25,8 @@ def check_destination(study: Path) -> None:
         )
 
 
-def lock(study: Path, subject: Path) -> BaseFileLock:
-    """Held by the operating system, so a killed run leaves nothing to clear."""
-    return FileLock(study / ".locks" / json_hash(subject.relative_to(study).parts)[:16])
+def lock(study: Path, subject: Path, wait: bool = True) -> AbstractContextManager[None]:
+    return locked(study / ".locks" / json_hash(subject.relative_to(study).parts)[:16], wait)
 
 
 def weights_hash(recipe: Recipe) -> dict[str, str]:

@@ -1,36 +1,116 @@
 """The device, its precision, and leaving it as it was found."""
 
 import gc
+import re
+import shutil
 import traceback
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from melu_lib.activations import activation_path
+
+_OLDER_BUILD = "install torch's build for CUDA 12.6 (cu126), for which pytorch.org gives the command"
+
+
+def survey_gpus() -> tuple[list[int], list[str]]:
+    """The GPUs that torch can use, and what is wrong with the others."""
+    count = torch.cuda.device_count()
+    if not count and shutil.which("nvidia-smi") and not torch.backends.cuda.is_built():
+        return [], ["This torch was built without CUDA. To use a GPU, install a CUDA build from pytorch.org."]
+    if count and not torch.cuda.is_available():  # Cards are counted without starting CUDA.
+        return [], [
+            f"CUDA {torch.version.cuda}, which this torch was built for, does not start. The NVIDIA driver "
+            f"is probably too old: update it, or {_OLDER_BUILD}."
+        ]
+    faults = [_missing_code(index) for index in range(count)]
+    return [index for index, fault in enumerate(faults) if not fault], [fault for fault in faults if fault]
+
+
+def _missing_code(index: int) -> str | None:
+    """Machine code (sm) runs on later cards of its own generation, and PTX (compute) on every later one."""
+    major, minor = torch.cuda.get_device_capability(index)
+    card = 10 * major + minor
+    built = [(kind, int(n)) for kind, n in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))]
+    if not built or any(n <= card and (kind == "compute" or n // 10 == major) for kind, n in built):
+        return None
+    advice = _OLDER_BUILD if card < max(n for _, n in built) else "install a build for a newer CUDA"
+    name = torch.cuda.get_device_name(index)
+    return f"This torch has no code for GPU {index}, {name} (sm_{card}). To use it, {advice}."
+
 
 def pick_device(name: str | None = None) -> torch.device:
-    if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(name).partition(":")
-    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise ValueError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"There is no device {name!r}: torch sees {torch.cuda.device_count()} GPUs.")
-    return torch.device(str(name))
+    """`auto` warns of a GPU that it cannot use. Asking for that GPU is an error."""
+    name = "auto" if name is None else str(name)
+    if not re.fullmatch(r"auto|mps|(cpu|cuda)(:\d+)?", name):
+        raise ValueError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise ValueError("There is no device 'mps': it needs a Mac with a supported GPU.")
+    if name.startswith(("cpu", "mps")):
+        return torch.device(name)
+    usable, faults = survey_gpus()
+    index = name.partition(":")[2]
+    if name != "auto" and not (int(index) in usable if index else usable):
+        cause = " ".join(faults) or f"torch sees {len(usable)} GPUs."
+        raise ValueError(f"There is no device {name!r} to use: {cause}")
+    if index:
+        return torch.device(name)
+    for fault in faults:
+        warnings.warn(fault + " The CPU is used instead." * (not usable), stacklevel=1)
+    return torch.device("cpu" if not usable else f"cuda:{usable[0]}" if faults else "cuda")
+
+
+def describe_hardware(device: torch.device, precision: str | None) -> str:
+    """What a run says at its start. It has no precision if it trains no network."""
+    detail = {"cpu": f"threads: {torch.get_num_threads()}", "mps": "untested"}.get(device.type)
+    where = f"Training on {device} ({detail or torch.cuda.get_device_name(device)})"
+    if precision is None:
+        return f"{where}."
+    return f"{where} in {precision_on(device, precision)}, on the activation path {activation_path(device)}."
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """What `auto` comes to: bf16 only where it is native, since emulating it is slower than fp32."""
-    if precision != "auto":
-        return precision
+    """What it comes to. `auto` is bf16 only where that is native, since emulating it is slower than fp32."""
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        modern = torch.cuda.get_device_capability(device)[0] >= 8
+        if precision == "bf16" or (precision == "auto" and modern):
+            return "bf16"
+        return "tf32" if modern and _tf32_is_asked_for() else "fp32"
+    if precision == "auto":
+        return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return precision
 
 
-def autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision_on(device, precision) == "bf16")
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:
+    is_bf16 = precision_on(device, precision) == "bf16"
+    return torch.autocast(device.type, torch.bfloat16) if is_bf16 else nullcontext()
+
+
+def _tf32_is_asked_for() -> bool:
+    """Convolutions use TF32 by default, so only the setting for matrix products shows a user's wish."""
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """cuDNN repeats itself, and does not round fp32 to TF32's 10 bits unless the user has asked for that."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:
+        # One by one, since cudnn.flags resets the user's other settings, and raises on the newer ones.
+        def change(owner: Any, name: str, value: Any) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        change(cudnn, "deterministic", True)
+        change(cudnn, "benchmark", False)
+        for owner in (cudnn, cudnn.conv):  # The second follows the first only in newer releases of torch.
+            if cudnn.conv.fp32_precision == "tf32" and not _tf32_is_asked_for():
+                change(owner, "fp32_precision", "ieee")
+        yield
 
 
 def move_if_room(images: Tensor, device: torch.device) -> Tensor:
@@ -43,9 +123,13 @@ def move_if_room(images: Tensor, device: torch.device) -> Tensor:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable inside; the caller's random state is untouched outside."""
-    gpus = range(torch.cuda.device_count()) if device.type == "cuda" else ()
-    with torch.random.fork_rng(gpus), torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        torch.manual_seed(seed)
+    gpus = [device] if device.type in ("cuda", "mps") else []
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cpu"), exact_convolutions():
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every other GPU too.
+        for gpu in gpus:
+            torch.get_device_module(gpu).set_rng_state(
+                torch.Generator(gpu).manual_seed(seed).get_state(), gpu
+            )
         yield
 
 

@@ -13,7 +13,7 @@ from melu_lib.activations import activation_penalty, parameter_groups
 from melu_lib.networks.backbones import head_of
 from melu_lib.training.hardware import autocast
 from melu_lib.training.recipe import Recipe, count_steps
-from melu_lib.training.views import network_input, random_view
+from melu_lib.training.views import IMAGENET, View, network_input, random_view
 
 
 def recipe_groups(network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()) -> list[dict[str, Any]]:
@@ -61,20 +61,24 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: rate_factor(step, steps, recipe.schedule)
     )
-    targets = torch.tensor(labels, device=device)
-    weights = 1 / targets[rows].bincount(minlength=classes).clamp(min=1) if recipe.class_weights else None
+    targets, statistics = torch.tensor(labels), IMAGENET.to(device)
+    counts = targets[rows].bincount(minlength=classes).clamp(min=1)
+    weights = (1 / counts).to(device) if recipe.class_weights else None
 
     network.train()
     curve: list[float] = []
     for start in range(0, steps, in_epoch):
+        # A copy to a GPU waits for it, so a whole epoch's choices are drawn and copied before its steps.
         shuffled = torch.tensor(rows)[torch.randperm(len(rows), generator=generator)]
+        batches = torch.stack(shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)])
+        views = [random_view(len(batch), recipe, generator) for batch in batches]
+        zooms, offsets = (torch.stack(part).to(device) for part in zip(*views, strict=True))
+        epoch = zip(batches.to(images.device), targets[batches].to(device), zooms, offsets, strict=True)
         losses = []
-        for batch in shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)]:
-            inputs = network_input(
-                images[batch], random_view(len(batch), recipe, generator), recipe.size, device
-            )
+        for batch, wanted, zoom, offset in epoch:
+            inputs = network_input(images[batch], View(zoom, offset), recipe.size, device, statistics)
             with autocast(recipe.precision, device):
-                loss = F.cross_entropy(network(inputs).float(), targets[batch], weights)
+                loss = F.cross_entropy(network(inputs).float(), wanted, weights)
             (loss + activation_penalty(network)).backward()
             optimiser.step()
             optimiser.zero_grad()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from melu_lib.training.hardware import autocast
+from melu_lib.training.hardware import autocast, exact_convolutions
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import View, network_input, scoring_views
 
@@ -30,6 +30,7 @@ class MeanSoftmax(nn.Module):
 
 
 @torch.no_grad()
+@exact_convolutions()
 def in_batches(module: nn.Module, images: Tensor, recipe: Recipe) -> Tensor:
     device = next(module.parameters()).device
     module.eval()

@@ -24,6 +24,7 @@ def _fixed(zoom: float, signs: tuple[int, int] = (1, 1), offset: tuple[int, int]
 
 
 PLAIN = _fixed(1)
+IMAGENET = torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[:, :, None, None]
 
 
 def random_view(count: int, recipe: Recipe, generator: torch.Generator) -> View:
@@ -52,10 +53,15 @@ def render(images: Tensor, view: View, size: int) -> Tensor:
     affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(images.device)
     grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
     grid = grid.expand(len(images), -1, -1, -1)
-    return F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
+    # The two agree for a view inside the image, and mps lacks "border" before torch 2.13.
+    padding = "reflection" if images.device.type == "mps" else "border"
+    return F.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False)
 
 
-def network_input(images: Tensor, view: View, size: int, device: torch.device) -> Tensor:
+def network_input(
+    images: Tensor, view: View, size: int, device: torch.device, statistics: Tensor = IMAGENET
+) -> Tensor:
+    """Whatever is not on `device` yet is copied there, which makes a GPU wait."""
     batch = render(images.to(device), view, size)
-    mean, std = batch.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[:, :, None, None]
+    mean, std = statistics.to(device)
     return ((batch - mean) / std).contiguous(memory_format=torch.channels_last)  # Grey broadcasts to RGB.

@@ -42,13 +42,17 @@ def cluster(monkeypatch):
 
 def test_jobs_run_on_a_real_slurm_and_a_failed_one_is_named(cluster, tmp_path):
     images, study = class_folders(tmp_path / "cells"), tmp_path / "study"
-    report_job = "\nimport os\nprint(os.environ.get('SLURM_JOB_PARTITION'), 'is the partition')"
+    report_job = (
+        "\nimport os\nprint(*map(os.getenv, ('SLURM_JOB_PARTITION', 'LOADED', 'SRUN', 'SLURM_JOB_NAME')))"
+    )
     (tmp_path / "mine.py").write_text(PLUGIN + report_job)
     members = ["--activations", "raises,gain", "--plugin", tmp_path / "mine.py", "--only-fold", "0"]
-    slurm = ["--slurm", "partition=test time=10 cpus_per_task=1"]
+    slurm = ["--slurm", "partition=test time=10 cpus_per_task=1 setup='export LOADED=module'"]
+    slurm[1] += " srun_args='--export=ALL,SRUN=step --quiet' additional_parameters='job-name=extra'"
     done = melu("run", images, "--out", study, "--no-report", *members, *slurm, *TINY_FLAGS)
     assert done.returncode == 1 and "1 of 2 jobs failed" in done.stderr and "no such number" in done.stderr
+    assert done.stdout.count("Training on") == 1
     assert list(Study.open(study).experiment().scores()) == ["gain"]
-    assert ["test is the partition" in path.read_text() for path in study.glob("executed/*.ipynb")] == [
+    assert ["test module step extra" in path.read_text() for path in study.glob("executed/*.ipynb")] == [
         True
     ] * 2

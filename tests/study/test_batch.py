@@ -135,7 +135,7 @@ def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setattr(workers, "execute", lambda job, executor, slot: slot["CUDA_VISIBLE_DEVICES"])
     jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
-    assert sorted(workers.run_locally(jobs, workers=2, gpus=2)) == ["3", "5"]
+    assert sorted(workers.run_locally(jobs, workers=2, gpus=[0, 1])) == ["3", "5"]
 
 
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
