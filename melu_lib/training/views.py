@@ -52,7 +52,7 @@ def render(images: Tensor, view: View, size: int) -> Tensor:
     centre = view.offset * (1 - scale.abs())
     affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(images.device)
     grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
-    grid = grid.expand(len(images), -1, -1, -1)
+    grid = grid.expand(images.shape[0], -1, -1, -1)
     # The two agree for a view inside the image, and mps lacks "border" before torch 2.13.
     padding = "reflection" if images.device.type == "mps" else "border"
     return F.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False)
