@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import signal, stats
+from scipy.special import ndtri, stdtrit
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,39 @@ def accuracy_interval(correct: ArrayLike, groups: ArrayLike | None = None) -> tu
 
     Images of one group (a patient, a slide) are not independent. With `groups`, the variance comes from
     leaving out whole groups, and the interval is that of as many independent images as would have it.
+
+    >>> np.round(accuracy_interval([True] * 90 + [False] * 10), 2).tolist()
+    [0.83, 0.94]
     """
     hits = _as_hits(correct, "correct")
-    accuracy, n, quantile = hits.mean(), float(len(hits)), stats.norm.ppf(0.975)
-    if groups is not None:
-        sums, sizes = _by_group(hits, groups)
-        if len(sizes) < 2:
-            return 0.0, 1.0
-        variance, quantile = _jackknife(sums, sizes)
-        if accuracy in (0, 1):
-            n = len(sizes)  # Nothing shows how alike a group's images are, so assume the worst.
-        elif variance > 0:
-            n = min(n, accuracy * (1 - accuracy) / variance)
+    if groups is None:
+        return wilson(hits.mean(), len(hits), ndtri(0.975))
+    sums, sizes = _by_group(hits, groups)
+    return jackknife_interval(hits.mean(), _left_out(sums, sizes), sizes, len(hits))
+
+
+def wilson(share: float, n: float, quantile: float) -> tuple[float, float]:
     pull = quantile**2 / n
-    centre = (accuracy + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
-    return float(np.clip(centre - half, 0, accuracy)), float(np.clip(centre + half, accuracy, 1))
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))
+
+
+def jackknife_interval(
+    share: float, left_out: np.ndarray, sizes: np.ndarray, worth: float, capped: bool = True
+) -> tuple[float, float]:
+    """Wilson's interval for as many trials as would vary like `share` when each group is left out.
+
+    `worth` is the number of trials that the images would be if they were independent.
+    """
+    if len(sizes) < 2:
+        return 0.0, 1.0
+    variance, quantile = _jackknife(left_out, sizes)
+    if share in (0, 1):
+        worth = min(worth, len(sizes))  # Nothing shows how alike a group's images are, so assume the worst.
+    elif variance > 1e-20:
+        worth = min(worth if capped else np.inf, share * (1 - share) / variance)
+    return wilson(share, worth, quantile)
 
 
 def paired_test(correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | None = None) -> PairedTest:
@@ -46,6 +63,10 @@ def paired_test(correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | 
 
     The p-value is exact: it counts every way of swapping a and b within whole groups, which without groups
     is McNemar's test. The interval is Bonett and Price's, widened to the variance between groups.
+
+    >>> test = paired_test([True] * 20, [True] * 14 + [False] * 6)
+    >>> test.difference, test.pvalue
+    (0.3, 0.03125)
     """
     a, b = _as_hits(correct_a, "correct_a"), _as_hits(correct_b, "correct_b")
     if len(a) != len(b):
@@ -54,12 +75,12 @@ def paired_test(correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | 
     # One imagined win for each side keeps the interval from collapsing when a and b rarely differ.
     centre = gains.sum() / n
     variance = ((np.abs(gains).sum() + 2) / n - centre**2) / n
-    sums, quantile = gains, stats.norm.ppf(0.975)
+    sums, quantile = gains, ndtri(0.975)
     if groups is not None:
         sums, sizes = _by_group(gains, groups)
         if len(sizes) < 2:
             return PairedTest(float(gains.mean()), -1.0, 1.0, 1.0)
-        between, quantile = _jackknife(sums, sizes)
+        between, quantile = _jackknife(_left_out(sums, sizes), sizes)
         variance = max(variance, between)
     half = quantile * np.sqrt(variance)
     low, high = np.clip([centre - half, centre + half], -1, 1)
@@ -68,6 +89,8 @@ def paired_test(correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | 
 
 def sign_flip_pvalue(terms: np.ndarray) -> float:
     """The chance that these whole numbers, given random signs, sum at least as far from zero as they do."""
+    from scipy import signal, stats  # Slow to import, and a finished run does without them.
+
     terms = np.rint(terms[terms != 0]).astype(int)
     chance = np.ones(1)  # chance[s] is the probability that the positive terms add up to s
     for size, count in zip(*np.unique(np.abs(terms), return_counts=True), strict=True):
@@ -87,18 +110,26 @@ def _as_hits(correct: ArrayLike, name: str) -> np.ndarray:
     return hits.astype(int)
 
 
-def _by_group(values: np.ndarray, groups: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def number_groups(groups: ArrayLike, images: int) -> np.ndarray:
     names = np.asarray(groups)
-    if names.shape != values.shape:
-        raise ValueError(f"groups must name a group for each of {len(values)} images, not {names.shape}.")
+    if names.shape != (images,):
+        raise ValueError(f"groups must name a group for each of {images} images, not {names.shape}.")
     index = pd.factorize(names)[0]
     if (index < 0).any():
         raise ValueError(f"groups is missing for {(index < 0).sum()} images.")
+    return index
+
+
+def _by_group(values: np.ndarray, groups: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    index = number_groups(groups, len(values))
     return np.bincount(index, values), np.bincount(index)
 
 
-def _jackknife(sums: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
-    """The variance of a mean over groups, and its t quantile. A bootstrap is too narrow with few groups."""
-    left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
+def _left_out(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return (sums.sum() - sums) / np.maximum(sizes.sum() - sizes, 1)
+
+
+def _jackknife(left_out: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
+    """The variance over groups, and its t quantile. A bootstrap is too narrow with few groups."""
     effective_groups = sizes.sum() ** 2 / (sizes**2).sum()  # a few large groups count as few
-    return (len(sizes) - 1) * left_out.var(), stats.t.ppf(0.975, max(effective_groups - 1, 1))
+    return (len(sizes) - 1) * left_out.var(), stdtrit(max(effective_groups - 1, 1), 0.975)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from melu_lib.analysis.ensembles import sum_rule
+from melu_lib.analysis.metrics import METRICS, overall_metrics
 from melu_lib.members.protocol import Result
 from melu_lib.messages import unknown
 from melu_lib.names import Name, named_ensembles
@@ -18,6 +19,12 @@ from melu_lib.networks.replace import activation_for
 from melu_lib.networks.sites import Site
 from melu_lib.study.results import Stored
 from melu_lib.training.recipe import Recipe
+
+_METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
+_FIRST_COLUMNS = (
+    "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
+)
+SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + _METRIC_COLUMNS[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,7 @@ class Experiment:
         self.settings: dict[str, Any] = stored.recipe.model_dump(mode="json")
         self.classes, self.simulated = stored.dataset.classes, stored.dataset.simulated
         self.notes = stored.split.notes
+        self.outside = bool(stored.split.model_dataset)  # scored by a finished model, not cross-validated
         self.title = self.dataset + (" images" if self.simulated else "")
 
     def __repr__(self) -> str:
@@ -147,9 +155,13 @@ class Experiment:
         return layers
 
     def summary(self) -> pd.DataFrame:
-        """A row for each member and each named ensemble. Accuracy is over all scored images, from 0 to 1."""
-        status = self.status()
-        scores = {"accuracy": self.scores(), "accuracy_plain": self.scores(views=False)}
+        """A row for each member and each named ensemble. Metrics are over all scored images, from 0 to 1."""
+        return self._summary.copy()
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        status, scores = self.status(), self.scores()
+        plain = {} if self.outside else self.scores(views=False)
         left_out = ", ".join(f"{member} ({state})" for member, state in status.items() if state != "ok")
         entries = [("member", member, [member], state) for member, state in status.items()]
         for name, members in self.ensembles().items():
@@ -161,12 +173,16 @@ class Experiment:
             parsed = Name.parse(name)
             row: dict[str, Any] = {"dataset": self.dataset, "recipe": self.recipe, "backbone": self.backbone}
             row |= {"kind": kind, "method": parsed.method, "repeat": parsed.repeat}
-            for column, stored in scores.items():
-                summed = [stored[member] for member in members if member in stored]
-                row[column] = np.mean(sum_rule(summed).argmax(1) == self.labels) if summed else np.nan
+            if members[0] in scores:
+                metrics = overall_metrics(sum_rule([scores[m] for m in members]), self.labels, self.groups)
+                row |= zip(_METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
+            if members[0] in plain:
+                row["accuracy_plain"] = np.mean(
+                    sum_rule([plain[m] for m in members]).argmax(1) == self.labels
+                )
             folds = f"{len(self.stored.results[members[0]])} of {self.stored.planned_folds}"
             rows.append(row | {"members": len(members), "folds": folds, "status": state})
-        return pd.DataFrame(rows).assign(overrides=self._overrides)
+        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS).assign(overrides=self._overrides)
 
     def _sound(self) -> list[str]:
         return [member for member, state in self.status().items() if state == "ok"]

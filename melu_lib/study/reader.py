@@ -6,10 +6,9 @@ import pandas as pd
 from natsort import natsorted
 
 from melu_lib.messages import bullets
-from melu_lib.study.experiment import Experiment
+from melu_lib.study.experiment import SUMMARY_COLUMNS, Experiment
 from melu_lib.study.records import Marker
 
-_COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
 _CHOOSE = "Choose one by its dataset, recipe and backbone:"
 
 
@@ -71,4 +70,4 @@ class Study:
     def summary(self) -> pd.DataFrame:
         """A row for each member and ensemble of each experiment."""
         tables = [experiment.summary() for experiment in self.experiments]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COLUMNS.split())
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=SUMMARY_COLUMNS)

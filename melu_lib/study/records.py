@@ -58,6 +58,7 @@ class SplitRecord(Record):
     notes: list[str]
     folds: list[int]
     groups: list[str] | None
+    model_dataset: str = ""  # of an outside set: what the model that scored it was trained on
 
 
 class CodeRecord(Record):

@@ -135,7 +135,8 @@ def test_a_plugin_runs_only_when_it_is_named(images, study, plugin, tmp_path):
 
 def test_a_study_of_format_1_opens_whole_and_is_complete():
     study = Study.open(STORED / "study")
-    pd.testing.assert_frame_equal(study.summary(), pd.read_csv(STORED / "summary.csv"))
+    released = pd.read_csv(STORED / "summary.csv")
+    pd.testing.assert_frame_equal(study.summary().iloc[:, : released.shape[1]], released)
     assert study.experiment().layers("melu4")[0].module().coefficients.abs().max() > 0
     again = Training(STORED / "images", STORED / "study", activations="relu,melu4,elm_raf", **TINY)
     assert again.plan()["done"].all()
