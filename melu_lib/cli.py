@@ -90,19 +90,31 @@ def _parser() -> argparse.ArgumentParser:
     for each in (report, fit):
         each.add_argument("study", metavar="STUDY")
         each.add_argument("--data", metavar="SOURCE", help="where the images are, if they have moved")
+    report.add_argument("--export", metavar="DIR", help="also write its figures, tables and predictions")
+    report.add_argument("--model", metavar="MODEL", help="a model from melu fit, to draw where it looks")
     fit.add_argument("--out", required=True, metavar="MODEL", help="a new folder for the model")
     fit.add_argument("--ensemble", metavar="E", help="a name, or members as A,B (default: the report's)")
     for name in ("dataset", "recipe", "backbone"):
         fit.add_argument(f"--{name}", help=f"which {name}, if the study has several")
     fit.add_argument("--weights", metavar="FILE", help="the study's file of weights, if it has moved")
 
-    predict = command("predict", "models.prediction:predict_command", "classify images with a fitted model")
+    predict = command("predict", "reports.predictions:predict_command", "classify images with a fitted model")
     predict.add_argument("model", metavar="MODEL")
     predict.add_argument(
         "images", nargs="+", metavar="IMAGES", help="image files, folders, or a labelled set"
     )
     predict.add_argument("--out", default="predictions.csv", metavar="CSV", help="default: predictions.csv")
-    for each in (fit, predict):
+    predict.add_argument("--tile", type=int, metavar="N", help="classify large images in tiles of N pixels")
+    predict.add_argument("--stride", type=int, metavar="N", help="step between tiles (default: their size)")
+    predict.add_argument("--explain", metavar="DIR", help="draw where the model looks in each image")
+    predict.add_argument("--groups", metavar="G", help="a labelled set's slides or patients, as in melu run")
+    predict.add_argument("--report", metavar="DIR", help="a new folder for a report on a labelled set")
+
+    export = command("export", "models.export:export", "write a fitted model as one ONNX file")
+    export.add_argument("model", metavar="MODEL")
+    export.add_argument("--out", default="model.onnx", metavar="ONNX", help="default: model.onnx")
+    export.add_argument("--depth", help="8-bit, 16-bit or float, if the model was trained on several")
+    for each in (report, fit, predict, export):
         each.add_argument("--plugin", metavar="FILE", help="the plugin that the members need; it is run")
     for each in (run, fit):
         each.add_argument("--unlabelled", metavar="FOLDER", help="images without labels, for skelm members")

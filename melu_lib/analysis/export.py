@@ -1,19 +1,25 @@
 """Tables for a spreadsheet or a manuscript."""
 
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from melu_lib.files import atomic
+from melu_lib.messages import printable
 from melu_lib.tables import write_csv
 
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu pi rho sigma tau phi chi psi omega"
+_SYMBOLS = dict(zip("αβγδεζηθκλμνπρστφχψωΔ≤≥", [*_GREEK.split(), "Delta", "leq", "geq"], strict=True))
 # pandas' own escaping leaves < > | to print as other letters, and [ * to join the line break before them.
 _LATEX = str.maketrans(
     {c: rf"\{c}" for c in "&%$#_{}"}
     | {c: f"{{{c}}}" for c in "[*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {letter: rf"\ensuremath{{\{name}}}" for letter, name in _SYMBOLS.items()}
 )
 
 
@@ -46,4 +52,9 @@ def save_table(table: pd.DataFrame, path: str | Path, decimals: int = 3) -> None
 
 
 def _escape(cell: Any) -> Any:
-    return cell.translate(_LATEX) if isinstance(cell, str) else cell
+    if not isinstance(cell, str):
+        return cell
+    # pdfLaTeX stops at a letter that it has no font for, so there its number stands in for it.
+    unusual = r"\ifdefined\Umathchar {0}\else{{[U+{1:04X}]}}\fi{{}}"
+    text = unicodedata.normalize("NFC", printable(cell)).translate(_LATEX)
+    return re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýµ°±]", lambda found: unusual.format(found[0], ord(found[0])), text)

@@ -21,7 +21,7 @@ from melu_lib.messages import bullets
 Scaling = dict[str, list[float]]  # For each depth, the values that become 0 and 1.
 _CHUNK = 64
 _FEW_LEVELS = 8
-_HEADROOM = 8  # A new image may be brighter than all before it, but not on another scale.
+HEADROOM = 8  # A new image may be brighter than all before it, but not on another scale.
 
 
 @dataclass
@@ -78,7 +78,7 @@ def decode(listing: Listing, size: int, reading: Reading, scaling: Scaling | Non
     for image, row in zip(images, rows.values(), strict=False):
         (black, white), low, high = scaling[row["depth"]], row["low"], row["high"]
         if (low, high) != (black, white):
-            image.copy_(((image.float() * (high - low) + low - black) / (white - black)).clamp(-1, _HEADROOM))
+            image.copy_(((image.float() * (high - low) + low - black) / (white - black)).clamp(-1, HEADROOM))
     return Decoded(images[: len(rows)], files, scaling, broken)
 
 
@@ -140,7 +140,7 @@ def _misfit(row: dict[str, Any], scaling: Scaling) -> str | None:
     if row["depth"] not in scaling:
         return f"is {row['depth']}, and no training image was; export it as those were"
     black, white = scaling[row["depth"]]
-    if row["peak"] - black > _HEADROOM * (white - black):
+    if row["peak"] - black > HEADROOM * (white - black):
         return (
             f"reaches {row['peak']:g}, where white was {white:g} in training; export it as those images were"
         )

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from melu_lib.datasets.cautions import traits
-from melu_lib.files import atomic
+from melu_lib.files import atomic, file_hash
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.plugins import Plugin, run_checked_plugin
@@ -79,6 +79,7 @@ def fit(
     shared |= {"weights": Path(settings.weights).name} if is_weights_file(settings.weights) else {}
     with atomic(folder) as scratch, releasing_memory():
         scratch.mkdir()
+        trained = _train_all(material, members, scratch)
         ModelRecord(
             dataset=images.name,
             simulated=images.simulated,
@@ -88,8 +89,9 @@ def fit(
             scaling=images.scaling,
             traits=traits(images.images, images.files).agg(["min", "max"]).to_dict("list"),
             versions=library_versions(),
-            members=_train_all(material, members, scratch),
+            members=trained,
             trained_on=sorted(set(images.files["pixel_hash"].str[:HASH_PREFIX])),
+            checksums={file.name: file_hash(file) for file in sorted(scratch.glob("*.safetensors"))},
         ).write(scratch / "model.json")
         if plugin:
             shutil.copyfile(plugin, scratch / "plugin.py")

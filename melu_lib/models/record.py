@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from melu_lib.study.records import Marker, RecipeRecord
 
 HASH_PREFIX = 16  # of each picture's hash in `trained_on`
@@ -15,3 +17,4 @@ class ModelRecord(RecipeRecord, Marker):
     versions: dict[str, str]
     members: dict[str, Any]  # each one's `About`
     trained_on: list[str]
+    checksums: dict[str, str] = Field(default_factory=dict)  # of the files of tensors; 1.0 kept none

@@ -4,7 +4,15 @@ from melu_lib.plots.activations import plot_activations, plot_hats
 from melu_lib.plots.elm import plot_boundaries, plot_hidden_outputs
 from melu_lib.plots.ensembles import plot_disagreement, plot_size_curves
 from melu_lib.plots.learned import plot_gallery, plot_input_ranges, plot_learned
-from melu_lib.plots.report import plot_accuracies, plot_calibration, plot_confusion, plot_images, plot_losses
+from melu_lib.plots.maps import plot_evidence
+from melu_lib.plots.report import (
+    plot_accuracies,
+    plot_calibration,
+    plot_confusion,
+    plot_images,
+    plot_losses,
+    plot_roc,
+)
 from melu_lib.plots.significance import plot_critical_difference, plot_differences, plot_pvalues
 from melu_lib.plots.style import colour, new_figure, styled
 
@@ -19,6 +27,7 @@ __all__ = [
     "plot_critical_difference",
     "plot_differences",
     "plot_disagreement",
+    "plot_evidence",
     "plot_gallery",
     "plot_hats",
     "plot_hidden_outputs",
@@ -27,6 +36,7 @@ __all__ = [
     "plot_learned",
     "plot_losses",
     "plot_pvalues",
+    "plot_roc",
     "plot_size_curves",
     "styled",
 ]

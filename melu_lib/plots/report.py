@@ -3,23 +3,32 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from sklearn.metrics import auc, roc_curve
 
-from melu_lib.plots.style import BLUE, GREY, colour, label_rows, new_figure, styled
+from melu_lib.plots.style import BLUE, GREY, PALE, PALETTE, colour, label_rows, new_figure, styled
 
 
 @styled()
-def plot_accuracies(table: pd.DataFrame, title: str = "") -> Figure:
-    """A row for each entry of `table`, whose columns are accuracy, low and high."""
-    figure, ax = new_figure(size=(8, 1.1 + 0.24 * len(table)))
+def plot_accuracies(table: pd.DataFrame, title: str = "", marked: str | None = None) -> Figure:
+    """A row for each entry of `table`, whose columns are accuracy, low and high. One may be `marked`.
+
+    >>> figure = plot_accuracies(pd.DataFrame({"accuracy": 0.9, "low": 0.8, "high": 0.95}, ["relu"]))
+    """
+    figure, ax = new_figure(size=(7, 1.1 + 0.24 * len(table)))
     for row, (name, entry) in enumerate(table.iterrows()):
         points = 100 * entry[["low", "accuracy", "high"]].to_numpy(float)
         ax.plot(points, [row] * 3, "o-", markevery=[1], color=colour(str(name)))
+        if name == marked:
+            ax.axhspan(row - 0.5, row + 0.5, color=BLUE, alpha=0.12, lw=0)
     label_rows(ax, list(table.index))
     ax.set(title=title, xlabel="accuracy (%), with its 95% interval")
     return figure
@@ -27,13 +36,20 @@ def plot_accuracies(table: pd.DataFrame, title: str = "") -> Figure:
 
 @styled()
 def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
-    """The result of `confusion`, shaded by the share of each true class."""
-    side = min(12, 2.6 + 0.42 * len(counts))
-    figure, ax = new_figure(size=(side + 0.8, side))
+    """The result of `confusion`, shaded by the share of each true class.
+
+    >>> figure = plot_confusion(pd.DataFrame([[9, 1], [2, 8]], ["a", "b"], ["a", "b"]))
+    """
+    names = _short(list(counts.index))
+    side = min(11, 2.2 + 0.42 * len(counts) + 0.05 * max(map(len, names)))
+    figure, ax = new_figure(size=(side + 1.6, side))
     shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
-    numbers = counts if len(counts) <= 25 else False
-    sns.heatmap(shares, annot=numbers, fmt="d", cmap="Blues", vmin=0, vmax=1, cbar=False, ax=ax)
-    places, names = np.arange(len(counts)) + 0.5, [_short(name, 28) for name in counts.index]
+    many = len(counts) > 15
+    numbers = counts.astype(str).mask((counts == 0) & many, "") if len(counts) <= 50 else False
+    scale = {"label": "share of the true class", "format": PercentFormatter(1), "shrink": 0.7}
+    options = {"annot": numbers, "fmt": "", "annot_kws": {"size": 7 if many else 10}, "cbar_kws": scale}
+    sns.heatmap(shares, cmap="Blues", vmin=0, vmax=1, xticklabels=False, yticklabels=False, ax=ax, **options)
+    places = np.arange(len(counts)) + 0.5
     ax.set_xticks(places, names, rotation=40, ha="right", rotation_mode="anchor")
     ax.set_yticks(places, names, rotation=0)
     ax.set(title=title, xlabel="predicted class", ylabel="true class")
@@ -42,14 +58,45 @@ def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
 
 
 @styled()
+def plot_roc(scores: np.ndarray, labels: np.ndarray, classes: Sequence[str], title: str = "") -> Figure:
+    """Each class against the rest. Of many classes, only those with the lowest AUC are named.
+
+    >>> figure = plot_roc(np.eye(2)[[0, 1, 1]], np.array([0, 0, 1]), ["a", "b"])
+    """
+    figure, ax = new_figure(size=(7, 4))
+    present, names = np.unique(labels), _short(classes)
+    curves = {k: roc_curve(labels == k, scores[:, k])[:2] for k in present if len(present) > 1}
+    named = sorted(sorted(curves, key=lambda k: auc(*curves[k]))[: len(PALETTE)])
+    for k, (false, found) in curves.items():
+        look = (
+            {"label": f"{names[k]} ({auc(false, found):.3f})"} if k in named else {"color": PALE, "zorder": 1}
+        )
+        ax.plot(100 * false, 100 * found, lw=1.5, **look)
+    ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="guessing (0.5)")
+    ax.set(title=title, xlabel="other images taken for the class (%)", ylabel="images of the class found (%)")
+    lines = [line for k, line in zip([*curves, None], ax.lines, strict=True) if k is None or k in named]
+    ax.legend(
+        lines,
+        [str(line.get_label()) for line in lines],
+        title="class (AUC)",
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    return figure
+
+
+@styled()
 def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
-    """The result of `calibration`."""
+    """The result of `calibration`.
+
+    >>> figure = plot_calibration(pd.DataFrame({"confidence": [0.9], "accuracy": [0.8], "images": [50]}))
+    """
     figure, ax = new_figure(size=(7, 4))
     x, y = 100 * bins["confidence"], 100 * bins["accuracy"]
     ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="as often right as it is sure")
     ax.scatter(x, y, 15 + 250 * bins["images"] / bins["images"].max(), BLUE, label="images (number beside)")
-    for place, count in zip(zip(x, y, strict=True), bins["images"], strict=True):
-        ax.annotate(str(count), place, (7, -13), textcoords="offset points", size=8)
+    for place, images in zip(zip(x, y, strict=True), bins["images"], strict=True):
+        ax.annotate(str(images), place, (7, -13), textcoords="offset points", size=8)
     ax.set(title=title, xlabel="confidence (%)", ylabel="right (%)", xlim=(0, 108), ylim=(-8, 108))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.5)
     return figure
@@ -57,7 +104,10 @@ def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
 
 @styled()
 def plot_losses(losses: Mapping[str, Mapping[int, np.ndarray]], title: str = "") -> Figure:
-    """Each member's training loss by epoch, averaged over its folds."""
+    """Each member's training loss by epoch, averaged over its folds.
+
+    >>> figure = plot_losses({"relu": {0: np.array([1.0, 0.5, 0.3])}})
+    """
     figure, ax = new_figure(size=(8, 3.8))
     for member, folds in losses.items():
         curve = pd.DataFrame(list(folds.values())).mean(skipna=False)
@@ -73,7 +123,11 @@ def plot_losses(losses: Mapping[str, Mapping[int, np.ndarray]], title: str = "")
 
 @styled()
 def plot_images(images: np.ndarray, captions: Sequence[str], title: str = "", columns: int = 6) -> Figure:
-    """(N, 1 or 3, H, W) images from 0 to 1, in a grid."""
+    """(N, 1 or 3, H, W) images from 0 to 1, in a grid.
+
+    >>> figure = plot_images(np.ones((2, 1, 8, 8)), ["one", "two"])
+    """
+    captions = [wrapped(caption, 22) for caption in captions]
     rows, lines = math.ceil(len(images) / columns), max(caption.count("\n") for caption in captions) + 1
     figure, axes = new_figure(
         rows, columns, (1.5 * columns, 0.4 + rows * (1.5 + 0.14 * lines)), squeeze=False
@@ -81,11 +135,29 @@ def plot_images(images: np.ndarray, captions: Sequence[str], title: str = "", co
     for ax in axes.flat:
         ax.axis("off")
     for ax, image, caption in zip(axes.flat, images, captions, strict=False):
-        ax.imshow(np.moveaxis(image, 0, -1).astype(np.float32).clip(0, 1), cmap="gray", vmin=0, vmax=1)
-        ax.set_title("\n".join(_short(line, 24) for line in caption.split("\n")), size=7.5)
+        draw_image(ax, image)
+        ax.set_title(caption, size=7.5)
     figure.suptitle(textwrap.fill(title, 14 * columns), size=11)
     return figure
 
 
-def _short(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[-(width // 2 - 1) :]}"
+def draw_image(ax: Axes, image: np.ndarray, **options: Any) -> None:
+    ax.imshow(np.moveaxis(image, 0, -1).astype(np.float32).clip(0, 1), cmap="gray", vmin=0, vmax=1, **options)
+
+
+def wrapped(caption: str, width: int) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in caption.split("\n"))
+
+
+def _short(names: Sequence[str], width: int = 28) -> list[str]:
+    """Names that would come out alike keep the place where they differ, or failing that all of their text."""
+    short = {
+        name: name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
+        for name in names
+    }
+    for label in set(short.values()):
+        if len(alike := [name for name in names if short[name] == label]) > 1:
+            start = next(i for i in count() if len({name[i : i + 1] for name in alike}) > 1) - 6
+            parts = [f"{name[:8]}…{name[start : start + width - 10]}…" for name in alike]
+            short |= zip(alike, parts if len(set(parts)) == len(alike) else alike, strict=True)
+    return [short[name] for name in names]

@@ -12,7 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter, LogFormatterMathtext
+
+from melu_lib.plots.fonts import fonts_for
 
 # Okabe and Ito's colours, then some of Paul Tol's: both sets stay apart under colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -104,6 +107,13 @@ class _StyledFigure(Figure):
                 axis.set_minor_formatter(LogFormatter())
         with styled():  # ticks are made when they are first drawn
             super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        for text in self.findobj(Text):
+            if not text.get_text().isascii():
+                text.set_fontfamily([*text.get_fontfamily(), *fonts_for(text.get_text())])
+        with mpl.rc_context({"pdf.fonttype": 42}):  # Journals refuse the default, Type 3.
+            super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()

@@ -1,6 +1,9 @@
-"""The methods paragraph of a report, from stored settings alone."""
+"""The methods paragraph of a report, from stored settings alone, and what its names mean."""
+
+import re
 
 import numpy as np
+import pandas as pd
 
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members import kind_of
@@ -12,6 +15,22 @@ from melu_lib.study.experiment import Experiment
 from melu_lib.training.recipe import Recipe
 
 _NETWORKS = {"small": "a four-layer CNN", "resnet18": "ResNet18", "resnet50": "ResNet50", "vgg16": "VGG16"}
+_NAMES = {
+    r"^readout_": "A readout_ member is an extreme learning machine on every layer of a frozen network.",
+    r"^(sk)?elm_": "An elm_ or skelm_ member is an extreme learning machine on a frozen last layer.",
+    r"^unchanged": "“unchanged” is the network with the activations that it came with.",
+    r"^(?!ENS).*@": "The number after @ is maxInput: the scale of an activation's bends.",
+    r"#": "A number after # marks another seed.",
+    r"^eENS": "eENS has the twelve members of the MeLU paper.",
+    r"^ENS@": "ENS@1 and ENS@255 are the paper's smaller ensembles, one for each maxInput.",
+    r"^first seeds": "“first seeds” has each member once, without its further seeds.",
+    r"(?<!^first) seeds$": "“NAME seeds” has all the seeds of that one member.",
+    r"^all$": "“all” has every member here.",
+}
+
+
+def explain_names(names: list[str]) -> list[str]:
+    return [words for pattern, words in _NAMES.items() if any(re.search(pattern, name) for name in names)]
 
 
 def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
@@ -21,13 +40,23 @@ def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
         abouts = [result.about for result in experiment.stored.results[member].values()]
         kinds.setdefault(kind_of(Name.parse(member)), {})[member] = abouts
     sentences = [*_images(experiment, recipe), *_split(experiment, recipe), _backbone(recipe)]
-    sentences += [sentence for kind, results in kinds.items() for sentence in kind.describe(results, recipe)]
-    versions = ", ".join(f"{name} {version}" for name, version in abouts[0]["versions"].items())
+    if experiment.outside:
+        sentences.append(f"The members were {', '.join(experiment.status())}.")
+    else:
+        sentences += [
+            sentence for kind, results in kinds.items() for sentence in kind.describe(results, recipe)
+        ]
+    used = pd.DataFrame(
+        about["versions"] for results in kinds.values() for folds in results.values() for about in folds
+    )
+    versions = ", ".join(f"{name} {' and '.join(used[name].dropna().unique())}" for name in used)
     unit = "image" if experiment.groups is None else "group"
     sentences += [
         "An ensemble predicts the class with the highest mean probability over its members (Maguolo, Nanni "
         "and Ghidoni). Intervals of accuracy are Wilson's at 95%, and paired tests are exact sign-flip "
-        f"tests, both with the {unit} as the independent unit.",
+        f"tests, both with the {unit} as the independent unit. Balanced accuracy, macro F1 and AUC "
+        "(each class against the rest) are means over the classes, with Wilson's intervals scaled to a "
+        f"jackknife over {unit}s. Tests of members against the baseline are adjusted by Holm's method.",
         f"Software: {versions}.",
     ]
     return " ".join(sentences)
@@ -59,7 +88,12 @@ def missing_folds(experiment: Experiment) -> list[str]:
 
 def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
     planned = experiment.stored.planned_folds
-    if experiment.stored.split.given:
+    if experiment.outside:
+        trained_on = experiment.stored.split.model_dataset
+        sentences = [
+            f"They were classified by a model that had been fitted on {trained_on}, with no further training."
+        ]
+    elif experiment.stored.split.given:
         sentences = [f"The set's own {f'{planned} folds were' if planned > 1 else 'test split was'} used."]
     else:
         groups = experiment.stored.split.groups

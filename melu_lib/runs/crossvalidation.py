@@ -66,6 +66,7 @@ class Training:
             unlabelled=unlabelled,
             device=device,
         )
+        self.in_batch = DEALT in os.environ  # Then `melu run` writes one report for all its jobs.
         self.out: Path = self._plan.out
         self.data: Dataset = self._plan.data
         self.notes: list[str] = self._plan.notes

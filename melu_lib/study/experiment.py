@@ -20,11 +20,11 @@ from melu_lib.networks.sites import Site
 from melu_lib.study.results import Stored
 from melu_lib.training.recipe import Recipe
 
-_METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
+METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
 _FIRST_COLUMNS = (
     "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
 )
-SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + _METRIC_COLUMNS[1:]
+SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + METRIC_COLUMNS[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +175,7 @@ class Experiment:
             row |= {"kind": kind, "method": parsed.method, "repeat": parsed.repeat}
             if members[0] in scores:
                 metrics = overall_metrics(sum_rule([scores[m] for m in members]), self.labels, self.groups)
-                row |= zip(_METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
+                row |= zip(METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
             if members[0] in plain:
                 row["accuracy_plain"] = np.mean(
                     sum_rule([plain[m] for m in members]).argmax(1) == self.labels

@@ -16,6 +16,9 @@ class Viewed(nn.Module):
         self.network, self.recipe, self.views = network, recipe, views or scoring_views(recipe)
 
     def forward(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # As one batch, so that the graph holds the network once.
+            seen = [network_input(images, view, self.recipe.size, images.device) for view in self.views]
+            return self.network(torch.cat(seen)).unflatten(0, (len(seen), -1)).transpose(0, 1)
         outputs = []
         for view in self.views:
             inputs = network_input(images, view, self.recipe.size, images.device)

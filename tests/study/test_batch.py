@@ -67,7 +67,8 @@ def test_plain_papermill_with_strings_and_a_misspelt_name(images, study, tmp_pat
     assert papermill(**given).returncode == 0
     experiment = Study.open(study).experiment()
     assert list(experiment.scores()) == ["relu", "melu4@1"] and experiment.settings["flip"] is False
-    assert "widget" not in (tmp_path / "out.ipynb").read_text(encoding="utf-8")
+    executed = (tmp_path / "out.ipynb").read_text(encoding="utf-8")
+    assert "widget" not in executed and "image/png" in executed and (study / "report.html").exists()
 
 
 def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):

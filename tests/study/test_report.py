@@ -1,15 +1,21 @@
 import re
+import shlex
 import shutil
+import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.font_manager import findSystemFonts, get_font
 from PIL import Image
 from sklearn import metrics
+from statsmodels.stats.multitest import multipletests
 from support import TINY, TINY_FLAGS, class_folders, melu, noise, save
 
-from melu_lib import Findings, Study, Training
+from melu_lib import Findings, Page, Study, Training, plots, resource
 from melu_lib.analysis import calibration, class_metrics
 from melu_lib.cli import main
+from melu_lib.reports.findings import points
 
 
 def test_a_run_ends_in_one_self_contained_report_where_names_stay_text(tmp_path):
@@ -24,7 +30,10 @@ def test_a_run_ends_in_one_self_contained_report_where_names_stay_text(tmp_path)
     assert f"{accuracy:.1%} of 25 images" in page and f"{100 * accuracy:.2f}" in done.stdout
     assert "&lt;b&gt;/&lt;img src=x&gt;.png" in page and "$x_$" in page
     assert not re.search(r"<b>|<i>|<script|<link|import ", page) and str(tmp_path) not in page
-    assert re.findall(r'<img[^>]* src="(.{10})', page) == ["data:image"] * 6
+    assert re.findall(r'<img[^>]* src="(.{10})', page) == ["data:image"] * 7
+    assert len(re.findall(r'<img alt="[^"]{20,}"', page)) == 7 and "width=device-width" in page
+    assert re.findall(r'<tr class="marked">\s*<td>(\w+)', page) == ["all"] and "eENS" not in page
+    assert page.rindex("<h2") < page.index("melu fit study --out study-model")
     assert "30 epochs" in page and "the unit of the split was the image" in page
 
 
@@ -47,6 +56,104 @@ def test_findings_name_groups_diverged_members_and_missing_images(images, study,
         found.confident_errors()
     pictures, errors = found.confident_errors(moved)
     assert len(pictures) == len(errors) == (found.scores.argmax(1) != found.experiment.labels).sum()
+
+
+def test_each_member_is_tested_against_the_baseline_and_errors_are_of_every_kind():
+    experiment = Study.open(resource("data/study")).experiment("laryngeal", "laptop")
+    found, scores = Findings(experiment), experiment.scores()
+    table = found.against_baseline()
+    right = {name: each.argmax(1) == experiment.labels for name, each in scores.items()}
+    assert list(table.index) == list(scores)[1:]
+    assert table["difference"]["elu"] == pytest.approx(right["elu"].mean() - right["relu"].mean())
+    np.testing.assert_allclose(table["p_holm"], multipletests(table["p"], method="holm")[1])
+    kinds = found.confusions()
+    assert kinds["images"].sum() == (found.scores.argmax(1) != experiment.labels).sum()
+    assert not found._errors[: len(kinds)].duplicated(["label", "prediction"]).any()
+    assert "too modest" in found.confidence() and "maxInput" in " ".join(found.names())
+    assert [points(share) for share in (0.0004, -0.00002, 0, 0.123)] == ["+0.04", "-0.002", "+0.0", "+12.3"]
+
+
+def test_next_steps_are_whole_commands_and_leave_out_what_was_done(
+    images, study, plugin, monkeypatch, capsys
+):
+    monkeypatch.chdir(study.parent)
+    for index in range(20):
+        save(images / f"dark/more {index}.png", noise(index, high=60))
+    first = Findings(Training(images, study, activations="relu", only_fold=0, flip=False, **TINY).run())
+    commands = [command for _, command in first.next_steps()]
+    assert [command.split()[1] for command in commands[-4:]] == ["fit", "predict", "report", "report"]
+    assert sum("--class-weights" in command for command in commands) == 1
+    assert main([*shlex.split(commands[0])[1:], "--dry-run"]) == 0
+    assert "1 to train, 1 done" in capsys.readouterr().out
+
+    failed = Training(images, study, activations="explodes", plugin=plugin, class_weights=True, **TINY).run()
+    assert "Lower the learning rate" in (steps := Findings(failed).next_steps())[0][0]
+    assert (
+        "--learning-rate 0.001" in steps[0][1] and "--plugin" in steps[0][1] and "melu fit" not in str(steps)
+    )
+    assert "--class-weights" in str(first.experiment.notes)
+    assert "class-weights" not in str([first.next_steps(), first.caveats()])
+
+
+def test_a_class_that_is_never_predicted_is_named(images, study):
+    experiment = Training(images, study, activations="relu", **TINY).run()
+    for result in experiment.stored.results["relu"].values():
+        result.arrays["scores"][:] = 0.9, 0.1
+    assert "The ensemble never named light." in Findings(experiment).caveats()
+    assert any(
+        "called light" in why and "melu check" in how for why, how in Findings(experiment).next_steps()
+    )
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("paper")
+    found = Findings(Study.open(resource("data/study")).experiment("cho", "laptop"))
+    page, names = Page([found], tmp_path), ["$5 & 10%_#", "β-actin ≥ 2", "肿瘤", "[é] \\x^~", "þ<b>"]
+    page.show("metrics", found.metrics())
+    page.show("against_baseline", found.against_baseline())
+    page.show("classes", class_metrics(found.scores, found.experiment.labels, names))
+    page.draw("roc", plots.plot_roc(found.scores, found.experiment.labels, found.experiment.classes), "ROC")
+    return tmp_path
+
+
+def test_exported_figures_are_vectors_and_tables_keep_their_numbers(exported):
+    pdf = (exported / "roc.pdf").read_bytes()
+    assert (
+        b"/Subtype /Image" not in pdf
+        and b"/Type3" not in pdf
+        and "<image" not in (exported / "roc.svg").read_text()
+    )
+    assert pd.read_csv(exported / "metrics.csv", index_col="name")["accuracy"]["eENS"] == pytest.approx(
+        325 / 327
+    )
+    assert r"eENS & 99.4\% (97.8\% to 99.8\%)" in (exported / "metrics.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+def test_exported_tables_compile(exported):
+    tables = "".join(rf"\input{{{path.stem}}}\par " for path in exported.glob("*.tex"))
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (exported / "paper.tex").write_text(start + tables + r"\end{document}")
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"], cwd=exported, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode(errors="replace")
+
+
+def test_long_names_stay_apart_and_many_classes_keep_their_counts():
+    names = [f"invasive ductal carcinoma of grade {k} with lymphocytic infiltrate" for k in range(30)]
+    ax, scale = plots.plot_confusion(pd.DataFrame(7 * np.eye(30, dtype=int), names, names)).axes
+    assert len({label.get_text() for label in ax.get_yticklabels()}) == 30
+    assert [text.get_text() for text in ax.texts].count("7") == 30 and "share" in scale.get_ylabel()
+
+
+@pytest.mark.filterwarnings("error")
+def test_chinese_names_are_drawn_in_an_installed_font(tmp_path):
+    if not any(get_font(path).get_char_index(ord("肿")) for path in findSystemFonts()):
+        pytest.skip("no Chinese font")
+    names = ["肿瘤", "基质"]
+    plots.plot_confusion(pd.DataFrame([[1, 0], [0, 1]], names, names), "肿").savefig(tmp_path / "a.png")
 
 
 def test_metrics_agree_with_scikit_learn():
