@@ -84,19 +84,24 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
     if absent or unfinished:
         shipped = experiment.stored.study == resource("data/study")
         copy = 'Copy the folder melu_lib.resource("data/study") to one named study, then run:'
-        command = _command(experiment, absent + unfinished, "study" if shipped else experiment.stored.study)
-        lines += [copy if shipped else "To train what is missing, run:", f"    {command}"]
+        lines.append(copy if shipped else "To train what is missing, run:")
+        # The quick preset is for read-outs, so networks go into an experiment of their own.
+        quick = experiment.settings["preset"] == "quick"
+        apart = [member for member in absent if quick and not member.startswith("readout_")]
+        here = [member for member in absent + unfinished if member not in apart]
+        out = "study" if shipped else experiment.stored.study
+        lines += [f"    {_command(experiment, each, out, each is apart)}" for each in (here, apart) if each]
     return "\n".join(lines) or "No member is missing."
 
 
-def _command(experiment: Experiment, members: list[str], out: str | Path) -> str:
+def _command(experiment: Experiment, members: list[str], out: str | Path, apart: bool) -> str:
     stored, settings, folds = experiment.stored, experiment.settings, np.unique(experiment.folds)
     source = stored.dataset.sources[0]
     source = os.path.normpath(stored.study / source) if source.startswith("./") else source
     preset = Recipe(preset=settings["preset"]).model_dump(mode="json")
     changed = {name: value for name, value in settings.items() if value != preset[name]}
     flags = {"out": out, "preset": settings["preset"]} | changed
-    if settings["preset"] == "quick" and not all(member.startswith("readout_") for member in members):
+    if apart:
         flags = {"out": out} | {name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed}
     elif len(folds) == 1 < stored.planned_folds:
         flags["only_fold"] = folds[0]

@@ -36,6 +36,13 @@ def small_study(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def readout_study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("readouts") / "study"
+    settings = {"preset": "quick", "backbone": "small", "weights": "none"}
+    return Study.open(trained(folder, activations="readout_relu,readout_melu4", **settings))
+
+
+@pytest.fixture(scope="session")
 def bare_study(tmp_path_factory):
     """The least that a user can bring: one member that is not ReLU, one fold, and a name that is not TeX."""
     folder = trained(tmp_path_factory.mktemp("bare") / "study", activations="elu", only_fold=1)

@@ -40,6 +40,9 @@ def melu_lab(folder, home):
             yield about["url"], f"token={about['token']}"
         finally:
             server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # it can hang if a page is still loading
+                server.wait(30)
+            server.kill()
 
 
 def test_explorers_are_saved_reopened_and_exported_as_they_were_left(page, tmp_path):

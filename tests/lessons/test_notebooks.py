@@ -77,23 +77,26 @@ def test_the_lesson_imports_only_public_names(path):
 
 
 @pytest.mark.parametrize(
-    ("number", "missing"),
+    ("number", "study", "missing"),
     [
-        ("04", "--only-fold=1 --activations=melu8@1,melu8@255"),
-        ("05", "no pool of ReLU seeds"),
-        ("06", "one member"),
-        ("07", "Not in this study: melu8@1"),
+        ("04", "bare_study", "--only-fold=1 --activations=melu8@1,melu8@255"),
+        ("05", "bare_study", "no pool of ReLU seeds"),
+        ("06", "bare_study", "one member"),
+        ("07", "bare_study", "Not in this study: melu8@1"),
+        ("04", "readout_study", "study --folds=2 --activations=melu8@1,melu8@255"),
+        ("05", "readout_study", "Not in this study: relu, elu"),
     ],
 )
-def test_an_analysis_of_a_bare_study_says_what_is_missing(number, missing, bare_study, monkeypatch, capsys):
-    monkeypatch.chdir(bare_study.folder.parent)
+def test_a_lesson_on_a_small_study_says_what_is_missing(number, study, missing, request, monkeypatch, capsys):
+    folder = request.getfixturevalue(study).folder
+    monkeypatch.chdir(folder.parent)
     (path,) = (path for path in LESSONS if path.name.startswith(number))
     monkeypatch.setattr(IPython.display, "display", lambda shown: None)
     namespace = {}
-    for cell in code(with_solutions(path)):  # in this process, to spare four kernels their start
+    for cell in code(with_solutions(path)):  # in this process, to spare each kernel its start
         exec(cell.source, namespace)
         if "parameters" in cell.metadata.get("tags", []):
-            namespace["study"] = str(bare_study.folder)
+            namespace["study"] = str(folder)
     if "figure" in namespace:
         namespace["figure"].canvas.draw()
     assert missing in capsys.readouterr().out
