@@ -23,6 +23,7 @@ def input_quantiles(layer: "Layer", shares: ArrayLike) -> np.ndarray:
 def describe_layers(layers: Sequence["Layer"]) -> pd.DataFrame:
     """A row for each layer: quantiles of its inputs, and `change`, the root mean square of f - ReLU on them.
 
+    At a site that had another function, such as GELU, `change` is measured from that.
     For MeLU, `on_hats` is the share of inputs under any hat, and `past_a_peak` the share beyond the first
     peak. Short of that peak, every hat is a straight line.
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from melu_lib.activations import MeLU, hats
+from melu_lib.activations.bases import Fixed
 from melu_lib.analysis.layers import input_quantiles
 from melu_lib.analysis.shapes import response
 from melu_lib.plots.activations import draw_relu
@@ -28,6 +29,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
     """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
 
     Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
+    In a backbone that had another function, such as GELU, that function stands in for ReLU.
 
     >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
     >>> figure = plot_learned(layers[-1], channel=3)
@@ -39,7 +41,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
     peaks = [centre for centre in centres if x[0] < centre < x[-1]]
     x = np.union1d(x, [*peaks, np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])])  # sharp bends
     values = np.broadcast_to(response(module, x), (len(x), layer.channels))
-    change = values - np.maximum(x, 0)[:, None]
+    change = values - response(Fixed(layer.function), x)
     channel = int(np.abs(change).max(axis=0).argmax()) if channel is None else channel
     if channel not in range(values.shape[1]):
         raise ValueError(f"{layer.name} has channels 0 to {values.shape[1] - 1}, not {channel}.")
@@ -52,7 +54,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
         ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     left.plot(x, values[:, channel], color=tint, label=f"{layer.activation}, channel {channel}")
-    draw_relu(left, x)
+    own = _draw_own(left, x, layer)
     if peaks:
         right.vlines(
             peaks, 0, 1, transform=right.get_xaxis_transform(), color=GREY, lw=0.6, alpha=0.6, zorder=1
@@ -62,7 +64,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
     right.plot(x, change[:, channel], color=tint, lw=2.5)
     reach, span = 1.1 * np.abs(change).max() or 1, x[-1] - x[0]
     left.set(title="The activation", ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span))
-    right.set(title="Its difference from ReLU, magnified", ylim=(-reach, reach))
+    right.set(title=f"Its difference from {own}, magnified", ylim=(-reach, reach))
     left.legend(loc="upper left")
     return figure_of(left)
 
@@ -87,7 +89,7 @@ def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
         _draw_inputs(ax, layer)
         ax.fill_between(x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0)
         ax.plot(x, np.median(values, axis=1), color=tint, lw=1.2)
-        draw_relu(ax, x)
+        _draw_own(ax, x, layer)
         ax.set(xlim=limits, ylim=limits, aspect="equal")
         ax.set_title(layer.name, size=9)
         ax.locator_params(nbins=3)
@@ -95,6 +97,15 @@ def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
         ax.remove()
     figure.suptitle(title, x=0.01, ha="left")
     return figure
+
+
+def _draw_own(ax: Axes, x: np.ndarray, layer: "Layer") -> str:
+    """Draws the function that the backbone had at this site, and returns its name."""
+    if layer.function == "relu":
+        draw_relu(ax, x)
+        return "ReLU"
+    ax.plot(x, response(Fixed(layer.function), x), ":", color=GREY, lw=1.2, label=layer.function)
+    return layer.function
 
 
 def _draw_inputs(ax: Axes, layer: "Layer") -> None:
