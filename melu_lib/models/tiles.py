@@ -1,10 +1,12 @@
 """A large image as tiles, and the tiles' classes as a map."""
 
+import warnings
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
+from PIL.Image import DecompressionBombWarning
 
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.images import read_image
@@ -40,7 +42,10 @@ class Tiles:
 def cut(members: Members, image: Listing, side: int, stride: int) -> Tiles:
     """Of a listing of one image. The last tile of a row or column moves back to end with the image."""
     reading = reading_of(members.recipe)[1]
-    whole = read_image(image.root / image.paths[0], reading)[0] if image.arrays is None else image.arrays[0]
+    with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):  # We have a limit.
+        whole = (
+            read_image(image.root / image.paths[0], reading)[0] if image.arrays is None else image.arrays[0]
+        )
     height, width = whole.shape[:2]
     if side > min(height, width):
         raise ValueError(f"is {width} x {height} pixels, smaller than a tile")

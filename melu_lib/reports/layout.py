@@ -38,12 +38,16 @@ class Page:
         self._findings = findings
         self._export = self._folder = None if export is None else Path(str(export)).expanduser()
 
-    def each(self, scored: bool = True) -> Iterator[tuple[Findings, Experiment]]:
-        """The experiments that have a result, or all. Of several, each gets a heading and a subfolder."""
-        chosen = [found for found in self._findings if found.ensemble or not scored]
-        if not chosen:
-            self.say("There is no result to show.")
-        for found in chosen:
+    def each(self, scored: bool = True, trained: bool = False) -> Iterator[tuple[Findings, Experiment]]:
+        """The experiments that have a result, or all; with `trained`, those with a member trained in epochs.
+
+        Of several, each gets a heading and a subfolder.
+        """
+        for found in self._findings:
+            if scored and not found.ensemble:
+                continue
+            if trained and not any(map(found.experiment.losses, found.experiment.status())):
+                continue
             if len(self._findings) > 1:
                 _display(f"<h3>{escape(repr(found.experiment))}</h3>", "lead")
                 self._folder = self._export and self._export / "_".join(
@@ -70,11 +74,11 @@ class Page:
         if not isinstance(table.index, pd.RangeIndex):
             table = table.reset_index(names=table.index.name or "name")
         shown = _rounded(table)
-        rows = ["".join(f"<th>{escape(heading)}</th>" for heading in shown)]
-        rows += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in shown.to_numpy()]
-        styles = ["", *("marked" * (first == marked) for first in shown.iloc[:, 0])]
+        head = "".join(f"<th>{escape(heading)}</th>" for heading in shown)
+        rows = ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in shown.to_numpy()]
+        styles = ["marked" * (first == marked) for first in shown.iloc[:, 0]]
         lines = (f'<tr class="{style}">{row}</tr>' for style, row in zip(styles, rows, strict=True))
-        _display(f"<table>{''.join(lines)}</table>")
+        _display(f"<table><thead><tr>{head}</tr></thead>{''.join(lines)}</table>")
         self.save(name, table)
         if self._folder:
             save_table(shown.reset_index(drop=True), self._folder / f"{name}.tex")

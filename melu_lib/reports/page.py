@@ -25,8 +25,8 @@ th, td { border: 0; border-bottom: 1px solid #eee; padding: .2rem .6rem; text-al
 tr > :first-child { text-align: left } @media screen { td { white-space: nowrap } }
 @media print {
   h2, .text_cell, .output_area:has(.lead) { break-after: avoid }
-  .text_cell, p, img, tr, li { break-inside: avoid } img { max-height: 18cm }
-  .output_html { overflow: visible } table { font-size: .72rem } td { overflow-wrap: anywhere }
+  .text_cell, p, img, table, li { break-inside: avoid } img { max-height: 18cm }
+  .output_html { overflow: visible } table { font-size: .72rem } td + td { overflow-wrap: anywhere }
 }
 .finding { font-size: 1.12rem; background: #eef6fb; border-left: 4px solid #0072b2; padding: .1rem 1rem }
 """
@@ -85,6 +85,13 @@ def write_report(
     for cell in notebook.cells:
         if "outputs" in cell:  # Warnings name the files of this machine.
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    pairs = zip(notebook.cells, [*notebook.cells[1:], {}], strict=True)
+    # A section that has nothing to show goes, with its explanation.
+    notebook.cells = [
+        cell
+        for cell, after in pairs
+        if not (cell.source.startswith("## ") and cell.cell_type == "markdown" and after.get("outputs") == [])
+    ]
     body = exporter.from_notebook_node(notebook)[0]
     head = f'<meta charset="utf-8"><title>{html.escape(opened.folder.name)}</title><style>{_STYLE}</style>'
     head += '<meta name="viewport" content="width=device-width, initial-scale=1">'
