@@ -85,7 +85,7 @@ def write_report(
     for cell in notebook.cells:
         if "outputs" in cell:  # Warnings name the files of this machine.
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    pairs = zip(notebook.cells, [*notebook.cells[1:], {}], strict=True)
+    pairs = zip(notebook.cells, [*notebook.cells[1:], nbformat.NotebookNode()], strict=True)
     # A section that has nothing to show goes, with its explanation.
     notebook.cells = [
         cell
