@@ -53,7 +53,7 @@ def test_explorers_are_saved_reopened_and_exported_as_they_were_left(page, tmp_p
     lesson = folder / "02_mexican_hats.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), lesson)
     page.set_viewport_size({"width": 1280, "height": 1500})
-    stills, left = page.locator(".melu-still"), ["lift by = -1", "slope = 0.25, c1 = 0.525, c2 = -0.9,"]
+    stills, left = page.locator(".melu-still"), ["lift by = -1", "slope = 0.25, c1 = 0.55, c2 = -0.9,"]
 
     with melu_lab(folder, tmp_path) as (url, token):
         assert page.request.get(f"{url}?{token}").url.startswith(f"{url}lab/tree/00_start.ipynb")
@@ -61,10 +61,12 @@ def test_explorers_are_saved_reopened_and_exported_as_they_were_left(page, tmp_p
         page.get_by_text("| Idle").wait_for()
         for index in range(2):
             page.locator(".jp-CodeCell .cm-content").nth(index).press("Control+Enter")
-        page.get_by_label("peak of c1", exact=True).press("ArrowUp")
+        page.locator(".melu-scene").wait_for()
         image = page.wait_for_selector("img.widget-image")
         before, slider = image.get_attribute("src"), page.locator(".widget-slider", has_text="lift by")
         slider.locator(".noUi-handle").drag_to(slider.locator(".widget-label"))
+        page.get_by_label("peak of c1", exact=True).press("ArrowUp")
+        page.keyboard.press("ArrowUp")  # the dot keeps the focus, and Ctrl+S below must work from there
         for settings in left:
             stills.filter(has_text=settings).wait_for(state="attached")
         assert image.get_attribute("src") != before and image.is_visible()  # redrawn in place

@@ -65,6 +65,7 @@ def test_dragging_a_knot_moves_it_alone_and_the_coefficients_are_pythons(page, v
     page.get_by_label("k", exact=True).fill("16")
     page.get_by_label("maxInput").select_option("255")
     assert len(heights(page)) == 16 and heights(page)[510] == pytest.approx(255 * after[2])
+    page.get_by_label("knot at 510", exact=True).click(timeout=30_000)  # no neighbour is in the way
     assert page.locator(".melu-scene").bounding_box()["height"] < 500
     assert page.locator("math").first.is_visible() and not page.locator("details pre").first.is_visible()
 

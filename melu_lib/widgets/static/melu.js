@@ -80,6 +80,7 @@ export default scene((root, { x, relu, parts, scales, limit, colour }, change) =
     const scale = now.max_input;
     k.value = count.value = now.k;
     maxInput.value = scale;
+    root.style.setProperty("--grip", now.k > 8 ? "2.8%" : "5.6%"); // so that no handle covers its neighbour
     const added = parts.map(({ name, basis }, j) => basis.map((height) => (j < now.k) * now[name] * height));
     const y = relu.map((height, i) => added.reduce((sum, part) => sum + part[i], height));
     const derivative = (f) => x.slice(1).flatMap((end, i) => Array(2).fill((f[i + 1] - f[i]) / (end - x[i])));

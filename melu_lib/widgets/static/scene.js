@@ -93,7 +93,11 @@ export function scene(build) {
     }
     function start() {
       el.replaceChildren();
-      const root = add(el, "div", { class: "melu-scene", "data-lm-suppress-shortcuts": true });
+      const root = add(el, "div", { class: "melu-scene" });
+      // Keys work the controls, not the notebook, apart from such shortcuts as Ctrl+S and Shift+Enter.
+      root.onkeydown = (event) => {
+        if (!event.ctrlKey && !event.metaKey && !event.shiftKey) event.stopPropagation();
+      };
       paint = build(root, model.get("data"), change);
       follow();
     }
