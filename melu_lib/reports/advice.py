@@ -56,9 +56,16 @@ def _training_steps(experiment: Experiment, ensemble: list[str], never_named: li
 
     guessing = entropy(np.bincount(experiment.labels))
     ends = {member: [curve[-1] for curve in experiment.losses(member).values()] for member in trained}
-    longer = _run(experiment, epochs=3 * recipe.epochs, max_steps=3 * recipe.max_steps)
+    longer = _run(
+        experiment, **{name: 3 * getattr(recipe, name) for name in ("epochs", "min_steps", "max_steps")}
+    )
     if raw := [member for member, losses in ends.items() if np.mean(losses) > 0.8 * guessing]:
         yield f"{some(raw)} ended with a training loss near that of guessing. Train for longer.", longer
+    elif early := [m for m in ends if np.mean(ends[m]) > 0.4 * guessing and _still_falling(experiment, m)]:
+        yield (
+            f"{some(early)} stopped too soon: the held-out loss was still falling. Train for longer.",
+            longer,
+        )
 
     counts = np.bincount(experiment.labels)
     missed = f"No image was called {some(never_named)}. " * bool(never_named)
@@ -79,6 +86,13 @@ def _training_steps(experiment: Experiment, ensemble: list[str], never_named: li
             "Learn whether the activations matter, or only the number of networks.",
             _run(experiment, activations="relu", repeats=len(trained)),
         )
+
+
+def _still_falling(experiment: Experiment, member: str) -> bool:
+    """By a tenth over the last quarter. Alone that says little: a falling learning rate does as much."""
+    checks = experiment.held_out_losses(member)
+    losses = checks.groupby(checks.groupby("fold").cumcount())["loss"].mean()
+    return len(losses) > 1 and losses.iloc[-1] < 0.9 * losses.iloc[-2]
 
 
 def _tried(experiment: Experiment, setting: str) -> bool:

@@ -31,6 +31,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": _LAPTOP,
     "quick": _LAPTOP | {"backbone": "timm/convnext_atto.d2_in1k", "size": 224, "oversample": 1},
+    "tuned": _LAPTOP
+    | {"weights": "timm/resnet18.tv_in1k", "learning_rate": 3e-4, "activation_rate": 100, "min_steps": 100},
     "demo": {
         "backbone": "small",
         "weights": "auto",
@@ -71,7 +73,9 @@ class Recipe(BaseModel):
     # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
     # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
     # field whose default is None.
-    preset: Literal["paper", "laptop", "quick", "demo"] = Field("laptop", description="the starting values")
+    preset: Literal["paper", "laptop", "quick", "tuned", "demo"] = Field(
+        "laptop", description="the starting values"
+    )
     backbone: str = Field("resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME")
     weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
     plugin: str | None = Field(None, description="a Python file that registers activations")

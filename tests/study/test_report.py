@@ -95,6 +95,17 @@ def test_next_steps_are_whole_commands_and_leave_out_what_was_done(
     assert "class-weights" not in str([first.next_steps(), first.caveats()])
 
 
+@pytest.mark.parametrize(
+    ("training", "held_out", "warned"), [(0.4, 0.5, True), (0.4, 0.68, False), (0.1, 0.5, False)]
+)
+def test_a_high_loss_that_still_falls_is_called_too_soon(images, study, training, held_out, warned):
+    experiment = Training(images, study, activations="relu", **TINY).run()
+    for result in experiment.stored.results["relu"].values():
+        result.arrays.update(losses=np.array([training]), held_out_losses=np.array([[3, 0.7], [4, held_out]]))
+    steps = [command for reason, command in Findings(experiment).next_steps() if "too soon" in reason]
+    assert len(steps) == warned and all("--epochs 6" in command for command in steps)
+
+
 def test_a_class_that_is_never_predicted_is_named(images, study):
     experiment = Training(images, study, activations="relu", **TINY).run()
     for result in experiment.stored.results["relu"].values():

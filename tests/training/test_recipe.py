@@ -47,7 +47,7 @@ def test_field_flag_and_notebook_parameter_share_a_name():
 
 def test_the_presets_keep_the_names_that_stored_studies_know_them_by():
     names = {recipe_name(Recipe(preset=preset), {}) for preset in PRESETS}
-    assert names == {"paper-44136fa3", "laptop-09f74cd4", "demo-49184fb0", "quick-4bbded75"}
+    assert names == {"paper-44136fa3", "laptop-09f74cd4", "demo-49184fb0", "tuned-3a9777f8", "quick-4bbded75"}
 
 
 def test_a_stored_recipe_lacking_a_field_takes_the_default_not_the_presets_value():
