@@ -5,12 +5,14 @@ from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.elm import few_labels_explorer, hidden_unit_explorer, outlier_explorer
 from melu_lib.widgets.experiments import describe_gaps, learned_members, open_experiments
 from melu_lib.widgets.melu import MeLUExplorer, melu_explorer
+from melu_lib.widgets.readout import PooledImages, readout_explorer
 from melu_lib.widgets.study import ensemble_explorer, shape_explorer
 from melu_lib.widgets.toy import train_toy, training_explorer
 
 __all__ = [
     "Explorer",
     "MeLUExplorer",
+    "PooledImages",
     "activation_explorer",
     "describe_gaps",
     "ensemble_explorer",
@@ -22,6 +24,7 @@ __all__ = [
     "melu_explorer",
     "open_experiments",
     "outlier_explorer",
+    "readout_explorer",
     "shape_explorer",
     "train_toy",
     "training_explorer",

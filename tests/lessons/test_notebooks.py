@@ -12,7 +12,8 @@ import papermill
 import pytest
 
 from figures.redraw import start_page
-from melu_lib import resource
+from melu_lib import Recipe, resource
+from melu_lib.networks.backbones import fetch_weights
 
 START, *LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
 PUBLIC = ["melu_lib", *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets"))]
@@ -34,6 +35,11 @@ def code(notebook):
 
 @every_lesson
 def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
+    if "PooledImages" in path.read_text(encoding="utf-8"):
+        try:
+            fetch_weights(Recipe(preset="quick").backbone, "auto")
+        except OSError:
+            pytest.skip("the lesson's weights cannot be downloaded")
     # The kernel is started as "python", in another folder.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(resource("notebooks").parent), prepend=os.pathsep)

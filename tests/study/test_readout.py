@@ -17,6 +17,7 @@ from melu_lib.readout.features import fit_features
 from melu_lib.readout.pooling import GRID, Pooling
 from melu_lib.readout.solver import Design, fit_readout
 from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.widgets import PooledImages, readout_explorer
 
 MEMBERS = "readout_relu,readout_melu4,readout_melu8_linear"
 
@@ -170,3 +171,27 @@ def test_quick_follows_the_images_size_unless_it_is_given_one(tmp_path, side, si
 def test_a_misspelt_read_out_is_told_the_names(name):
     with pytest.raises(ValueError, match="readout_melu2 to readout_melu16"):
         member_named(name)
+
+
+def test_the_lessons_shapes_are_the_linear_read_outs_and_its_controls_act(tmp_path):
+    tiles = PooledImages(class_folders(tmp_path, "abc"), backbone="small", size=16)
+    explorer = readout_explorer(tiles)
+    assert "100.0% of 12 unseen" in explorer.caption.value
+    with explorer.together():
+        explorer.controls["layers"].value, explorer.controls["labels"].value = (3, 3), 1
+    assert f"{tiles.classify(4, [3], 1).right.mean():.1%}" in explorer.caption.value
+    assert not np.allclose(tiles.classify(4, [3], 1).confidence, tiles.classify(4, [3]).confidence)
+    assert not np.allclose(tiles.classify(4, [3]).confidence, tiles.classify(4).confidence)
+
+    # A class's score is a constant plus the mean, over positions and channels, of its shapes.
+    ax = tiles.plot_shapes(k=4, channels=1).axes[0]
+    channel, readout = int(ax.get_title("left").split()[1]), tiles._solve(Design(4, "linear"), tiles.training)
+    centre, spread = tiles._pooling.centres[channel], tiles._pooling.spreads[channel]
+    x = torch.tensor(ax.lines[0].get_xdata()).view(1, -1, 1).float()
+    pooled = hinge_means(x, torch.cat([torch.zeros(1), centre + spread * GRID])[:, None])[0, :, 0] / spread
+    features = readout.features
+    z = (pooled @ features.basis[channel] - features.mean[channel]) / features.scale[channel]
+    votes = readout.centres.view(3, -1, 5)[:, channel] @ (z * features.weight[channel])
+    np.testing.assert_allclose([line.get_ydata().mean() for line in ax.lines], votes, rtol=1e-2, atol=1e-5)
+    with pytest.raises(ValueError, match="numbered from 0 to 3"):
+        tiles.classify(layers=[4])
