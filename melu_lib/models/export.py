@@ -35,7 +35,8 @@ def export(model: str | Path, out: str | Path, plugin: str | None = None, depth:
     print(f"Exporting {len(module.members.members)} members. A large ensemble takes minutes.", flush=True)
     channels = max(2, *module.reading.channels, 0) + 1
     free = {axis: torch.export.Dim(name) for axis, name in enumerate("NCHW")}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talker in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talker).setLevel(logging.ERROR)
     with atomic(path) as scratch:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             side = module.reading.crop + 20
@@ -45,6 +46,7 @@ def export(model: str | Path, out: str | Path, plugin: str | None = None, depth:
                 input_names=["pixels"],
                 output_names=["probabilities"],
                 dynamic_shapes=(free,),
+                optimize=False,  # Folding constants takes far longer than all the rest, and runtimes do it too.
                 verbose=False,
             )
         assert program is not None

@@ -46,6 +46,9 @@ def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
 
     These are the means over an image of x, and of max(x - knot, 0) for each knot.
     """
+    if torch.compiler.is_exporting():  # Four knots at a time: the exporter's time goes by the operation.
+        hinges = [(x[:, None] - knots[i : i + 4, None]).relu().mean(2) for i in range(0, len(knots), 4)]
+        return torch.cat([x.mean(1, keepdim=True), *hinges], 1)
     plain = x.requires_grad or torch.compiler.is_compiling() or x.device.type != "cpu" or not applies_to(x)
     if plain or not (kernels := _kernels_for(x)):
         return torch.stack([x.mean(1), *((x - knot).relu().mean(1) for knot in knots.unbind())], 1)
