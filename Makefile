@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint gpu-check newest-tifffile lab site figures study
+.PHONY: tuned-study demo test lint gpu-check newest-tifffile lab site figures study
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -46,7 +46,18 @@ study: .venv/.installed
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
 	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
 	$(TRAIN) lymphoma --activations melu8@auto --no-report
-	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.a1_in1k --only-fold 0
+	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.a1_in1k --only-fold 0 --no-report
+	$(TRAIN) cho laryngeal lymphoma kather2016 --preset quick --no-report
+	$(TRAIN) cho laryngeal lymphoma kather2016 --preset quick --activations readout_melu8 --read-layers last --no-report
+	$(TRAIN) kather2016 --preset quick --activations readout_relu,readout_melu8 --groups 'CRC-Prim-HE-(\d+)'
+
+tuned-study: .venv/.installed
+	$(TRAIN) lymphoma --preset tuned --repeats 12 --no-report
+	$(TRAIN) lymphoma --preset tuned --activations prelu,melu8@1 --repeats 3 --no-report
+	$(TRAIN) lymphoma --preset tuned --activations relu,prelu,melu8@1 --trainable activations --no-report
+	$(TRAIN) laryngeal --preset tuned --repeats 5 --no-report
+	$(TRAIN) kather2016 --preset tuned --activations relu,melu8@1 --no-report
+	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.tv_in1k --only-fold 0 --no-report
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

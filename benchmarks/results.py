@@ -1,84 +1,27 @@
-"""The tables of docs/results.md, from stored scores: python benchmarks/results.py [STUDY]
+"""The tables of docs/results.md and readouts.md, from stored scores: python benchmarks/results.py [STUDY]
 
 A dataset enters a table when the study holds the members that the table compares.
 """
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from readout_results import readout_tables
+from scored import Column, Scored, gain, gain_over_seeds, interval, papers_best, percent, points
 
 from melu_lib import Study, resource
-from melu_lib.analysis import (
-    accuracy_interval,
-    describe_layers,
-    disagreement,
-    paired_test,
-    paper_table,
-    sum_rule,
-)
-from melu_lib.datasets.catalogue import catalogue
+from melu_lib.analysis import describe_layers, disagreement, paired_test
 from melu_lib.names import PAPER_MEMBERS
-from melu_lib.study.experiment import Experiment
 
-Column = dict[str, str]
 MELUS = [member for member in PAPER_MEMBERS if member.startswith("melu")]
 SIZES = (1, 2, 3, 5, 8)
 PAIR = ("relu", "melu4@1")
 
 
-class Scored:
-    """For each image, whether a sum of members is right, or the share of some networks that are."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.pools = experiment, experiment.ensembles()
-        self.scores = {views: experiment.scores(views) for views in (True, False)}
-        self.seeds = self.pools.get("relu seeds", [])
-
-    def summed(self, members: Iterable[str], views: bool = True) -> np.ndarray:
-        return sum_rule([self.scores[views][m] for m in members]).argmax(axis=1) == self.experiment.labels
-
-    def average(self, members: Iterable[str], views: bool = True) -> np.ndarray:
-        return np.mean([self.summed([member], views) for member in members], axis=0)
-
-    def each(self, members: Iterable[str]) -> np.ndarray:
-        return np.array([self.summed([member]).mean() for member in members])
-
-
-def percent(right: np.ndarray) -> str:
-    return f"{100 * right.mean():.2f}"
-
-
-def interval(right: np.ndarray) -> str:
-    low, high = accuracy_interval(right)
-    return f"{100 * low:.1f} to {100 * high:.1f}"
-
-
-def points(difference: float, low: float, high: float, pvalue: float) -> str:
-    p = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.2g}"
-    return f"{100 * difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f}), {p}"
-
-
-def gain(a: np.ndarray, b: np.ndarray) -> str:
-    """Paired on the images: McNemar's test for two classifiers, a t test where a side is an average."""
-    if a.dtype == b.dtype == bool:
-        return points(**vars(paired_test(a, b)))
-    test = stats.ttest_rel(a.astype(float), b.astype(float))
-    return points(a.mean() - b.mean(), *test.confidence_interval(), test.pvalue)
-
-
-def gain_over_seeds(members: np.ndarray, seeds: np.ndarray) -> str:
-    """The network is the unit, so this asks whether other seeds would show the gain too."""
-    test = stats.ttest_ind(members, seeds)
-    return points(members.mean() - seeds.mean(), *test.confidence_interval(), test.pvalue)
-
-
 def against_the_paper(s: Scored) -> Column:
-    right = s.summed(PAPER_MEMBERS)
-    code = catalogue()[s.experiment.dataset].code
-    paper = max(paper_table(number).loc["eENS", code] for number in (4, 5))
+    right, paper = s.summed(PAPER_MEMBERS), papers_best(s.experiment.dataset)
     return {
         "Images": f"{len(right):,}",
         "eENS": percent(right),
@@ -220,7 +163,8 @@ def markdown(columns: Mapping[str, Column]) -> str:
 
 
 def tables(study: Study) -> dict[str, str]:
-    scored = [Scored(experiment) for experiment in study.experiments]
+    everything = [Scored(experiment) for experiment in study.experiments]
+    scored = [s for s in everything if s.experiment.settings["preset"] in ("laptop", "paper")]
     with_eens = {s.experiment.dataset: s for s in scored if "eENS" in s.pools}
     makers = (
         *(against_the_paper, members, activations_or_seeds, melu_or_a_seed),
@@ -228,6 +172,7 @@ def tables(study: Study) -> dict[str, str]:
     )
     columns = {make.__name__: {f"`{name}`": make(s) for name, s in with_eens.items()} for make in makers}
     columns |= {make.__name__: make(scored) for make in (folds_by_slide, paper_preset)}
+    columns |= readout_tables(everything)
     return {name: markdown(table) for name, table in columns.items()}
 
 

@@ -1,8 +1,9 @@
 """Time and peak memory of each command against the number of images, on generated 64-pixel PNGs.
 
-python benchmarks/scale.py [COUNT ...]
+python benchmarks/scale.py [--quick] [COUNT ...]
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ COMMANDS = {
     "fit": "fit study --out model",
     "predict": "predict model images",
 }
+QUICK = {"quick": "run images --preset quick --activations readout_melu8 --only-fold 0 --no-report"}
 
 
 def write_images(root: Path, count: int) -> None:
@@ -36,7 +38,7 @@ def write_images(root: Path, count: int) -> None:
 
 def measure(command: str, folder: Path) -> dict[str, float]:
     """Memory is the largest sum over the command and its kernels, sampled five times a second."""
-    started, peak = time.perf_counter(), 0
+    started, worked, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     process = psutil.Popen(
         [sys.executable, "-m", "melu_lib", *command.split()], cwd=folder, stdout=subprocess.DEVNULL
     )
@@ -48,17 +50,22 @@ def measure(command: str, folder: Path) -> dict[str, float]:
         time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"melu {command} failed")
-    return {"seconds": time.perf_counter() - started, "MiB": peak / 2**20}
+    return {
+        "seconds": time.perf_counter() - started,
+        "core-seconds": sum(os.times()[2:4]) - worked,
+        "MiB": peak / 2**20,
+    }
 
 
-def main(counts: list[int]) -> None:
+def main(counts: list[int], commands: dict[str, str]) -> None:
     rows = {}
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
             write_images(Path(folder) / "images", count)
-            rows |= {(name, count): measure(command, Path(folder)) for name, command in COMMANDS.items()}
-    print(pd.DataFrame(rows).T.unstack().loc[list(COMMANDS)].round().to_string())
+            rows |= {(name, count): measure(command, Path(folder)) for name, command in commands.items()}
+    print(pd.DataFrame(rows).T.unstack().loc[list(commands)].round().to_string())
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or [5_000, 50_000])
+    counts = [int(word) for word in sys.argv[1:] if word != "--quick"]
+    main(counts or [5_000, 50_000], QUICK if "--quick" in sys.argv else COMMANDS)

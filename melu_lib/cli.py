@@ -17,9 +17,8 @@ _CHECKED = "preset size oversample crop channels projection folds given_folds gr
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A log in a narrow encoding must not fail on a class's name.
+    # A log in a narrow encoding must not fail on a class's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if arguments is None else arguments)
     if [word for word in words if word != "--debug"][:1] == ["lab"] and not {"-h", "--help"} & set(words):
@@ -83,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "reports.check:check", "look for faults in a set of images before training")
     check.add_argument("source", metavar="SOURCE", help=_SOURCE)
     check.add_argument("--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)")
-    _add_recipe(check, _CHECKED.split())
+    _add_recipe(check, [*_CHECKED.split(), "class_weights"])
 
     report = command("report", "reports.page:write_report", "write a study's report.html")
     fit = command("fit", "models.fitting:fit", "train an ensemble of a study on all the images")
@@ -117,7 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     for each in (report, fit, predict, export):
         each.add_argument("--plugin", metavar="FILE", help="the plugin that the members need; it is run")
     for each in (run, fit):
-        each.add_argument("--unlabelled", metavar="FOLDER", help="images without labels, for skelm members")
+        each.add_argument(
+            "--unlabelled", metavar="FOLDER", help="images without labels, for skelm_ and _sk members"
+        )
     for each in (run, fit, predict):
         each.add_argument("--device", help="auto, cpu, cuda, cuda:N or mps (untested)")
 

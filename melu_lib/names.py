@@ -46,6 +46,10 @@ class Name:
         return self.base + "".join(f"{mark}{value}" for mark, value in marks.items() if value)
 
 
+def default_members(preset: str) -> tuple[str, ...]:
+    return READOUTS if preset == "quick" else PAPER_MEMBERS
+
+
 def named_ensembles(members: Iterable[str]) -> dict[str, list[str]]:
     """Every named ensemble whose members are all among `members`. Superseded code joins none."""
     names = sorted((name for name in map(Name.parse, members) if not name.code), key=lambda name: name.rank)

@@ -24,6 +24,7 @@ def test_each_public_name_has_an_example_that_runs(package, tmp_path, monkeypatc
     module, runner = import_module(f"melu_lib{package}"), doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     public = {name: getattr(each, name) for each in (melu_lib, module) for name in each.__all__}
     for name in module.__all__:
+        assert ">>>" in (public[name].__doc__ or ""), f"{name} has no example"
         scope = public | vars(inspect.getmodule(public[name]))
         for example in doctest.DocTestFinder().find(public[name], name, globs=scope):
             runner.run(example)

@@ -5,7 +5,7 @@ from melu_lib import Study
 
 
 def test_the_published_tables_follow_from_the_shipped_scores():
-    published = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    published = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("results", "readouts"))
     for name, table in tables(Study.open(ROOT / "data/study")).items():
         assert f"\n\n{table}\n\n" in published, f"{name} is not what benchmarks/results.py prints"
 
@@ -13,4 +13,4 @@ def test_the_published_tables_follow_from_the_shipped_scores():
 def test_the_shipped_study_is_small_and_holds_scores_and_settings_alone():
     files = [path for path in (ROOT / "data/study/datasets").rglob("*.*") if path.is_file()]
     assert {path.suffix for path in files} == {".json", ".npz"}
-    assert sum(path.stat().st_size for path in files) < 30e6
+    assert sum(path.stat().st_size for path in files) < 40e6

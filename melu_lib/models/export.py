@@ -26,9 +26,8 @@ def export(model: str | Path, out: str | Path, plugin: str | None = None, depth:
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
         raise ValueError(f"--out must name a file that ends in .onnx, not {out}.")
     module = load_model(model, plugin=plugin, depth=depth)
-    if (
-        size := sum(file.stat().st_size for file in module.members.folder.glob("*.safetensors"))
-    ) > _MOST_BYTES:
+    size = sum(file.stat().st_size for file in module.members.folder.glob("*.safetensors"))
+    if size > _MOST_BYTES:
         raise ValueError(
             f"The model has {size / 1e9:.1f} GB, and an ONNX file holds 2. Fit a smaller --ensemble."
         )
@@ -46,7 +45,7 @@ def export(model: str | Path, out: str | Path, plugin: str | None = None, depth:
                 input_names=["pixels"],
                 output_names=["probabilities"],
                 dynamic_shapes=(free,),
-                optimize=False,  # Folding constants takes far longer than all the rest, and runtimes do it too.
+                optimize=False,  # It takes far longer than all the rest, and runtimes do it too.
                 verbose=False,
             )
         assert program is not None

@@ -17,7 +17,7 @@ from melu_lib.names import Name
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import find_dataset
 from melu_lib.study.records import DatasetRecord, Marker, RecipeRecord, SplitRecord
-from melu_lib.study.results import result_path, save_result
+from melu_lib.study.results import backbone_folder, result_path, save_result
 from melu_lib.study.storage import source_hints
 
 
@@ -48,8 +48,9 @@ def store_outside(
             groups=list(table["group"]) if table["group"].notna().all() else None,
             model_dataset="simulated images" if model.simulated else model.dataset,
         ).write(recipe / "split.json")
+        folder = backbone_folder(recipe, members.recipe.backbone)
         for member, own in zip(model.members, scores, strict=True):
-            path = result_path(recipe / members.recipe.backbone, Name.parse(member), "", 0)
+            path = result_path(folder, Name.parse(member), "", 0)
             save_result(Result(About(diverged=False), {"scores": own}), path)
 
 

@@ -1,7 +1,6 @@
 """What to do after reading a report. Each step is a reason and a whole command."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 from typing import Any
@@ -13,11 +12,11 @@ from melu_lib.datasets.listing import likely_group_pattern
 from melu_lib.members import kind_of
 from melu_lib.members.network import BUILT_IN
 from melu_lib.messages import some
-from melu_lib.names import PAPER_MEMBERS, Name
+from melu_lib.names import Name, default_members
 from melu_lib.reports.methods import missing_folds
+from melu_lib.study.commands import changed_settings, command, unlabelled_flag
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import RecipeRecord
-from melu_lib.training.recipe import Recipe
 
 Step = tuple[str, str]
 
@@ -26,22 +25,22 @@ def next_steps(
     experiment: Experiment, ensemble: list[str], never_named: list[str], fitted: bool
 ) -> list[Step]:
     """The commands are for the folder that holds the study, since a shared page must hold no one's paths."""
-    stored, study = experiment.stored, shlex.quote(experiment.stored.study.name)
+    stored, study = experiment.stored, experiment.stored.study.name
     steps = [] if experiment.outside else list(_training_steps(experiment, ensemble, never_named))
     if ensemble and not experiment.outside:
         several = len(list(stored.study.glob("datasets/*/*/*/"))) > 1
         which = {key: getattr(experiment, key) for key in ("dataset", "recipe", "backbone") if several}
-        name = "-".join([stored.study.name, *which.values(), "model"])
-        model, plugin = shlex.quote(name), _plugin(experiment)
+        model = "-".join([study, *which.values(), "model"]).replace("/", "-")
+        plugin = _plugin(experiment)
+        fit = command("fit", study, out=model, **which, **plugin, **unlabelled_flag(ensemble))
         using = [
-            ("Train the ensemble on all the images.", _command(f"fit {study}", out=name, **which, **plugin)),
-            ("Then classify new images with it.", _command(f"predict {model} NEW_IMAGES", **plugin)),
-            ("See where it looks, in this report.", _command(f"report {study}", model=name, **plugin)),
+            ("Train the ensemble on all the images.", fit),
+            ("Then classify new images with it.", command("predict", model, "NEW_IMAGES", **plugin)),
+            ("See where it looks, in this report.", command("report", study, model=model, **plugin)),
         ]
-        steps += (
-            [("Classify new images.", _command("predict MODEL NEW_IMAGES", **plugin))] if fitted else using
-        )
-    paper = _command(f"report {study}", export=f"{stored.study.name}-paper")
+        classify = ("Classify new images.", command("predict", "MODEL", "NEW_IMAGES", **plugin))
+        steps += [classify] if fitted else using
+    paper = command("report", study, export=f"{study}-paper")
     return steps + [("Get the figures, tables and predictions for a paper.", paper)] * bool(ensemble)
 
 
@@ -56,9 +55,8 @@ def _training_steps(experiment: Experiment, ensemble: list[str], never_named: li
 
     guessing = entropy(np.bincount(experiment.labels))
     ends = {member: [curve[-1] for curve in experiment.losses(member).values()] for member in trained}
-    longer = _run(
-        experiment, **{name: 3 * getattr(recipe, name) for name in ("epochs", "min_steps", "max_steps")}
-    )
+    lengths = {name: getattr(recipe, name) for name in ("epochs", "min_steps", "max_steps")}
+    longer = _run(experiment, **{name: 3 * length for name, length in lengths.items() if length})
     if raw := [member for member, losses in ends.items() if np.mean(losses) > 0.8 * guessing]:
         yield f"{some(raw)} ended with a training loss near that of guessing. Train for longer.", longer
     elif early := [m for m in ends if np.mean(ends[m]) > 0.4 * guessing and _still_falling(experiment, m)]:
@@ -72,7 +70,7 @@ def _training_steps(experiment: Experiment, ensemble: list[str], never_named: li
     if counts.max() > (1.5 if missed else 3) * counts.min() and not _tried(experiment, "class_weights"):
         yield f"{missed}Give the small classes more weight.", _run(experiment, class_weights=True)
     elif missed:
-        yield f"{missed}Look for too few images or wrong labels.", _command(f"check {_source(experiment)}")
+        yield f"{missed}Look for too few images or wrong labels.", command("check", _source(experiment))
     by_image = experiment.groups is None and not (experiment.stored.split.given or experiment.simulated)
     if by_image and not _tried(experiment, "groups"):
         pattern = likely_group_pattern(experiment.stored.dataset.paths, experiment.stored.dataset.labels)
@@ -106,18 +104,21 @@ def _run(experiment: Experiment, **changes: Any) -> str:
     stored, settings = experiment.stored, experiment.settings
     names = map(Name.parse, experiment.status())
     members = list(dict.fromkeys(str(Name(name.base, repeat=name.repeat)) for name in names))
-    flags = {"out": stored.study.name, "activations": None if members == [*PAPER_MEMBERS] else members}
-    preset = Recipe(preset=settings["preset"]).model_dump(mode="json") | {"preset": "laptop"}
-    flags |= {key: value for key, value in (settings | changes).items() if value != preset.get(key)}
+    usual = members == [*default_members(settings["preset"])]
+    flags = {"out": stored.study.name, "activations": None if usual else members}
+    if settings["preset"] != "laptop" or experiment.simulated:
+        flags["preset"] = settings["preset"]
+    flags |= changed_settings(settings) | changes
     flags |= {key: PureWindowsPath(settings[key]).name for key in stored.record.hashes.keys() & {"weights"}}
-    flags |= {"preset": settings["preset"]} if experiment.simulated else {}
-    return _command(f"run {_source(experiment)}", **flags | _plugin(experiment))
+    if "activations" not in changes:
+        flags |= unlabelled_flag(experiment.status())
+    return command("run", _source(experiment), **flags | _plugin(experiment))
 
 
 def _source(experiment: Experiment) -> str:
     source = experiment.stored.dataset.sources[-1]
     beside = os.path.normpath(os.path.join(experiment.stored.study.name, source))
-    return shlex.quote(beside if source.startswith("./") else source)
+    return beside if source.startswith("./") else source
 
 
 def _plugin(experiment: Experiment) -> dict[str, str]:
@@ -126,17 +127,3 @@ def _plugin(experiment: Experiment) -> dict[str, str]:
         or "plugin" in experiment.stored.record.hashes
     )
     return {"plugin": "YOUR_PLUGIN.py"} if own else {}
-
-
-def _command(start: str, **flags: Any) -> str:
-    words = []
-    for name, value in flags.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif value is not None:
-            words += [
-                f"--{flag}",
-                ",".join(map(str, value)) or "none" if isinstance(value, list) else str(value),
-            ]
-    return f"melu {start} {shlex.join(words)}".strip()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
@@ -24,6 +25,7 @@ _HEADINGS = METRICS | {
 }
 _FORMS = dict.fromkeys(["macro_f1", "auc", "AUC", "precision", "recall"], "{:.3f}")
 _FORMS |= {"p": "{:.2g}", "p_holm": "{:.2g}"}
+_INTERVAL, _SMALL = re.compile(r"\([-+\d.%e]+ to [-+\d.%e]+\)$"), r"<small>\g<0></small>"
 
 
 class Page:
@@ -75,7 +77,7 @@ class Page:
             table = table.reset_index(names=table.index.name or "name")
         shown = _rounded(table)
         head = "".join(f"<th>{escape(heading)}</th>" for heading in shown)
-        rows = ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in shown.to_numpy()]
+        rows = ["".join(map(_cell, row)) for row in shown.to_numpy()]
         styles = ["marked" * (first == marked) for first in shown.iloc[:, 0]]
         lines = (f'<tr class="{style}">{row}</tr>' for style, row in zip(styles, rows, strict=True))
         _display(f"<table><thead><tr>{head}</tr></thead>{''.join(lines)}</table>")
@@ -101,6 +103,11 @@ class Page:
 def _display(markup: str, style: str = "") -> None:
     # Jupyter would take a name with two dollar signs for a formula.
     display(HTML(printable(f'<div class="{style} tex2jax_ignore mathjax_ignore">{markup}</div>')))
+
+
+def _cell(text: str) -> str:
+    """An interval goes under its value, or a table of four would be wider than the page."""
+    return f"<td>{_INTERVAL.sub(_SMALL, escape(text))}</td>"
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

@@ -22,6 +22,7 @@ li code { display: block; margin: .2rem 0 .8rem; padding: .4rem .6rem; backgroun
 .output_html { overflow-x: auto } .marked { font-weight: bold; background: #eef6fb }
 table { border-collapse: collapse; border: 0; margin: 1rem 0; font-size: .88rem }
 th, td { border: 0; border-bottom: 1px solid #eee; padding: .2rem .6rem; text-align: right }
+td small { display: block; color: #555 }
 tr > :first-child { text-align: left } @media screen { td { white-space: nowrap } }
 @media print {
   h2, .text_cell, .output_area:has(.lead) { break-after: avoid }

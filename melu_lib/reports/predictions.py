@@ -171,7 +171,7 @@ def _faults(table: pd.DataFrame, model: ModelRecord, tiled: bool) -> list[str]:
         if (odd[["width", "height"]].min(axis=1) > side).any() and odd["unusual"].str.contains(
             "width|height"
         ).any():
-            faults[0] += f" If they show a larger area at the same magnification, add --tile {side:.0f}."
+            faults[0] += f" If they show a larger area at the same magnification, use --tile {side:.0f}."
     if len(broken := table[table["error"] != ""]):
         causes = (broken["path"] + ": " + broken["error"]).unique()
         faults.append(bullets(f"{len(broken)} of {len(table)} {things} were not classified:", causes))

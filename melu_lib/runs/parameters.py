@@ -10,7 +10,7 @@ from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members import member_named
 from melu_lib.members.protocol import Member
-from melu_lib.names import PAPER_MEMBERS, READOUTS
+from melu_lib.names import default_members
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.timm_models import TIMM, nearest_size, with_tag
 from melu_lib.training.inputs import own_size
@@ -68,8 +68,8 @@ def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
 def choose_members(activations: Any, repeats: Any, preset: str = "laptop") -> list[Member]:
     """Named networks each get `repeats` seeds. Of the default twelve only ReLU does, as the control."""
     seeds = range(1, whole_number("repeats", 1 if repeats is None else repeats, 1))
-    default = READOUTS if preset == "quick" else PAPER_MEMBERS
-    members = [member_named(str(name)) for name in (default if activations is None else as_list(activations))]
+    names = default_members(preset) if activations is None else as_list(activations)
+    members = [member_named(str(name)) for name in names]
     if not members:
         raise ValueError("activations names no member.")
     if marked := [member.name for member in members if member.name.code or member.name.unlabelled]:

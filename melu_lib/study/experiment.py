@@ -17,8 +17,8 @@ from melu_lib.messages import unknown
 from melu_lib.names import Name, named_ensembles
 from melu_lib.networks.replace import activation_for
 from melu_lib.networks.sites import Site
+from melu_lib.study.commands import changed_settings
 from melu_lib.study.results import Stored
-from melu_lib.training.recipe import Recipe
 
 METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
 _FIRST_COLUMNS = (
@@ -78,11 +78,9 @@ class Experiment:
     @cached_property
     def _overrides(self) -> str:
         """How the recipe differs from its preset, which its hash does not say."""
-        preset = Recipe(preset=self.settings["preset"], backbone=self.backbone).model_dump(mode="json")
-        shown = self.settings | {
-            key: PureWindowsPath(self.settings[key]).name for key in self.stored.record.hashes
-        }
-        return " ".join(f"{key}={value}" for key, value in shown.items() if value != preset[key])
+        files = {key: PureWindowsPath(self.settings[key]).name for key in self.stored.record.hashes}
+        changed = changed_settings(self.settings | files)
+        return " ".join(f"{key}={value}" for key, value in changed.items() if key != "backbone")
 
     @cached_property
     def labels(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Choosing the experiment that a lesson looks at, and saying what it lacks."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import numpy as np
 
 from melu_lib.names import Name
 from melu_lib.resources import resource
+from melu_lib.study.commands import changed_settings, command, unlabelled_flag
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study, matching
-from melu_lib.training.recipe import Recipe
 
 Source = Experiment | Study | str | Path | None
 
@@ -70,7 +69,7 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
     >>> print(describe_gaps(open_experiments(dataset="cho")[0], ["relu", "swish"]))
     Not in this study: swish.
     Copy the folder melu_lib.resource("data/study") to one named study, then run:
-        melu run cho --out=study --preset=laptop --activations=swish
+        melu run cho --out study --preset laptop --activations swish
     """
     status = experiment.status()
     absent = [member for member in wanted if experiment.stored.full_name(member) not in status]
@@ -98,8 +97,7 @@ def _command(experiment: Experiment, members: list[str], out: str | Path, apart:
     stored, settings, folds = experiment.stored, experiment.settings, np.unique(experiment.folds)
     source = stored.dataset.sources[0]
     source = os.path.normpath(stored.study / source) if source.startswith("./") else source
-    preset = Recipe(preset=settings["preset"]).model_dump(mode="json")
-    changed = {name: value for name, value in settings.items() if value != preset[name]}
+    changed = changed_settings(settings)
     flags = {"out": out, "preset": settings["preset"]} | changed
     if apart:
         flags = {"out": out} | {name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed}
@@ -111,11 +109,4 @@ def _command(experiment: Experiment, members: list[str], out: str | Path, apart:
     flags["activations"] = [Name(name.base, repeat=name.repeat) for name in names if not name.code]
     if any(name.base in stored.code.current for name in names):
         flags.setdefault("plugin", "YOUR_PLUGIN.py")
-    if any(name.unlabelled for name in names):
-        flags["unlabelled"] = "YOUR_FOLDER"
-    words = ["melu", "run", source]
-    for name, value in flags.items():
-        flag = name.replace("_", "-")
-        text = ",".join(map(str, value)) or "none" if isinstance(value, list) else value
-        words.append(f"--{'' if value else 'no-'}{flag}" if isinstance(value, bool) else f"--{flag}={text}")
-    return shlex.join(words)
+    return command("run", source, **flags, **unlabelled_flag(members))

@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from melu_lib import MeLU, make_activation
+from melu_lib import Layer, MeLU, make_activation
 from melu_lib.analysis import describe_layers, fit_melu, response
 
 
@@ -55,7 +53,8 @@ def test_a_target_must_be_finite():
 def test_a_layer_with_uniform_inputs(max_input, on_hats, past_a_peak):
     melu = MeLU(2, 8, max_input)
     melu.slope.data[:] = 0.1
-    layer = SimpleNamespace(name="a", module=lambda: melu, edges=np.linspace(-5, 5, 101), counts=np.ones(100))
+    learned = {name: value.numpy() for name, value in melu.state_dict().items()}
+    layer = Layer("a", f"melu8@{max_input}", 2, np.linspace(-5, 5, 101), np.ones(100), learned)
     row = describe_layers([layer]).loc["a"]
     expected = [-2.5, 2.5, 5, on_hats, past_a_peak, 0.1 * np.sqrt(25 / 6)]
     assert list(row[["25%", "75%", "largest", "on_hats", "past_a_peak", "change"]]) == pytest.approx(

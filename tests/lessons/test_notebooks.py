@@ -85,11 +85,11 @@ def test_the_lesson_imports_only_public_names(path):
 @pytest.mark.parametrize(
     ("number", "study", "missing"),
     [
-        ("04", "bare_study", "--only-fold=1 --activations=melu8@1,melu8@255"),
+        ("04", "bare_study", "--only-fold 1 --activations melu8@1,melu8@255"),
         ("05", "bare_study", "no pool of ReLU seeds"),
         ("06", "bare_study", "one member"),
         ("07", "bare_study", "Not in this study: melu8@1"),
-        ("04", "readout_study", "study --folds=2 --activations=melu8@1,melu8@255"),
+        ("04", "readout_study", "study --folds 2 --activations melu8@1,melu8@255"),
         ("05", "readout_study", "Not in this study: relu, elu"),
     ],
 )

@@ -51,3 +51,14 @@ def test_channels_crop_and_scale_are_inside_the_model(tmp_path):
     expected = predict(model, tmp_path / "set").filter(like="p_")
     assert np.ptp(expected["p_a"]) > 0.2
     np.testing.assert_allclose(load_model(model)(torch.tensor(stacks)).detach(), expected, atol=2e-3)
+
+
+def test_a_read_out_exports(images, study, tmp_path):
+    Training(images, study, activations="readout_melu2", read_layers="last", flip=False, **TINY).run()
+    model = fit(study, tmp_path / "model")
+    assert main(["export", str(model), "--out", str(tmp_path / "model.onnx")]) == 0
+    expected = predict(model, images)
+    pixels = np.array([[Image.open(path)] for path in expected["path"]], np.float32)
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels})
+    assert np.ptp(expected["p_dark"]) > 0.5
+    np.testing.assert_allclose(scores, expected.filter(like="p_"), atol=2e-3)

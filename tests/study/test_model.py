@@ -162,7 +162,7 @@ def test_a_mosaic_scores_as_its_tiles_do(model, tmp_path, monkeypatch):
     files = sorted(class_folders(tmp_path / "tiles", NAMES, count=4, seed=2).glob("*/*.png"))[2:]
     tiles = [np.asarray(Image.open(file)) for file in files]
     mosaic = save(tmp_path / "mosaic.png", np.block([tiles[:5], tiles[5:]]))
-    with pytest.warns(UserWarning, match="add --tile 16"):
+    with pytest.warns(UserWarning, match="use --tile 16"):
         predict(model, mosaic, out := tmp_path / "out.csv")
     table, alone = predict(model, mosaic, out, tile=16), predict(model, files)
     np.testing.assert_allclose(table.filter(like="p_"), alone.filter(like="p_"), atol=1e-5)

@@ -139,9 +139,10 @@ def test_one_pass_serves_all_members_and_folds_and_a_model_predicts(images, stud
         images, study, activations=f"{MEMBERS},readout_prelu_sk", unlabelled=extra, **TINY
     ).run()
     assert sum(seen) == 16 + 6 and len(experiment.ensembles()["all"]) == 4
-    assert (experiment.summary()["accuracy"] == 1).all() and "every activation" in Findings(
-        experiment
-    ).methods()
+    assert (experiment.summary()["accuracy"] == 1).all()
+    assert "every activation" in Findings(experiment).methods()
+    training = [how for _, how in Findings(experiment).next_steps() if how.split()[1] in ("run", "fit")]
+    assert training and all("--unlabelled YOUR_FOLDER" in how for how in training)
 
     model = fit(study, tmp_path / "model", unlabelled=extra)
     seen.clear()

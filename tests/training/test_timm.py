@@ -47,7 +47,9 @@ def test_a_model_keeps_its_normalisation_and_predicts_without_the_hub(folder, mo
     model = fit(folder / "study", folder / "model")
     for name in ("unchanged", "backbone"):
         assert load_file(model / f"{name}.safetensors")["normalise.std"].flatten().tolist() == [0.5] * 3
-    light = predict(model, folder / "cells").groupby("label")["p_light"]
+    monkeypatch.setattr("melu_lib.reports.predictions.write_report", lambda *_, **__: None)
+    light = predict(model, folder / "cells", report=folder / "outside").groupby("label")["p_light"]
+    assert Study.open(folder / "outside").experiment().backbone == "timm/test_vit.r160_in1k"
     assert light.min()["light"] > light.max()["dark"]
     members, images = Members(model).eval(), torch.rand(2, 3, 16, 16)
     members.members = members.members[1:2]
