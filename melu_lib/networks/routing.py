@@ -144,7 +144,6 @@ def _pass_of(module: nn.Module) -> _Pass | None:
     return None
 
 
-@torch.compiler.disable  # compiled code has other lines
 def _run_by_lines(module: Any, name: str, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     current = _Pass(module, None, id(sys._getframe()))
     result = current.run(method, args, kwargs)
@@ -155,6 +154,9 @@ def _run_by_lines(module: Any, name: str, method: Callable[..., Any], args: Any,
 
 
 def _routed_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    # Compiled code has other lines. As a decorator this would add seconds to every import of the library.
+    run_by_lines = torch.compiler.disable(_run_by_lines)
+
     @wraps(method)
     def routed(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _pass_of(self) is not None:
@@ -162,7 +164,7 @@ def _routed_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         compiling = torch.compiler.is_dynamo_compiling()
         order = self.activation_routes.orders.get((name, self.training)) if compiling else None
         if not order:
-            return _run_by_lines(self, name, method, args, kwargs)
+            return run_by_lines(self, name, method, args, kwargs)
         current = _Pass(self, order)
         result = current.run(method, args, kwargs)
         if len(current.taken) != len(order):

@@ -8,10 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import papermill
 import psutil
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
 
 from melu_lib.resources import resource
 
@@ -34,6 +31,10 @@ class Executor:
         environment: Mapping[str, str] | None = None,
     ) -> str | None:
         """None on success, or else the cause of the failure."""
+        import papermill  # These take seconds to import, and a finished run does without them.
+        from jupyter_client.kernelspec import KernelSpec
+        from jupyter_client.manager import AsyncKernelManager
+
         owner = self
         # -P keeps the working folder off the path: a user's own code.py or random.py must not be imported.
         launch = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]

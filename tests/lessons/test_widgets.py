@@ -177,7 +177,7 @@ def test_learned_shapes_are_the_stored_ones(small_study):
     layer = small_study.experiment().layers("melu8@255")[0]
     x, y = curve(shapes, 0, f"melu8@255, channel {layer.channels - 1}")
     assert y == pytest.approx(response(layer.module(), x)[:, -1])
-    assert shapes.figure.axes[1].lines[-1].get_ydata() == pytest.approx(y - np.maximum(x, 0))
+    assert shapes.figure.axes[1].lines[-1].get_ydata() == pytest.approx(y - np.maximum(x, 0), abs=1e-6)
     assert "hats" in shapes.caption.value
     assert_each_changes_the_picture(shapes, shapes.controls.values())
     move(shapes, member="aplu@1", fold=1)

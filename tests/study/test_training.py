@@ -196,7 +196,8 @@ def test_a_folder_of_other_work_and_a_newer_format_are_refused(images, study):
 
 def test_activations_and_training_load_no_notebook_or_plotting_package():
     code = (
-        "import sys; from melu_lib import MeLU, Training; "
-        "print(*{'papermill', 'matplotlib', 'ipywidgets', 'nbformat', 'seaborn'} & set(sys.modules))"
+        "import sys; from melu_lib import MeLU, Training, run; "
+        "print(*{'papermill', 'matplotlib', 'ipywidgets', 'nbformat', 'seaborn', 'torch._dynamo'} & "
+        " set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
