@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from readout_results import readout_tables
 from scored import Column, Scored, gain, gain_over_seeds, interval, papers_best, percent, points
+from tuned_results import tuned_tables
 
 from melu_lib import Study, resource
 from melu_lib.analysis import describe_layers, disagreement, paired_test
@@ -172,7 +173,7 @@ def tables(study: Study) -> dict[str, str]:
     )
     columns = {make.__name__: {f"`{name}`": make(s) for name, s in with_eens.items()} for make in makers}
     columns |= {make.__name__: make(scored) for make in (folds_by_slide, paper_preset)}
-    columns |= readout_tables(everything)
+    columns |= readout_tables(everything) | tuned_tables(everything)
     return {name: markdown(table) for name, table in columns.items()}
 
 

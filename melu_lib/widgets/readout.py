@@ -125,7 +125,8 @@ def readout_explorer(images: PooledImages) -> Explorer:
     """
     last, most = len(images.layers) - 1, int(np.bincount(images.data.labels[images.training]).max())
     counts = [count for count in (1, 2, 5, 10, 25, 100) if count < most] + [most]
-    slow = {"continuous_update": False}  # A solve takes up to a second.
+    # A solve takes up to a second, so a slider acts when it is let go.
+    slow = {"continuous_update": False, "style": {"description_width": "initial"}}
     controls = {
         "layers": widgets.IntRangeSlider(value=(0, last), max=last, description="layers", **slow),
         "k": widgets.SelectionSlider(options=_FUNCTIONS, value=4, description="hats", **slow),

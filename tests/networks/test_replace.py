@@ -227,3 +227,9 @@ def test_the_loop_in_the_manual_trains_the_activations(monkeypatch):
     exec(code, names)
     assert len(code.splitlines()) <= 15 and len(melus(names["model"])) == 12
     assert all(layer.coefficients.abs().max() > 0 for layer in melus(names["model"]))
+
+
+def test_a_whole_model_that_the_first_release_saved_still_loads():
+    saved = torch.load(ROOT / "tests/study/format1/replaced.pt", weights_only=False)
+    assert sum(isinstance(module, MeLU) for module in saved["model"].modules()) == 3
+    torch.testing.assert_close(saved["model"](saved["input"]), saved["output"])
