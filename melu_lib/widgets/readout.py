@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from melu_lib.datasets.folds import make_folds
 from melu_lib.members.material import Material
 from melu_lib.members.readout import ReadoutMember, pooled_images, pooling_of
+from melu_lib.plots.report import draw_image
 from melu_lib.plots.style import new_figure, styled
 from melu_lib.progress import Progress
 from melu_lib.readout.pooling import GRID
@@ -88,9 +89,8 @@ class PooledImages:
             bends = GRID[features.basis[channel, 2:].any(1)] if k > 1 else GRID
             x = torch.linspace(bends.min(), bends.max(), 200)[:, None] + centre / spread
             pooled = torch.cat([x, x.relu(), (x - centre / spread - GRID).relu()], 1)
-            standardised = (pooled @ features.basis[channel] - features.mean[channel]) / features.scale[
-                channel
-            ]
+            values = pooled @ features.basis[channel]
+            standardised = (values - features.mean[channel]) / features.scale[channel]
             ax.plot(x * spread, standardised @ weights[:, channel].T)
             ax.set(title=f"Channel {channel - first}", xlabel="the activation's input")
         axes[0, 0].set_ylabel("evidence for the class")
@@ -140,8 +140,7 @@ def readout_explorer(images: PooledImages) -> Explorer:
         errors = table[~table["right"]].sort_values("confidence", ascending=False)
         for number, (row, error) in enumerate(errors.head(_SHOWN).iterrows()):
             x, y = number % (_SHOWN // 2), number // (_SHOWN // 2) * 1.3
-            pixels = images.data.images[row].float().expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1)
-            ax.imshow(pixels, extent=(x, x + 0.94, y + 0.94, y))
+            draw_image(ax, images.data.images[row].numpy(), extent=(x, x + 0.94, y + 0.94, y))
             names = (textwrap.wrap(name, 14)[0] for name in (error["label"], error["prediction"]))
             ax.text(x, y + 0.98, "\ncalled ".join(names), size=8, va="top")
         ax.set(xlim=(0, _SHOWN // 2), ylim=(2.6, 0))
