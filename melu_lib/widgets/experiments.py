@@ -14,7 +14,7 @@ from melu_lib.study.reader import Study, matching
 
 Source = Experiment | Study | str | Path | None
 
-_SHIPPED_PRESET = "laptop"  # the shipped lessons' pictures and the teaching plan show it
+_SHIPPED_PRESET = "laptop"  # it has all 12 members on every set
 _ABOUT_THE_IMAGES = ("crop", "channels", "projection", "folds", "given_folds", "groups", "seed")
 
 

@@ -51,6 +51,9 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
     # A figure that fails to draw leaves an error in the output, yet does not stop the kernel.
     assert [output for output in outputs if output.output_type == "error"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    if path.name.startswith(("04", "05", "06")):
+        printed = "".join(output.get("text", "") for output in outputs)
+        assert "lymphoma, resnet18, recipe tuned-3a9777f8" in printed
     solutions = code(done)[len(code(nbformat.read(path, 4))) :]
     assert [cell.source for cell in solutions if not cell.outputs] == []
 

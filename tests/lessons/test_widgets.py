@@ -124,7 +124,7 @@ def test_the_command_for_what_a_study_lacks_supplies_it(small_study, tmp_path):
     assert explorers.describe_gaps(Study.open(folder).experiment(), ["prelu"]) == "No member is missing."
 
 
-def test_the_shipped_lessons_open_on_the_laptop_preset():
+def test_the_shipped_study_still_lists_the_laptop_preset_first():
     first = explorers.open_experiments()[0]
     assert (first.dataset, first.settings["preset"]) == ("lymphoma", "laptop")
 
