@@ -42,7 +42,7 @@ def run(
     report: bool = True,
     **settings: Any,
 ) -> Study | None:
-    """Trains what the study `out` lacks, prints its table and returns it. A dry run only prints the plan.
+    """Trains what the study `out` lacks, prints the scores and returns the study. A dry run only plans.
 
     `settings` are fields of `Recipe`, and override `recipe`. `backbone`, `batch_size` and `learning_rate`
     may be lists, and every combination is trained. If a job fails the others go on, and RuntimeError
@@ -95,7 +95,7 @@ def run(
     ]
     study = Study.open(folder)
     try:
-        _conclude(study, report)
+        _conclude(study, list(jobs), report)
     finally:  # A full disk fails the summary as well, and the jobs' causes say more.
         if failures:
             raise RuntimeError(bullets(f"{len(failures)} of {len(queued)} jobs failed:", failures))
@@ -127,9 +127,13 @@ def _announce(plan: Plan, in_full: bool) -> None:
         )
 
 
-def _conclude(study: Study, report: bool) -> None:
-    for experiment in study.experiments:
+def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
+    folders = {folder.resolve() for folder in asked_for}
+    shown = [experiment for experiment in study.experiments if experiment.stored.folder.resolve() in folders]
+    for experiment in shown:
         print(f"\n{experiment!r}\n{_table(experiment.summary())}")
+    if others := len(study.experiments) - len(shown):
+        print(f"\nOther experiments of this study, in summary.csv: {others}")
     print(f"\nStudy: {study.folder}", flush=True)
     write_csv(study.summary(), study.folder / "summary.csv")
     if report and is_current(study):

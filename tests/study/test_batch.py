@@ -106,6 +106,16 @@ def test_a_worker_trains_only_the_folds_dealt_to_it(images, study, monkeypatch):
     assert found == ["elu/repeat0-fold0.npz", "relu/repeat0-fold1.npz"]
 
 
+def test_a_run_prints_the_experiments_that_it_was_asked_for(images, study, capsys):
+    settings = TINY | {"activations": "relu", "only_fold": 0}
+    first, second = (Training(images, study, **settings | {"seed": seed}).run() for seed in (0, 1))
+    capsys.readouterr()
+    run(images, study, **settings | {"seed": 1}, report=False)
+    printed = capsys.readouterr().out
+    assert repr(second) in printed and first.recipe not in printed and "in summary.csv: 1" in printed
+    assert set(pd.read_csv(study / "summary.csv").recipe) == {first.recipe, second.recipe}
+
+
 def test_a_report_is_written_again_only_when_results_change(images, study, monkeypatch):
     def write(folder):
         written.append(folder)
