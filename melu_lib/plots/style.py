@@ -78,7 +78,7 @@ def colour(member: str) -> str:
     >>> colour("melu4@255") == colour("MeLU (k=4)")
     True
     """
-    name = re.sub(r"^readout_|_linear|_sk|[\s_()]|k=", "", re.split("[@#]", member)[0].lower())
+    name = re.sub(r"^readout_|_linear|_sk| seeds$|[\s_()]|k=", "", re.split("[@#]", member)[0].lower())
     fallback = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
     return _COLOURS.get(name, _COLOURS.get(name.rstrip("0123456789"), fallback))
 

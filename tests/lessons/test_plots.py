@@ -31,6 +31,7 @@ def test_an_activation_has_one_colour_of_its_own():
     names = "relu leaky_relu elu selu prelu srelu aplu melu4 melu8 galu4 swish mish".split()  # noqa: SIM905
     assert len({plots.colour(name) for name in names}) == len(names)
     assert all(plots.colour(name) == plots.colour(canonical_name(name) + "#3") for name in names)
+    assert all(plots.colour(name) == plots.colour(f"{name} seeds") for name in names)
     assert plots.colour("MeLU (k=4)") == plots.colour("melu4@255")
 
 
