@@ -40,7 +40,8 @@ figures: .venv/.installed
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)"
-study: .venv/.installed
+FROZEN = $(TRAIN) lymphoma --preset tuned --trainable activations --no-report
+study: tuned-study
 	$(TRAIN) cho laryngeal lymphoma --repeats 12 --no-report
 	$(TRAIN) kather2016 --no-report
 	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
@@ -54,7 +55,9 @@ study: .venv/.installed
 tuned-study: .venv/.installed
 	$(TRAIN) lymphoma --preset tuned --repeats 12 --no-report
 	$(TRAIN) lymphoma --preset tuned --activations prelu,melu8@1 --repeats 3 --no-report
-	$(TRAIN) lymphoma --preset tuned --activations relu,prelu,melu8@1 --trainable activations --no-report
+	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
+	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
+	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1
 	$(TRAIN) laryngeal --preset tuned --repeats 5 --no-report
 	$(TRAIN) kather2016 --preset tuned --activations relu,melu8@1 --no-report
 	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.tv_in1k --only-fold 0 --no-report

@@ -24,15 +24,15 @@ def readout_tables(everything: list[Scored]) -> dict[str, dict[str, Column]]:
             "**`all`**": f"**{percent(whole)}**",
             "Its 95 % interval": interval(whole),
             "The paper's better eENS": f"{papers_best(name):.2f}",
-            "Our eENS": percent(eens),
-            "`all` and our eENS, summed": percent(joined),
+            "Our eENS, `laptop`": percent(eens),
+            "`all` and that eENS, summed": percent(joined),
         }
         causes[f"`{name}`"] = {
             "Every layer minus the last alone": gain(melu, last[name].summed(["readout_melu8"])),
             "Hats minus ReLU": gain(melu, s.summed(["readout_relu"])),
             "Hats minus PReLU": gain(melu, s.summed(["readout_prelu"])),
             "RAF kernel minus linear": gain(melu, s.summed(["readout_melu8_linear"])),
-            "`all` minus our eENS": gain(whole, eens),
+            "`all` minus our `laptop` eENS": gain(whole, eens),
             "Their sum minus `all`": gain(joined, whole),
         }
     slides: dict[str, Column] = {"By tile": {}, "By slide": {}, "Difference, over slides": {}}

@@ -9,65 +9,31 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from readout_results import readout_tables
-from scored import Column, Scored, gain, gain_over_seeds, interval, papers_best, percent, points
+from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent
+from seed_results import activations_or_seeds
 from tuned_results import tuned_tables
 
 from melu_lib import Study, resource
-from melu_lib.analysis import describe_layers, disagreement, paired_test
+from melu_lib.analysis import describe_layers, paper_table
 from melu_lib.names import PAPER_MEMBERS
 
-MELUS = [member for member in PAPER_MEMBERS if member.startswith("melu")]
 SIZES = (1, 2, 3, 5, 8)
 PAIR = ("relu", "melu4@1")
 
 
-def against_the_paper(s: Scored) -> Column:
-    right, paper = s.summed(PAPER_MEMBERS), papers_best(s.experiment.dataset)
-    return {
-        "Images": f"{len(right):,}",
-        "eENS": percent(right),
-        "Its 95 % interval": interval(right),
-        "The paper's better eENS": f"{paper:.2f}",
-        "Ours minus the paper's": f"{100 * right.mean() - paper:+.2f}",
-    }
+def against_the_paper(s: Scored, tuned: Scored | None) -> Column:
+    paper = papers_best(s.experiment.dataset)
+    column = {"Images": f"{len(s.experiment.labels):,}", "The paper's better eENS": f"{paper:.2f}"}
+    for each in filter(None, (s, tuned)):
+        preset, right = each.experiment.settings["preset"], each.summed(PAPER_MEMBERS)
+        column[f"Our eENS, `{preset}`"] = f"{percent(right)} ({interval(right, each.slides)})"
+        column[f"`{preset}` minus the paper"] = f"{100 * right.mean() - paper:+.2f}"
+    return column
 
 
 def members(s: Scored) -> Column:
     pools = {f"`{m}`": [m] for m in PAPER_MEMBERS} | {e: s.pools[e] for e in ("ENS@1", "ENS@255", "eENS")}
-    column = {name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})" for name, p in pools.items()}
-    ends = (np.mean([curve[-1] for curve in s.experiment.losses(m).values()]) for m in ("relu", "elu"))
-    return column | {"Last training loss, `relu` and `elu`": " and ".join(f"{end:.2f}" for end in ends)}
-
-
-def activations_or_seeds(s: Scored) -> Column:
-    if len(s.seeds) != len(PAPER_MEMBERS):
-        return {}
-    control = s.summed(s.seeds)
-    elevens = [100 * s.summed(np.delete(s.seeds, seed)).mean() for seed in range(len(s.seeds))]
-    rest = [s.summed(np.delete(pool, s.each(pool).argmax())) for pool in (PAPER_MEMBERS, s.seeds)]
-    column = {
-        "12 ReLU seeds": percent(control),
-        "Any 11 of them": f"{min(elevens):.1f} to {max(elevens):.1f}",
-        "eENS minus the 12 seeds": gain(s.summed(PAPER_MEMBERS), control),
-        "The same, each without its best member": gain(*rest),
-    }
-    for name, pool in {"activations": PAPER_MEMBERS, "ReLU seeds": s.seeds}.items():
-        pairs = disagreement({member: s.scores[True][member] for member in pool}).to_numpy()
-        column[f"Images on which two {name} disagree, %"] = percent(pairs[np.triu_indices(len(pool), 1)])
-    return column
-
-
-def melu_or_a_seed(s: Scored) -> Column:
-    if len(s.seeds) != len(PAPER_MEMBERS):
-        return {}
-    seeds = 100 * s.each(s.seeds)
-    return {
-        "ReLU seeds: mean ± SD": f"{seeds.mean():.1f} ± {seeds.std(ddof=1):.1f}",
-        "Their range": f"{seeds.min():.1f} to {seeds.max():.1f}",
-        "4 MeLUs minus the seeds, over networks": gain_over_seeds(s.each(MELUS), s.each(s.seeds)),
-        "The same, over images": gain(s.average(MELUS), s.average(s.seeds)),
-        "`elu` minus the seeds, over networks": gain_over_seeds(s.each(["elu"]), s.each(s.seeds)),
-    }
+    return {name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})" for name, p in pools.items()}
 
 
 def hats(s: Scored) -> Column:
@@ -77,8 +43,7 @@ def hats(s: Scored) -> Column:
         layers = pd.concat(describe_layers(s.experiment.layers(member, fold)) for fold in folds)
         column[f"`{member}`: largest input"] = f"{layers.largest.max():.1f}"
         column[f"`{member}`: inputs past a peak, in a million"] = f"{1e6 * layers.past_a_peak.mean():,.0f}"
-        column[f"`{member}` minus `prelu`"] = gain(s.summed([member]), s.summed(["prelu"]))
-    return column
+    return column | {"`melu8@255` minus `prelu`": gain(s.summed(["melu8@255"]), s.summed(["prelu"]))}
 
 
 def fewer_members(s: Scored) -> Column:
@@ -116,13 +81,10 @@ def past_the_paper(s: Scored) -> Column:
     return column
 
 
-def with_the_pair(scored: list[Scored], dataset: str) -> list[Scored]:
-    return [s for s in scored if s.experiment.dataset == dataset and set(PAIR) <= set(s.scores[True])]
-
-
-def folds_by_slide(scored: list[Scored]) -> dict[str, Column]:
+def folds_by_slide(everything: list[Scored]) -> dict[str, Column]:
     """Kather's tiles split two ways. The slide is the unit of the test."""
-    splits = {s.experiment.groups is not None: s for s in with_the_pair(scored, "kather2016")}
+    kather = [s for s in everything if s.slides is not None and s.experiment.settings["preset"] == "laptop"]
+    splits = {s.experiment.groups is not None: s for s in kather if set(PAIR) <= set(s.scores[True])}
     if len(splits) < 2 or splits[False].experiment.paths != splits[True].experiment.paths:
         return {}
     mixed, apart = splits[False], splits[True]
@@ -133,47 +95,56 @@ def folds_by_slide(scored: list[Scored]) -> dict[str, Column]:
     columns: dict[str, Column] = {"By tile": {}, "By slide": {}, "Difference, over slides": {}}
     for name, (pool, tiles) in rows.items():
         by_tile, by_slide = mixed.summed(pool)[tiles], apart.summed(pool)[tiles]
-        fall = points(**vars(paired_test(by_slide, by_tile, slides[tiles])))
+        fall = gain(by_slide, by_tile, slides[tiles])
         for column, cell in zip(columns.values(), (percent(by_tile), percent(by_slide), fall), strict=True):
             column[name] = cell
     return columns
 
 
-def paper_preset(scored: list[Scored]) -> dict[str, Column]:
-    """Both presets, on the folds of `cho` that the paper's has finished."""
-    runs = {s.experiment.settings["preset"]: s for s in with_the_pair(scored, "cho")}
-    if not {"paper", "laptop"} <= set(runs):
+def paper_preset(everything: list[Scored]) -> dict[str, Column]:
+    """The paper's figures for all of `cho`, and ours on the folds that the `paper` preset has finished."""
+    ours = by_dataset(everything, preset="paper", weights="timm/resnet50.tv_in1k").get("cho")
+    laptop = by_dataset(everything, preset="laptop").get("cho")
+    if not (ours and laptop and set(PAIR) <= set(ours.scores[True])):
         return {}
-    tested, columns = runs["paper"].experiment, {}
-    for preset in ("paper", "laptop"):
-        s = runs[preset]
-        images, column = np.isin(s.experiment.paths, tested.paths), {}
+    printed, tested = paper_table(4).CH, ours.experiment
+    columns = {"The paper, ResNet50": {"Test images": str(len(laptop.experiment.labels))}}
+    columns["The paper, ResNet50"] |= {f"`{member}`": f"{printed[member]:.2f}" for member in PAIR}
+    for name, s in {"`paper`, ResNet50": ours, "`laptop`, ResNet18": laptop}.items():
+        images = np.isin(s.experiment.paths, tested.paths)
+        column = columns[name] = {"Test images": str(images.sum())}
         for member in PAIR:
             right = s.summed([member], False)[images]
             curve = np.mean([s.experiment.losses(member)[fold] for fold in set(tested.folds)], axis=0)
             column[f"`{member}`"] = f"{percent(right)} ({interval(right)})"
             column[f"`{member}`: first and last training loss"] = f"{curve[0]:.2f} and {curve[-1]:.2f}"
-        columns[f"`{preset}`, {s.experiment.backbone}"] = {"Test images": str(images.sum())} | column
     return columns
 
 
 def markdown(columns: Mapping[str, Column]) -> str:
     table = pd.DataFrame({name: column for name, column in columns.items() if column})
-    rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.reset_index().to_numpy()]
+    rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.fillna("").reset_index().to_numpy()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.size else ""
 
 
 def tables(study: Study) -> dict[str, str]:
     everything = [Scored(experiment) for experiment in study.experiments]
-    scored = [s for s in everything if s.experiment.settings["preset"] in ("laptop", "paper")]
-    with_eens = {s.experiment.dataset: s for s in scored if "eENS" in s.pools}
-    makers = (
-        *(against_the_paper, members, activations_or_seeds, melu_or_a_seed),
-        *(hats, fewer_members, views, past_the_paper),
-    )
-    columns = {make.__name__: {f"`{name}`": make(s) for name, s in with_eens.items()} for make in makers}
-    columns |= {make.__name__: make(scored) for make in (folds_by_slide, paper_preset)}
-    columns |= readout_tables(everything) | tuned_tables(everything)
+    with_eens = [s for s in everything if "eENS" in s.pools]
+    laptop, tuned = (by_dataset(with_eens, preset=preset) for preset in ("laptop", "tuned"))
+    both, best = [*tuned.values(), *laptop.values()], list((laptop | tuned).values())
+    makers = {
+        activations_or_seeds: both,
+        members: both,
+        hats: best,
+        fewer_members: best,
+        views: best,
+        past_the_paper: list(laptop.values()),
+    }
+    columns = tuned_tables(everything)
+    columns["against_the_paper"] = {f"`{n}`": against_the_paper(s, tuned.get(n)) for n, s in laptop.items()}
+    columns |= {make.__name__: {s.title: make(s) for s in scored} for make, scored in makers.items()}
+    columns |= {make.__name__: make(everything) for make in (folds_by_slide, paper_preset)}
+    columns |= readout_tables(everything)
     return {name: markdown(table) for name, table in columns.items()}
 
 
