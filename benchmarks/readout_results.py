@@ -1,8 +1,8 @@
 """The tables of docs/readouts.md. Experiments on one set share their folds, so they pair up."""
 
-from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent, points
+from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent
 
-from melu_lib.analysis import paired_test, sum_rule
+from melu_lib.analysis import sum_rule
 from melu_lib.names import PAPER_MEMBERS, READOUTS
 
 
@@ -40,7 +40,7 @@ def readout_tables(everything: list[Scored]) -> dict[str, dict[str, Column]]:
     for name, apart in by_dataset(grouped, preset="quick").items():
         for member in apart.scores[True]:
             mixed, unseen = main[name].summed([member]), apart.summed([member])
-            fall = points(**vars(paired_test(unseen, mixed, apart.experiment.groups)))
+            fall = gain(unseen, mixed, apart.experiment.groups)
             for column, cell in zip(slides.values(), (percent(mixed), percent(unseen), fall), strict=True):
                 column[f"`{member}`"] = cell
     return {"readout_accuracy": accuracy, "readout_causes": causes, "readout_slides": slides}

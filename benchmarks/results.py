@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from readout_results import readout_tables
-from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent
+from scored import Column, Scored, by_dataset, gain, having, interval, papers_best, percent
 from seed_results import activations_or_seeds
 from tuned_results import tuned_tables
 
@@ -83,7 +83,7 @@ def past_the_paper(s: Scored) -> Column:
 
 def folds_by_slide(everything: list[Scored]) -> dict[str, Column]:
     """Kather's tiles split two ways. The slide is the unit of the test."""
-    kather = [s for s in everything if s.slides is not None and s.experiment.settings["preset"] == "laptop"]
+    kather = [s for s in having(everything, preset="laptop") if s.slides is not None]
     splits = {s.experiment.groups is not None: s for s in kather if set(PAIR) <= set(s.scores[True])}
     if len(splits) < 2 or splits[False].experiment.paths != splits[True].experiment.paths:
         return {}

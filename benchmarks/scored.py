@@ -71,6 +71,10 @@ def papers_best(dataset: str) -> float:
     return max(paper_table(number).loc["eENS", catalogue()[dataset].code] for number in (4, 5))
 
 
-def by_dataset(everything: list[Scored], **settings: object) -> dict[str, Scored]:
+def having(everything: list[Scored], **settings: object) -> list[Scored]:
     """The experiments that have these settings."""
-    return {s.experiment.dataset: s for s in everything if settings.items() <= s.experiment.settings.items()}
+    return [s for s in everything if settings.items() <= s.experiment.settings.items()]
+
+
+def by_dataset(everything: list[Scored], **settings: object) -> dict[str, Scored]:
+    return {s.experiment.dataset: s for s in having(everything, **settings)}

@@ -4,13 +4,12 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scored import Column, Scored, by_dataset, gain, gain_over_seeds, percent
+from scored import Column, Scored, by_dataset, gain, gain_over_seeds, having, percent
 
 from melu_lib.analysis import describe_layers, response
 from melu_lib.names import Name
 from melu_lib.study.experiment import Experiment
 
-TRIO = ("relu", "prelu", "melu8@1")
 MELU = "melu8@1"
 SETS = ("lymphoma", "laryngeal", "kather2016")
 
@@ -95,20 +94,21 @@ def activations_alone(everything: list[Scored], free: Scored) -> dict[str, Colum
     """Frozen convolutions, by the rate at which batch norm and the last layer learn."""
     rows = {}
     frozen = [
-        s for s in everything if by_dataset([s], preset="tuned", trainable="activations").get("lymphoma")
+        s
+        for s in having(everything, preset="tuned", trainable="activations")
+        if s.experiment.dataset == "lymphoma"
     ]
     for s in sorted(frozen, key=lambda s: s.experiment.settings["learning_rate"]):
         for method in (member for member in s.scores[True] if not Name.parse(member).repeat):
-            seeds, lead = seeds_of(s, method), compared(s, method, s, "relu") if method != "relu" else {}
+            seeds, cost = seeds_of(s, method), compared(s, method, free, method)
+            lead = compared(s, method, s, "relu") if method != "relu" else {}
             rows[f"{s.experiment.settings['learning_rate']:g}: `{method}`"] = {
                 "Networks": str(len(seeds)),
                 "Accuracy": percent(s.average(seeds)),
                 "Last training loss": f"{last_loss(s, method):.2f}",
                 "Minus frozen `relu`, over images": lead.get("Over images", ""),
                 "The same, over networks": lead.get("Over networks", ""),
-                "Minus the same with everything trained, over images": compared(s, method, free, method)[
-                    "Over images"
-                ],
+                "Minus the same with everything trained, over images": cost["Over images"],
             }
     return transposed(rows)
 
