@@ -35,7 +35,7 @@ site: .venv/.installed
 	$(BIN)/sphinx-build --fresh-env --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 figures: .venv/.installed
-	$(BIN)/python figures/redraw.py
+	$(BIN)/python scripts/redraw.py
 
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study

@@ -24,14 +24,14 @@ _HOMES = {
     "load_model": "models.loading",
     "predict": "reports.predictions",
     "replace_activations": "networks.replace",
-    "check_parameters": "notebooks",
+    "check_parameters": "runs.notebooks",
     "Findings": "reports.findings",
     "Page": "reports.layout",
     "write_report": "reports.page",
-    "resource": "resources",
+    "resource": "support.resources",
     "Training": "runs.crossvalidation",
     "Experiment": "study.experiment",
-    "Layer": "study.experiment",
+    "Layer": "networks.learned",
     "Study": "study.reader",
     "Recipe": "training.recipe",
 }
@@ -52,17 +52,17 @@ if TYPE_CHECKING:
     from melu_lib.datasets.load import load_dataset as load_dataset
     from melu_lib.models.fitting import fit as fit
     from melu_lib.models.loading import load_model as load_model
+    from melu_lib.networks.learned import Layer as Layer
     from melu_lib.networks.replace import replace_activations as replace_activations
-    from melu_lib.notebooks import check_parameters as check_parameters
     from melu_lib.reports.findings import Findings as Findings
     from melu_lib.reports.layout import Page as Page
     from melu_lib.reports.page import write_report as write_report
     from melu_lib.reports.predictions import predict as predict
-    from melu_lib.resources import resource as resource
     from melu_lib.runs.crossvalidation import Training as Training
+    from melu_lib.runs.notebooks import check_parameters as check_parameters
     from melu_lib.study.experiment import Experiment as Experiment
-    from melu_lib.study.experiment import Layer as Layer
     from melu_lib.study.reader import Study as Study
+    from melu_lib.support.resources import resource as resource
     from melu_lib.training.recipe import Recipe as Recipe
 else:
     __all__ = list(_HOMES)

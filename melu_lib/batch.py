@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from melu_lib.datasets.load import Dataset
-from melu_lib.messages import bullets
-from melu_lib.names import Name
+from melu_lib.members.names import Name
 from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.jobs import Job, deal, refuse_unreachable_code
 from melu_lib.runs.parameters import absolute, overridden, source_and_recipe, whole_number
@@ -18,7 +17,8 @@ from melu_lib.runs.plan import Plan
 from melu_lib.runs.workers import run_locally, run_on_slurm
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
-from melu_lib.tables import write_csv
+from melu_lib.support.messages import bullets
+from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import Recipe, as_list

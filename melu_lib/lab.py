@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nh3
 
-from melu_lib.resources import resource
+from melu_lib.support.resources import resource
 
 START = "00_start.ipynb"
 _CLEANER = nh3.Cleaner(

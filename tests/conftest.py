@@ -1,4 +1,5 @@
 import pytest
+from support import PLUGIN, class_folders
 
 from melu_lib.activations import registry
 
@@ -7,3 +8,19 @@ from melu_lib.activations import registry
 def no_registered_activations(monkeypatch):
     """A plugin that one test runs would otherwise appear in every later one."""
     monkeypatch.setattr(registry, "_registered", {})
+
+
+@pytest.fixture
+def images(tmp_path):
+    return class_folders(tmp_path / "cells")
+
+
+@pytest.fixture
+def study(tmp_path):
+    return tmp_path / "study"
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    return tmp_path / "mine.py"

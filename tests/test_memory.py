@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from support import class_folders
 
-from melu_lib import load_dataset, memory
+from melu_lib import load_dataset
 from melu_lib.elm import KernelELMClassifier
+from melu_lib.support import memory
 
 MIB = 2**20
 

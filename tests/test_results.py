@@ -2,14 +2,14 @@ import re
 
 from support import ROOT
 
-from benchmarks.results import tables
 from melu_lib import Study
+from scripts.results import tables
 
 
 def test_the_published_tables_follow_from_the_shipped_scores():
     published = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("results", "readouts"))
     for name, table in tables(Study.open(ROOT / "data/study")).items():
-        assert f"\n\n{table}\n\n" in published, f"{name} is not what benchmarks/results.py prints"
+        assert f"\n\n{table}\n\n" in published, f"{name} is not what scripts/results.py prints"
 
 
 def test_the_readme_repeats_accuracies_that_the_tables_have():

@@ -10,7 +10,7 @@ import pandas as pd
 from melu_lib.analysis import selection
 from melu_lib.analysis.ensembles import stack
 from melu_lib.analysis.paired import accuracy_interval
-from melu_lib.names import STOCHASTIC, Name
+from melu_lib.members.names import STOCHASTIC, Name
 
 if TYPE_CHECKING:
     from melu_lib.study.experiment import Experiment

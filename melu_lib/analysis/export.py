@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from melu_lib.files import atomic
-from melu_lib.messages import printable
-from melu_lib.tables import write_csv
+from melu_lib.support.files import atomic
+from melu_lib.support.messages import printable
+from melu_lib.support.tables import write_csv
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu pi rho sigma tau phi chi psi omega"
 _SYMBOLS = dict(zip("αβγδεζηθκλμνπρστφχψωΔ≤≥", [*_GREEK.split(), "Delta", "leq", "geq"], strict=True))

@@ -1,7 +1,6 @@
 """What the activations of a trained network saw, and how far they moved from ReLU."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,17 +9,15 @@ from numpy.typing import ArrayLike
 from melu_lib.activations import MeLU, hats
 from melu_lib.activations.bases import Fixed
 from melu_lib.analysis.shapes import response
-
-if TYPE_CHECKING:
-    from melu_lib.study.experiment import Layer
+from melu_lib.networks.learned import Layer
 
 
-def input_quantiles(layer: "Layer", shares: ArrayLike) -> np.ndarray:
+def input_quantiles(layer: Layer, shares: ArrayLike) -> np.ndarray:
     """The values under which these shares of the layer's inputs lie, to within a bin of its histogram."""
     return np.interp(np.asarray(shares), _cumulative(layer), layer.edges)
 
 
-def describe_layers(layers: Sequence["Layer"]) -> pd.DataFrame:
+def describe_layers(layers: Sequence[Layer]) -> pd.DataFrame:
     """A row for each layer: quantiles of its inputs, and `change`, the root mean square of f - ReLU on them.
 
     At a site that had another function, such as GELU, `change` is measured from that.
@@ -47,5 +44,5 @@ def describe_layers(layers: Sequence["Layer"]) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index([layer.name for layer in layers], name="layer"), columns)
 
 
-def _cumulative(layer: "Layer") -> np.ndarray:
+def _cumulative(layer: Layer) -> np.ndarray:
     return np.append(0, np.cumsum(layer.counts)) / layer.counts.sum()

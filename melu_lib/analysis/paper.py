@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from melu_lib.resources import resource
+from melu_lib.support.resources import resource
 
 
 def paper_table(number: int) -> pd.DataFrame:

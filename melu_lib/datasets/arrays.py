@@ -6,7 +6,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from melu_lib.datasets.listing import Listing, number_folds
-from melu_lib.memory import check_memory
+from melu_lib.support.memory import check_memory
 
 
 def list_npz(path: Path) -> Listing:

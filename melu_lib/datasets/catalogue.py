@@ -11,8 +11,8 @@ import pooch
 from melu_lib.datasets.archives import unpack
 from melu_lib.datasets.folders import find_images, list_folder
 from melu_lib.datasets.listing import Listing, groups_from_pattern
-from melu_lib.files import json_hash, locked
-from melu_lib.resources import resource
+from melu_lib.support.files import json_hash, locked
+from melu_lib.support.resources import resource
 
 
 @dataclass(frozen=True)

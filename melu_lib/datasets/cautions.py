@@ -8,7 +8,7 @@ from torch import Tensor
 
 from melu_lib.datasets.listing import groups_from_pattern, likely_group_pattern
 from melu_lib.datasets.load import Dataset
-from melu_lib.messages import some
+from melu_lib.support.messages import some
 
 _SHRUNK_PAST_USE = 8
 _UNBALANCED = 3

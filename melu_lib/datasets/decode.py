@@ -14,9 +14,9 @@ from torch.nn import functional as F
 from melu_lib.datasets.images import clear_no_data, read_image, select
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.pixels import Reading
-from melu_lib.files import file_hash
-from melu_lib.memory import check_memory
-from melu_lib.messages import bullets
+from melu_lib.support.files import file_hash
+from melu_lib.support.memory import check_memory
+from melu_lib.support.messages import bullets
 
 Scaling = dict[str, list[float]]  # For each depth, the values that become 0 and 1.
 _CHUNK = 64

@@ -9,7 +9,7 @@ from natsort import natsorted
 
 from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
 from melu_lib.datasets.listing import Listing, is_split_name, number_folds
-from melu_lib.messages import printable, some
+from melu_lib.support.messages import printable, some
 
 
 def find_images(root: Path) -> tuple[list[str], list[str]]:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import Dataset
-from melu_lib.messages import some
+from melu_lib.support.messages import some
 
 _ATTEMPTS = 20
 

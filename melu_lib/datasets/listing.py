@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from melu_lib.datasets.tiff import companions
-from melu_lib.messages import some
+from melu_lib.support.messages import some
 
 TRAIN_ONLY = -1
 _TEST = -2

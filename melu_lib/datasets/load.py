@@ -18,8 +18,8 @@ from melu_lib.datasets.listing import Listing, groups_from_pattern, without_comp
 from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
 from melu_lib.datasets.table import TABLE_SUFFIXES, list_table
-from melu_lib.files import json_hash
-from melu_lib.messages import some, unknown
+from melu_lib.support.files import json_hash
+from melu_lib.support.messages import some, unknown
 
 
 @dataclass(eq=False)

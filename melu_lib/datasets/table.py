@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 from natsort import natsorted
 
 from melu_lib.datasets.listing import Listing, number_folds
-from melu_lib.messages import bullets, some
+from melu_lib.support.messages import bullets, some
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 MAX_TABLE_BYTES = 200 * 2**20

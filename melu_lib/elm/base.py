@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from melu_lib.elm.checks import check_choice, check_count, check_positive
 from melu_lib.elm.kernels import ACTIVATIONS, KERNELS, hidden_layer, kernel_matrix
-from melu_lib.memory import check_memory
+from melu_lib.support.memory import check_memory
 
 BATCH = 1024  # rows scored at once, so that prediction needs little memory however many there are
 

@@ -1,10 +1,10 @@
 """The kinds of member. To add one, subclass `Member` in a file of its own and list it in `KINDS`."""
 
 from melu_lib.members.elm import ElmMember
+from melu_lib.members.names import Name
 from melu_lib.members.network import NetworkMember
 from melu_lib.members.protocol import Member
 from melu_lib.members.readout import ReadoutMember
-from melu_lib.names import Name
 
 KINDS: list[type[Member]] = [ElmMember, ReadoutMember]
 

@@ -8,10 +8,10 @@ from torch.nn import functional as F
 
 from melu_lib.elm.head import ELM_MEMBERS, fit_head
 from melu_lib.members.material import Material
+from melu_lib.members.names import Name
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
-from melu_lib.messages import unknown
-from melu_lib.names import Name
 from melu_lib.networks.backbones import build_backbone
+from melu_lib.support.messages import unknown
 from melu_lib.training.hardware import seeded
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.scoring import Viewed, in_batches

@@ -14,8 +14,8 @@ from melu_lib.datasets.decode import Decoded, decode
 from melu_lib.datasets.folders import find_images
 from melu_lib.datasets.listing import unlabelled_listing
 from melu_lib.datasets.load import Dataset
-from melu_lib.files import json_hash
 from melu_lib.networks.backbones import fetch_weights
+from melu_lib.support.files import json_hash
 from melu_lib.training.hardware import move_if_room
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import Recipe

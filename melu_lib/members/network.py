@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from melu_lib.activations import activation_path, canonical_name, registered_factory
 from melu_lib.members.material import Material
+from melu_lib.members.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
 from melu_lib.members.plugins import Plugin, code_hash
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
-from melu_lib.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
 from melu_lib.networks.backbones import build_backbone
 from melu_lib.networks.calls import copy_of
 from melu_lib.training.hardware import precision_on, seeded

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from melu_lib.activations import registrations
-from melu_lib.files import file_hash, json_hash
+from melu_lib.support.files import file_hash, json_hash
 
 _INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
 _NOT_BEHAVIOUR = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}

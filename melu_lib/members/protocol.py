@@ -8,10 +8,10 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 from torch import Tensor, nn
 
-from melu_lib.files import json_hash
 from melu_lib.members.material import Material
+from melu_lib.members.names import Name
 from melu_lib.members.plugins import Plugin
-from melu_lib.names import Name
+from melu_lib.support.files import json_hash
 from melu_lib.training.layers import Layers
 from melu_lib.training.recipe import Recipe
 

@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from melu_lib.members.material import Material
+from melu_lib.members.names import Name
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
-from melu_lib.names import Name
 from melu_lib.readout.pooling import Pooled, Pooling
 from melu_lib.readout.solver import Design, Readout, fit_readout
 from melu_lib.training.hardware import seeded

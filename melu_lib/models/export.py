@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.listing import Listing
-from melu_lib.files import atomic
 from melu_lib.models.loading import Model, load_model
+from melu_lib.support.files import atomic
 from melu_lib.training.scoring import in_batches
 
 _TOLERANCE = 0.005  # The two sides round an image to half precision at different steps.

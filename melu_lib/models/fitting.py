@@ -10,21 +10,21 @@ import safetensors.torch
 import torch
 
 from melu_lib.datasets.cautions import traits
-from melu_lib.files import atomic, file_hash
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
+from melu_lib.members.names import Name, headline_ensemble
 from melu_lib.members.plugins import Plugin, run_checked_plugin
 from melu_lib.members.protocol import About, Member
-from melu_lib.messages import unknown
 from melu_lib.models.record import HASH_PREFIX, ModelRecord
-from melu_lib.names import Name, headline_ensemble
 from melu_lib.networks.backbones import is_weights_file
-from melu_lib.progress import Progress
+from melu_lib.runs.progress import Progress
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import find_dataset
 from melu_lib.study.reader import Study
 from melu_lib.study.results import Stored, library_versions
 from melu_lib.study.storage import weights_hash
+from melu_lib.support.files import atomic, file_hash
+from melu_lib.support.messages import unknown
 from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import as_list

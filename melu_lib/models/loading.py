@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from melu_lib.datasets.decode import HEADROOM
-from melu_lib.files import file_hash
 from melu_lib.members import member_named
 from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
 from melu_lib.models.record import ModelRecord
+from melu_lib.support.files import file_hash
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
 

@@ -9,16 +9,16 @@ import pandas as pd
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.load import list_source
 from melu_lib.datasets.simulated import SIMULATED
-from melu_lib.files import atomic, file_hash, json_hash
+from melu_lib.members.names import Name
 from melu_lib.members.protocol import About, Result
 from melu_lib.models.loading import Members
 from melu_lib.models.prediction import list_images
-from melu_lib.names import Name
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import find_dataset
 from melu_lib.study.records import DatasetRecord, Marker, RecipeRecord, SplitRecord
 from melu_lib.study.results import backbone_folder, result_path, save_result
 from melu_lib.study.storage import source_hints
+from melu_lib.support.files import atomic, file_hash, json_hash
 
 
 def store_outside(

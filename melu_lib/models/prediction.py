@@ -20,9 +20,9 @@ from melu_lib.datasets.folders import find_images, list_folder
 from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
 from melu_lib.datasets.listing import Listing, unlabelled_listing
 from melu_lib.datasets.load import list_source, resolve_source
-from melu_lib.messages import some
 from melu_lib.models.loading import Members
 from melu_lib.models.record import HASH_PREFIX
+from melu_lib.support.messages import some
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.scoring import in_batches
 

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from melu_lib.messages import some
 from melu_lib.networks.timm_models import TIMM, build_timm, configuration
+from melu_lib.support.messages import some
 
 
 def small_cnn() -> nn.Module:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from melu_lib.activations.bases import KINDS, Fixed, kind_of
-from melu_lib.messages import some, unknown
 from melu_lib.networks.calls import Call, Trial, copy_of, layer_function, run, trials
 from melu_lib.networks.routing import route, routes_in
+from melu_lib.support.messages import some, unknown
 
 Where = str | Iterable[str] | Callable[[str], bool] | None
 Example = Tensor | tuple[Any, ...] | None

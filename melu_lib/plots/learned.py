@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,15 @@ from melu_lib.activations import MeLU, hats
 from melu_lib.activations.bases import Fixed
 from melu_lib.analysis.layers import input_quantiles
 from melu_lib.analysis.shapes import response
+from melu_lib.networks.learned import Layer
 from melu_lib.plots.activations import draw_relu
 from melu_lib.plots.style import BLUE, GREY, INK, ORANGE, colour, figure_of, label_rows, new_figure, styled
-
-if TYPE_CHECKING:
-    from melu_lib.study.experiment import Layer
 
 _OTHERS = 24
 
 
 @styled()
-def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes] = ()) -> Figure:
+def plot_learned(layer: Layer, channel: int | None = None, axes: Sequence[Axes] = ()) -> Figure:
     """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
 
     Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
@@ -70,7 +67,7 @@ def plot_learned(layer: "Layer", channel: int | None = None, axes: Sequence[Axes
 
 
 @styled()
-def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
+def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
     """Every layer's activation at true scale, over its inputs. The band spans all of its channels.
 
     >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
@@ -99,7 +96,7 @@ def plot_gallery(layers: Sequence["Layer"], title: str = "") -> Figure:
     return figure
 
 
-def _draw_own(ax: Axes, x: np.ndarray, layer: "Layer") -> str:
+def _draw_own(ax: Axes, x: np.ndarray, layer: Layer) -> str:
     """Draws the function that the backbone had at this site, and returns its name."""
     if layer.function == "relu":
         draw_relu(ax, x)
@@ -108,7 +105,7 @@ def _draw_own(ax: Axes, x: np.ndarray, layer: "Layer") -> str:
     return layer.function
 
 
-def _draw_inputs(ax: Axes, layer: "Layer") -> None:
+def _draw_inputs(ax: Axes, layer: Layer) -> None:
     heights, behind = np.append(0.68 * layer.counts / layer.counts.max(), 0), ax.get_xaxis_transform()
     ax.fill_between(
         layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"

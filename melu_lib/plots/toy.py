@@ -15,7 +15,7 @@ from melu_lib.activations import reference_path
 from melu_lib.analysis.shapes import response
 from melu_lib.plots.activations import draw_relu
 from melu_lib.plots.style import BLUE, GREEN, INDIGO, INK, OLIVE, ORANGE, PINK, SKY, WINE, colour
-from melu_lib.toy import EXTENT, ToyRun
+from melu_lib.training.toy import EXTENT, ToyRun
 
 _SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F8E2B3"])
 _UNITS = (GREEN, PINK, INDIGO, OLIVE, SKY, WINE)

@@ -15,9 +15,9 @@ from melu_lib.elm.graph import Laplacian
 from melu_lib.elm.head import N_NEIGHBORS, POWER, STRENGTHS
 from melu_lib.elm.ridge import solve_shifted
 from melu_lib.elm.selection import Trial, choose, graph_kernel, ridge_trials, search_rows
-from melu_lib.memory import check_memory
 from melu_lib.readout.features import Features, chunks, fit_features
 from melu_lib.readout.pooling import Pooled
+from melu_lib.support.memory import check_memory
 
 CS = (100.0, 10.0, 30.0, 300.0, 1000.0)  # The first is kept unless the rows speak clearly for another.
 GAMMA = 0.5

@@ -10,13 +10,13 @@ from scipy.stats import entropy
 
 from melu_lib.datasets.listing import likely_group_pattern
 from melu_lib.members import kind_of
+from melu_lib.members.names import Name, default_members
 from melu_lib.members.network import BUILT_IN
-from melu_lib.messages import some
-from melu_lib.names import Name, default_members
 from melu_lib.reports.methods import missing_folds
 from melu_lib.study.commands import changed_settings, command, unlabelled_flag
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import RecipeRecord
+from melu_lib.support.messages import some
 
 Step = tuple[str, str]
 

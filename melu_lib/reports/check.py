@@ -12,10 +12,10 @@ from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.folds import duplicate_notes, fold_sizes, make_folds
 from melu_lib.datasets.load import Dataset, assemble, list_source
-from melu_lib.files import atomic
-from melu_lib.messages import bullets, some
 from melu_lib.plots.report import plot_images
 from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.support.files import atomic
+from melu_lib.support.messages import bullets, some
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import PLAIN, random_view, render

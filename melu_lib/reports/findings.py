@@ -14,14 +14,14 @@ from melu_lib.analysis.paired import PairedTest, paired_test
 from melu_lib.analysis.ranks import holm
 from melu_lib.datasets.decode import decode
 from melu_lib.members import kind_of
-from melu_lib.messages import some
+from melu_lib.members.names import Name, headline_ensemble
 from melu_lib.models.evidence import evidence
 from melu_lib.models.loading import Members
 from melu_lib.models.outside import find_listing
-from melu_lib.names import Name, headline_ensemble
 from melu_lib.reports.advice import next_steps
 from melu_lib.reports.methods import explain_names, methods_paragraph, missing_folds
 from melu_lib.study.experiment import METRIC_COLUMNS, Experiment
+from melu_lib.support.messages import some
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import reading_of
 

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 
 from melu_lib.analysis.export import save_table
 from melu_lib.analysis.metrics import METRICS
-from melu_lib.files import atomic
-from melu_lib.messages import printable
 from melu_lib.reports.findings import Findings, points
 from melu_lib.study.experiment import Experiment
+from melu_lib.support.files import atomic
+from melu_lib.support.messages import printable
 
 _HEADINGS = METRICS | {
     "difference": "difference in points",

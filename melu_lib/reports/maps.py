@@ -11,14 +11,14 @@ import torch
 from matplotlib.figure import Figure
 
 from melu_lib.datasets.listing import Listing
-from melu_lib.files import atomic
-from melu_lib.messages import printable
 from melu_lib.models.evidence import evidence
 from melu_lib.models.loading import Members
 from melu_lib.models.prediction import Classified, classify
 from melu_lib.models.tiles import area_shares, cut
 from melu_lib.plots.maps import plot_class_map, plot_evidence
-from melu_lib.tables import write_csv
+from melu_lib.support.files import atomic
+from melu_lib.support.messages import printable
+from melu_lib.support.tables import write_csv
 
 
 def explained(parts: Iterator[Classified], members: Members, folder: Path) -> Iterator[Classified]:

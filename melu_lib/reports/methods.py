@@ -7,8 +7,8 @@ import pandas as pd
 
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members import kind_of
+from melu_lib.members.names import Name
 from melu_lib.members.protocol import About, Member
-from melu_lib.names import Name
 from melu_lib.networks.backbones import is_weights_file, resolve_weights
 from melu_lib.networks.timm_models import TIMM
 from melu_lib.study.experiment import Experiment

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from melu_lib import __version__
 from melu_lib.datasets.load import resolve_source
-from melu_lib.files import atomic, file_hash, json_hash
 from melu_lib.models.record import ModelRecord
-from melu_lib.resources import resource
 from melu_lib.runs.execution import Executor
 from melu_lib.runs.parameters import absolute
 from melu_lib.study.reader import Study
-from melu_lib.tables import write_csv
+from melu_lib.support.files import atomic, file_hash, json_hash
+from melu_lib.support.resources import resource
+from melu_lib.support.tables import write_csv
 
 _STYLE = """
 body { font: 16px/1.55 system-ui, sans-serif; color: #222; max-width: 58rem; margin: auto; padding: 1rem }

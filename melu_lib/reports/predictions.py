@@ -12,16 +12,16 @@ import pandas as pd
 from melu_lib.analysis.metrics import METRICS, class_metrics, overall_metrics
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.load import resolve_source
-from melu_lib.messages import bullets, some
 from melu_lib.models.loading import Members
 from melu_lib.models.outside import store_outside
 from melu_lib.models.prediction import classify, list_images
 from melu_lib.models.record import ModelRecord
-from melu_lib.progress import Progress
 from melu_lib.reports.maps import explained, in_tiles
 from melu_lib.reports.page import write_report
 from melu_lib.runs.parameters import whole_number
-from melu_lib.tables import write_csv
+from melu_lib.runs.progress import Progress
+from melu_lib.support.messages import bullets, some
+from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device
 
 

@@ -14,14 +14,14 @@ from filelock import Timeout
 
 from melu_lib.datasets.folds import fold_sizes
 from melu_lib.datasets.load import Dataset
-from melu_lib.messages import bullets
-from melu_lib.notebooks import check_parameters
-from melu_lib.progress import Progress, say, saying_warnings
+from melu_lib.runs.notebooks import check_parameters
 from melu_lib.runs.parameters import overridden, source_and_recipe
 from melu_lib.runs.plan import Plan
+from melu_lib.runs.progress import Progress, say, saying_warnings
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.results import save_result
 from melu_lib.study.storage import lock
+from melu_lib.support.messages import bullets
 from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
 from melu_lib.training.recipe import Recipe
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from melu_lib.resources import resource
+from melu_lib.support.resources import resource
 
 # glibc otherwise hands each large tensor back to the system, and pays for the pages again at every step.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}

@@ -8,11 +8,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from melu_lib.members.names import Name
 from melu_lib.members.network import BUILT_IN
-from melu_lib.names import Name
-from melu_lib.progress import PROGRESS_FILE
 from melu_lib.runs.crossvalidation import DEALT
 from melu_lib.runs.plan import Plan, Task
+from melu_lib.runs.progress import PROGRESS_FILE
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Any
 from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members import member_named
+from melu_lib.members.names import default_members
 from melu_lib.members.protocol import Member
-from melu_lib.names import default_members
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.timm_models import TIMM, nearest_size, with_tag
 from melu_lib.training.inputs import own_size

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from melu_lib.progress import Progress
 from melu_lib.runs.execution import Executor
 from melu_lib.runs.jobs import Job
+from melu_lib.runs.progress import Progress
 
 _SLURM_DEFAULTS = {"time": 720, "cpus_per_task": 2, "job_name": "melu"}
 

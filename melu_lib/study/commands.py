@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from melu_lib.names import Name
+from melu_lib.members.names import Name
 from melu_lib.training.recipe import Recipe
 
 

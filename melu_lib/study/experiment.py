@@ -1,57 +1,26 @@
 """The stored results of one dataset, recipe and backbone."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import METRICS, overall_metrics
+from melu_lib.members.names import Name, named_ensembles
 from melu_lib.members.protocol import Result
-from melu_lib.messages import unknown
-from melu_lib.names import Name, named_ensembles
-from melu_lib.networks.replace import activation_for
-from melu_lib.networks.sites import Site
+from melu_lib.networks.learned import Layer
 from melu_lib.study.commands import changed_settings
 from melu_lib.study.results import Stored
+from melu_lib.support.messages import unknown
 
 METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
 _FIRST_COLUMNS = (
     "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
 )
 SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + METRIC_COLUMNS[1:]
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """One activation of a trained network, and a histogram of the inputs that it saw.
-
-    Its channels lie along `axis`, and `function` is what the backbone had in its place.
-
-    >>> layer = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu4")[0]
-    >>> layer.activation, layer.channels, layer.module().k
-    ('melu4@1', 64, 4)
-    """
-
-    name: str
-    activation: str
-    channels: int
-    edges: np.ndarray = field(repr=False)
-    counts: np.ndarray = field(repr=False)
-    parameters: dict[str, np.ndarray] = field(repr=False)
-    axis: int = 1
-    function: str = "relu"
-
-    def module(self) -> nn.Module:
-        """The activation as it was learned. One from a plugin must have been registered first."""
-        module = activation_for(self.activation, Site(self.name, self.channels, self.axis, self.function))
-        module.load_state_dict({name: torch.tensor(value) for name, value in self.parameters.items()})
-        return module
 
 
 class Experiment:

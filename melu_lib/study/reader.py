@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 from natsort import natsorted
 
-from melu_lib.messages import bullets
 from melu_lib.study.experiment import SUMMARY_COLUMNS, Experiment
 from melu_lib.study.records import Marker
+from melu_lib.support.messages import bullets
 
 _CHOOSE = "Choose one by its dataset, recipe and backbone:"
 

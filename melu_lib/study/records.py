@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from melu_lib.files import read_json, write_json
+from melu_lib.support.files import read_json, write_json
 
 FORMAT = 1
 

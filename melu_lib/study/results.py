@@ -15,10 +15,10 @@ import numpy as np
 
 from melu_lib import __version__
 from melu_lib.datasets.listing import TRAIN_ONLY
-from melu_lib.files import atomic
+from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
-from melu_lib.names import Name
 from melu_lib.study.records import CodeRecord, DatasetRecord, RecipeRecord, SplitRecord
+from melu_lib.support.files import atomic
 from melu_lib.training.recipe import stored_recipe
 
 

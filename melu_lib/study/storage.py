@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from melu_lib.datasets.load import Dataset
-from melu_lib.files import file_hash, json_hash, locked, read_json
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.study.records import CodeRecord, DatasetRecord, Marker, RecipeRecord, SplitRecord
+from melu_lib.support.files import file_hash, json_hash, locked, read_json
 from melu_lib.training.recipe import Recipe
 
 _TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html"}

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from melu_lib.messages import unknown
 from melu_lib.networks.backbones import BACKBONES
 from melu_lib.networks.timm_models import TIMM
+from melu_lib.support.messages import unknown
 
 _LAPTOP = {
     "backbone": "resnet18",

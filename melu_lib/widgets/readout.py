@@ -17,10 +17,10 @@ from melu_lib.members.material import Material
 from melu_lib.members.readout import ReadoutMember, pooled_images, pooling_of
 from melu_lib.plots.report import draw_image
 from melu_lib.plots.style import new_figure, styled
-from melu_lib.progress import Progress
 from melu_lib.readout.pooling import GRID
 from melu_lib.readout.solver import Design, Readout, fit_readout
 from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.runs.progress import Progress
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import load_for
 from melu_lib.widgets.base import Explorer

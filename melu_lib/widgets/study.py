@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 from melu_lib.activations import MeLU
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.paired import accuracy_interval
-from melu_lib.names import Name
+from melu_lib.members.names import Name
 from melu_lib.plots.ensembles import draw_ensemble
 from melu_lib.plots.learned import plot_learned
 from melu_lib.plots.style import BLUE, ORANGE, colour, new_figure, styled
+from melu_lib.study.choosing import Source, learned_members, open_experiments
 from melu_lib.study.experiment import Experiment
 from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
-from melu_lib.widgets.experiments import Source, learned_members, open_experiments
 
 
 @styled()

@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from melu_lib.activations import activation_names, canonical_name
 from melu_lib.plots.style import new_figure
 from melu_lib.plots.toy import draw_epoch, film
-from melu_lib.toy import PROBLEMS, train_toy
+from melu_lib.training.toy import PROBLEMS, train_toy
 from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
 

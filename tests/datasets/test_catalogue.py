@@ -16,7 +16,7 @@ from melu_lib import load_dataset
 from melu_lib.analysis import paper_accuracy
 from melu_lib.datasets import archives
 from melu_lib.datasets.catalogue import catalogue, needs_download
-from melu_lib.files import file_hash
+from melu_lib.support.files import file_hash
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from support import REAL_DATA, TINY, class_folders, needs_real_data, noise, writ
 from melu_lib import Training, load_dataset
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
-from melu_lib.tables import write_csv
+from melu_lib.support.tables import write_csv
 
 
 def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):

@@ -13,13 +13,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from melu_lib import memory
 from melu_lib.elm import (
     ELMClassifier,
     KernelELMClassifier,
     SemiSupervisedELM,
     SemiSupervisedKernelELM,
 )
+from melu_lib.support import memory
 
 SUPERVISED = [ELMClassifier(60, random_state=0), KernelELMClassifier()]
 SEMI = [SemiSupervisedELM(60, random_state=0), SemiSupervisedKernelELM()]

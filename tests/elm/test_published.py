@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def paper():
-    return runpy.run_path(str(ROOT / "benchmarks" / "elm_paper.py"))
+    return runpy.run_path(str(ROOT / "scripts" / "elm_paper.py"))
 
 
 def test_only_rbf_units_are_ill_conditioned_on_yale(paper):

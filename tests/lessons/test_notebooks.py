@@ -11,9 +11,9 @@ import nbformat
 import papermill
 import pytest
 
-from figures.redraw import start_page
 from melu_lib import Recipe, resource
 from melu_lib.networks.backbones import fetch_weights
+from scripts.redraw import start_page
 
 START, *LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
 PUBLIC = ["melu_lib", *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets"))]
@@ -59,7 +59,7 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
 
 
 def test_the_start_page_lists_the_lessons_and_the_glossary():
-    assert nbformat.read(START, 4) == start_page(), "run: python figures/redraw.py 00"
+    assert nbformat.read(START, 4) == start_page(), "run: python scripts/redraw.py 00"
     readme = (START.parent.parent / "README.md").read_text(encoding="utf-8")
     assert [path.name for path in LESSONS if path.name not in readme] == []
 

@@ -1,7 +1,7 @@
 """Run the numbered notebooks, refresh their stored outputs and the start page, and redraw this folder.
 
-    python figures/redraw.py          every lesson
-    python figures/redraw.py 04 05    those whose names start so; 00 is the start page alone
+    python scripts/redraw.py          every lesson
+    python scripts/redraw.py 04 05    those whose names start so; 00 is the start page alone
 
 The picture of a cell with {"figure": "name"} in its metadata is saved here as name.png, as are the LaTeX
 tables that a lesson writes.
@@ -22,7 +22,7 @@ from PIL import Image
 
 from melu_lib.analysis import pairwise_wilcoxon, paper_accuracy, paper_table, save_table
 
-FIGURES = Path(__file__).resolve().parent
+FIGURES = Path(__file__).resolve().parents[1] / "figures"
 START, *LESSONS = sorted((FIGURES.parent / "notebooks").glob("[0-9]*.ipynb"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
 

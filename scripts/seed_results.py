@@ -6,7 +6,7 @@ import numpy as np
 from scored import Column, Scored, gain, gain_over_seeds, percent
 
 from melu_lib.analysis import disagreement
-from melu_lib.names import PAPER_MEMBERS
+from melu_lib.members.names import PAPER_MEMBERS
 
 DRAWS = 2000
 

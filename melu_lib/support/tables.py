@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from melu_lib.files import atomic
-from melu_lib.messages import printable
+from melu_lib.support.files import atomic
+from melu_lib.support.messages import printable
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
 

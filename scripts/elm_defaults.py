@@ -1,6 +1,6 @@
 """The four classifiers with every setting at its default, at two labels a class, beside LabelSpreading.
 
-python benchmarks/elm_defaults.py [FOLDER]
+python scripts/elm_defaults.py [FOLDER]
 
 FOLDER, if given, holds g50c.mat, Yale.mat and COIL20.mat.
 """

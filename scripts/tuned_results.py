@@ -7,7 +7,7 @@ import pandas as pd
 from scored import Column, Scored, by_dataset, gain, gain_over_seeds, having, percent
 
 from melu_lib.analysis import describe_layers, response
-from melu_lib.names import Name
+from melu_lib.members.names import Name
 from melu_lib.study.experiment import Experiment
 
 MELU = "melu8@1"

@@ -1,6 +1,6 @@
 """The ELM members on frozen ResNet18 features of four image sets: with all labels, and with a few.
 
-python benchmarks/elm_images.py FOLDER [--sets NAME...] [--draws 20] [--cache DIR]
+python scripts/elm_images.py FOLDER [--sets NAME...] [--draws 20] [--cache DIR]
 
 FOLDER holds the catalogue sets cho, lymphoma, laryngeal and kather2016, or receives their downloads.
 """

@@ -3,7 +3,7 @@
 from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent
 
 from melu_lib.analysis import sum_rule
-from melu_lib.names import PAPER_MEMBERS, READOUTS
+from melu_lib.members.names import PAPER_MEMBERS, READOUTS
 
 
 def readout_tables(everything: list[Scored]) -> dict[str, dict[str, Column]]:

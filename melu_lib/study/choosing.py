@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from melu_lib.names import Name
-from melu_lib.resources import resource
+from melu_lib.members.names import Name
 from melu_lib.study.commands import changed_settings, command, unlabelled_flag
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study, matching
+from melu_lib.support.resources import resource
 
 Source = Experiment | Study | str | Path | None
 

@@ -9,10 +9,10 @@ from support import TINY, TINY_FLAGS, class_folders, melu, result_files
 from melu_lib import Recipe, Study, Training, batch, resource, run
 from melu_lib.cli import main
 from melu_lib.lab import copy_notebooks
-from melu_lib.progress import Progress
 from melu_lib.reports import page
 from melu_lib.runs import workers
 from melu_lib.runs.jobs import Job
+from melu_lib.runs.progress import Progress
 
 
 def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(tmp_path, plugin):
@@ -151,7 +151,7 @@ def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
 
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
     clock = iter(range(10, 10**6, 2))
-    monkeypatch.setattr("melu_lib.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr("melu_lib.runs.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
     progress = Progress("Training", 1000)
     for _ in range(1000):
         progress.step()

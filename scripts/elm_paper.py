@@ -1,6 +1,6 @@
 """The RAF paper's experiments, with our reconstructions of RAF and SK-ELM.
 
-python benchmarks/elm_paper.py FOLDER [conditioning] [g50c] [table]
+python scripts/elm_paper.py FOLDER [conditioning] [g50c] [table]
 
 FOLDER holds g50c.mat, Yale.mat and COIL20.mat.
 """

@@ -1,4 +1,4 @@
-"""The tables of docs/results.md and readouts.md, from stored scores: python benchmarks/results.py [STUDY]
+"""The tables of docs/results.md and readouts.md, from stored scores: python scripts/results.py [STUDY]
 
 A dataset enters a table when the study holds the members that the table compares.
 """
@@ -15,7 +15,7 @@ from tuned_results import tuned_tables
 
 from melu_lib import Study, resource
 from melu_lib.analysis import describe_layers, paper_table
-from melu_lib.names import PAPER_MEMBERS
+from melu_lib.members.names import PAPER_MEMBERS
 
 SIZES = (1, 2, 3, 5, 8)
 PAIR = ("relu", "melu4@1")

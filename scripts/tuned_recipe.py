@@ -1,4 +1,4 @@
-"""How the `tuned` preset was chosen: python benchmarks/tuned_recipe.py LYMPHOMA_FOLDER WORK_FOLDER
+"""How the `tuned` preset was chosen: python scripts/tuned_recipe.py LYMPHOMA_FOLDER WORK_FOLDER
 
 Each candidate trains on two of four inner folds, cut from the images that fold 0 of the study trains on.
 """

@@ -7,7 +7,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from melu_lib.messages import unknown
+from melu_lib.support.messages import unknown
 
 
 def check_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> None:

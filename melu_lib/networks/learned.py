@@ -1,0 +1,37 @@
+"""What one activation of a network learned, as a study keeps it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import nn
+
+from melu_lib.networks.replace import activation_for
+from melu_lib.networks.sites import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One activation of a trained network, and a histogram of the inputs that it saw.
+
+    Its channels lie along `axis`, and `function` is what the backbone had in its place.
+
+    >>> layer = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu4")[0]
+    >>> layer.activation, layer.channels, layer.module().k
+    ('melu4@1', 64, 4)
+    """
+
+    name: str
+    activation: str
+    channels: int
+    edges: np.ndarray = field(repr=False)
+    counts: np.ndarray = field(repr=False)
+    parameters: dict[str, np.ndarray] = field(repr=False)
+    axis: int = 1
+    function: str = "relu"
+
+    def module(self) -> nn.Module:
+        """The activation as it was learned. One from a plugin must have been registered first."""
+        module = activation_for(self.activation, Site(self.name, self.channels, self.axis, self.function))
+        module.load_state_dict({name: torch.tensor(value) for name, value in self.parameters.items()})
+        return module
