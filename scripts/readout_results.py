@@ -1,4 +1,4 @@
-"""The tables of docs/readouts.md. Experiments on one set share their folds, so they pair up."""
+"""The tables of docs/elm.md. Experiments on one set share their folds, so they pair up."""
 
 from scored import Column, Scored, by_dataset, gain, interval, papers_best, percent
 

@@ -1,4 +1,4 @@
-"""The tables of docs/results.md and readouts.md, from stored scores: python scripts/results.py [STUDY]
+"""The tables of docs/results.md and elm.md, from stored scores: python scripts/results.py [STUDY]
 
 A dataset enters a table when the study holds the members that the table compares.
 """

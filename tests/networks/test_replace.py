@@ -217,7 +217,7 @@ def test_auto_measures_the_example_and_its_result_is_saved():
 
 
 def test_the_loop_in_the_manual_trains_the_activations(monkeypatch):
-    text = (ROOT / "docs/your-network.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/activations.md").read_text(encoding="utf-8")
     code = text.partition("## Your own training loop")[2].partition("```python\n")[2].partition("```")[0]
     create = timm.create_model
     monkeypatch.setattr(
