@@ -19,7 +19,12 @@ from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import minmax_scale
 
-from melu_lib.elm import ELMClassifier, KernelELMClassifier, SemiSupervisedELM, SemiSupervisedKernelELM
+from melu_lib.elm import (
+    ELMClassifier,
+    KernelELMClassifier,
+    SemiSupervisedELM,
+    SemiSupervisedKernelELM,
+)
 from melu_lib.elm.head import fit_head
 
 N_CLASSES, N_TEST = 10, 2000
@@ -28,7 +33,12 @@ PARTS = ("rivals", "sweeps", "members")
 
 def simulate(n_rows: int, n_features: int = 100) -> tuple[np.ndarray, ...]:
     X, y = make_classification(
-        n_rows + N_TEST, n_features, n_informative=30, n_classes=N_CLASSES, class_sep=2.5, random_state=0
+        n_rows + N_TEST,
+        n_features,
+        n_informative=30,
+        n_classes=N_CLASSES,
+        class_sep=2.5,
+        random_state=0,
     )
     X = minmax_scale(X, (-1, 1))
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
@@ -52,7 +62,9 @@ def against_rivals(n_rows: int) -> None:
 
     def fit_hpelm() -> hpelm.ELM:
         model = hpelm.ELM(X.shape[1], N_CLASSES, norm=1 / elm.C)
-        model.add_neurons(elm.n_hidden, "sigm", -elm.input_weights_.T, -elm.biases_)  # its sigmoid falls
+        model.add_neurons(
+            elm.n_hidden, "sigm", -elm.input_weights_.T, -elm.biases_
+        )  # its sigmoid falls
         with contextlib.redirect_stdout(io.StringIO()):
             model.train(X, T, "r")
         return model
@@ -68,7 +80,9 @@ def against_rivals(n_rows: int) -> None:
     ]
     for name, model, fit_rival, repeats in pairs:
         (ours, fitted), (theirs, rival) = race(
-            repeats if n_rows > 2000 else 21, lambda model=model: model.fit(X, y), fit_rival
+            repeats if n_rows > 2000 else 21,
+            lambda model=model: model.fit(X, y),
+            fit_rival,
         )
         print(
             f"{n_rows:>6} rows  {type(model).__name__:<20}{ours:7.3f} s {fitted.score(X_test, y_test):.2%}   "
@@ -98,11 +112,15 @@ def study_members() -> None:
         lambda: fit_head("elm_raf", X, y, N_CLASSES),
         lambda: fit_head("skelm_raf", X, y, N_CLASSES, unlabelled=unlabelled[:1000]),
     )
-    print(f"4000 x 512 with the search  elm_raf {plain:.1f} s, skelm_raf and 1000 unlabelled {graph:.1f} s")
+    print(
+        f"4000 x 512 with the search  elm_raf {plain:.1f} s, skelm_raf and 1000 unlabelled {graph:.1f} s"
+    )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10000])
     arguments = parser.parse_args()
@@ -112,7 +130,12 @@ if __name__ == "__main__":
         for rows in arguments.rows:
             against_rivals(rows)
     if "sweeps" in arguments.parts:
-        for kind in (ELMClassifier, KernelELMClassifier, SemiSupervisedELM, SemiSupervisedKernelELM):
+        for kind in (
+            ELMClassifier,
+            KernelELMClassifier,
+            SemiSupervisedELM,
+            SemiSupervisedKernelELM,
+        ):
             sweep_against_refits(kind())
     if "members" in arguments.parts:
         study_members()

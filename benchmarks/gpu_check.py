@@ -19,11 +19,19 @@ import table8
 import torch
 
 from melu_lib import Training, activation_path
-from melu_lib.training.hardware import describe_hardware, exact_convolutions, pick_device
+from melu_lib.training.hardware import (
+    describe_hardware,
+    exact_convolutions,
+    pick_device,
+)
 
 Row = tuple[str, str, bool]  # what was checked, its result, and whether that is sound
 TESTS = Path(__file__).parent.parent / "tests"
-CUDA_TESTS = ["activations/test_kernels.py", "activations/test_modules.py", "networks/test_replace.py"]
+CUDA_TESTS = [
+    "activations/test_kernels.py",
+    "activations/test_modules.py",
+    "networks/test_replace.py",
+]
 CUDA_TESTS += ["training/test_loop.py", "study/test_training.py"]
 LEAST_ACCURACY = 0.5  # Guessing among the simulated classes gets a sixth.
 
@@ -41,14 +49,26 @@ def kernels(device: str) -> Iterator[Row]:
 
 
 def tests(device: str) -> Iterator[Row]:
-    files, chosen = (CUDA_TESTS, "cuda") if device == "cuda" else (CUDA_TESTS[:1], "llvm and at_the_start")
+    files, chosen = (
+        (CUDA_TESTS, "cuda")
+        if device == "cuda"
+        else (CUDA_TESTS[:1], "llvm and at_the_start")
+    )
     tally = Tally()
-    code = pytest.main(["-q", "-k", chosen, *(str(TESTS / file) for file in files)], [tally])
-    yield "Tests", f"{tally.passed} passed, exit code {int(code)}", code == 0 and tally.passed > 0
+    code = pytest.main(
+        ["-q", "-k", chosen, *(str(TESTS / file) for file in files)], [tally]
+    )
+    yield (
+        "Tests",
+        f"{tally.passed} passed, exit code {int(code)}",
+        code == 0 and tally.passed > 0,
+    )
 
 
 def speed(device: str) -> Iterator[Row]:
-    options = argparse.Namespace(device=device, activations=["melu4", "melu8", "srelu", "aplu"])
+    options = argparse.Namespace(
+        device=device, activations=["melu4", "melu8", "srelu", "aplu"]
+    )
     full = {
         "backbones": ["resnet50", "vgg16"],
         "dtypes": ["fp32", "bf16"],
@@ -56,8 +76,16 @@ def speed(device: str) -> Iterator[Row]:
         "size": 224,
         "rounds": 9,
     }
-    tiny = {"backbones": ["resnet18"], "dtypes": ["fp32"], "batch": 2, "size": 32, "rounds": 1}
-    vars(options).update(full if device == "cuda" else tiny | {"activations": ["melu8"]})
+    tiny = {
+        "backbones": ["resnet18"],
+        "dtypes": ["fp32"],
+        "batch": 2,
+        "size": 32,
+        "rounds": 1,
+    }
+    vars(options).update(
+        full if device == "cuda" else tiny | {"activations": ["melu8"]}
+    )
     options.modes = ["training", "inference"]
     if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
         options.dtypes = ["fp32"]
@@ -65,23 +93,44 @@ def speed(device: str) -> Iterator[Row]:
         for labels, jobs in table8.network_jobs(options):
             seconds, ratios = table8.race(jobs, options.rounds, device)
             others = ", ".join(
-                f"`{name}` {x:.2f}" for name, x in zip(options.activations, ratios, strict=True)
+                f"`{name}` {x:.2f}"
+                for name, x in zip(options.activations, ratios, strict=True)
             )
-            step = f"{', '.join(labels)}, {options.batch} images of {options.size} pixels"
+            step = (
+                f"{', '.join(labels)}, {options.batch} images of {options.size} pixels"
+            )
             yield step, f"ReLU {1000 * seconds:.1f} ms; over that: {others}", True
 
 
 def training(device: str) -> Iterator[Row]:
     members = "relu,melu8@auto,aplu,elm_raf" if device == "cuda" else "melu8"
-    settings = {"activations": members, "only_fold": 0, "precision": "auto", "device": device}
+    settings = {
+        "activations": members,
+        "only_fold": 0,
+        "precision": "auto",
+        "device": device,
+    }
     settings |= {} if device == "cuda" else {"epochs": 4, "size": 16}
     with tempfile.TemporaryDirectory() as folder:
-        first, second = (Training(None, Path(folder, name), **settings).run() for name in "ab")
+        first, second = (
+            Training(None, Path(folder, name), **settings).run() for name in "ab"
+        )
         scores = first.scores()
         for member, state in first.status().items():
-            accuracy = np.mean(scores[member].argmax(1) == first.labels) if state == "ok" else 0
-            yield f"Demo on simulated images, `{member}`", f"{accuracy:.1%} right", accuracy > LEAST_ACCURACY
-        same = all(np.array_equal(scores[member], second.scores().get(member)) for member in scores)
+            accuracy = (
+                np.mean(scores[member].argmax(1) == first.labels)
+                if state == "ok"
+                else 0
+            )
+            yield (
+                f"Demo on simulated images, `{member}`",
+                f"{accuracy:.1%} right",
+                accuracy > LEAST_ACCURACY,
+            )
+        same = all(
+            np.array_equal(scores[member], second.scores().get(member))
+            for member in scores
+        )
     yield "The demo again", "the same scores" if same else "other scores", same
 
 
@@ -98,11 +147,18 @@ def main() -> int:
         for check in (kernels, tests, speed, training):
             try:
                 rows.extend(check(device))
-            except Exception as error:  # Time on a card is scarce, so the other checks still run.
+            except (
+                Exception
+            ) as error:  # Time on a card is scarce, so the other checks still run.
                 traceback.print_exc()
                 rows.append((check.__name__.capitalize(), type(error).__name__, False))
     rows.append(("Time for all this", f"{time.monotonic() - started:.0f} s", True))
-    table8.show([["Check", "Result"], *([name, "**FAILED:** " * (not ok) + text] for name, text, ok in rows)])
+    table8.show(
+        [
+            ["Check", "Result"],
+            *([name, "**FAILED:** " * (not ok) + text] for name, text, ok in rows),
+        ]
+    )
     return 0 if all(ok for *_, ok in rows) else 1
 
 

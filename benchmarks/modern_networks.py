@@ -17,27 +17,38 @@ from melu_lib import replace_activations
 NETWORKS = ["convnext_atto", "efficientnet_b0", "vit_tiny_patch16_224"]
 
 
-def step(model: nn.Module, optimiser: torch.optim.Optimizer, images: Tensor, dtype: str) -> None:
+def step(
+    model: nn.Module, optimiser: torch.optim.Optimizer, images: Tensor, dtype: str
+) -> None:
     with torch.autocast(images.device.type, DTYPES[dtype], enabled=dtype != "fp32"):
         logits = model(images).float()
-    nn.functional.cross_entropy(logits, logits.new_zeros(len(images), dtype=torch.long)).backward()
+    nn.functional.cross_entropy(
+        logits, logits.new_zeros(len(images), dtype=torch.long)
+    ).backward()
     optimiser.step()
     optimiser.zero_grad()
 
 
 def rows(options: argparse.Namespace) -> Iterator[list[str]]:
     yield ["Network", "dtype", "Stock, s", *options.activations]
-    images = batch((options.batch, 3, 224, 224), "fp32", "channels-last", options.device)
+    images = batch(
+        (options.batch, 3, 224, 224), "fp32", "channels-last", options.device
+    )
     for network in options.networks:
         stock = timm.create_model(network, num_classes=10).to(
             options.device, memory_format=torch.channels_last
         )
         models = [
-            replace_activations(stock, name, images[:1], replacing="all") for name in options.activations
+            replace_activations(stock, name, images[:1], replacing="all")
+            for name in options.activations
         ]
         jobs = [
             partial(
-                step, model, torch.optim.SGD(model.parameters(), lr=1e-6, fused=True), images, options.dtype
+                step,
+                model,
+                torch.optim.SGD(model.parameters(), lr=1e-6, fused=True),
+                images,
+                options.dtype,
             )
             for model in (stock, *models)
         ]

@@ -23,7 +23,9 @@ COMMANDS = {
     "fit": "fit study --out model",
     "predict": "predict model images",
 }
-QUICK = {"quick": "run images --preset quick --activations readout_melu8 --only-fold 0 --no-report"}
+QUICK = {
+    "quick": "run images --preset quick --activations readout_melu8 --only-fold 0 --no-report"
+}
 
 
 def write_images(root: Path, count: int) -> None:
@@ -32,7 +34,9 @@ def write_images(root: Path, count: int) -> None:
         label = index % 4
         path = root / f"class{label}" / f"{index}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        pixels = random.integers(0, 100, (64, 64, 3)) + random.integers(30 * label, 30 * label + 40)
+        pixels = random.integers(0, 100, (64, 64, 3)) + random.integers(
+            30 * label, 30 * label + 40
+        )
         Image.fromarray(pixels.astype(np.uint8)).save(path, compress_level=0)
 
 
@@ -40,12 +44,18 @@ def measure(command: str, folder: Path) -> dict[str, float]:
     """Memory is the largest sum over the command and its kernels, sampled five times a second."""
     started, worked, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     process = psutil.Popen(
-        [sys.executable, "-m", "melu_lib", *command.split()], cwd=folder, stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "melu_lib", *command.split()],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(
-                peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
+                peak,
+                sum(
+                    each.memory_info().rss
+                    for each in [process, *process.children(recursive=True)]
+                ),
             )
         time.sleep(0.2)
     if process.returncode:
@@ -62,7 +72,10 @@ def main(counts: list[int], commands: dict[str, str]) -> None:
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
             write_images(Path(folder) / "images", count)
-            rows |= {(name, count): measure(command, Path(folder)) for name, command in commands.items()}
+            rows |= {
+                (name, count): measure(command, Path(folder))
+                for name, command in commands.items()
+            }
     print(pd.DataFrame(rows).T.unstack().loc[list(commands)].round().to_string())
 
 

@@ -31,14 +31,34 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LAYOUTS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_format}
 # (channels, height): how many of ResNet50's 49 activations see that shape at 224 pixels
 RESNET50_SHAPES = {
-    **{(64, 112): 1, (64, 56): 6, (256, 56): 3, (128, 56): 1, (128, 28): 7, (512, 28): 4},
-    **{(256, 28): 1, (256, 14): 11, (1024, 14): 6, (512, 14): 1, (512, 7): 5, (2048, 7): 3},
+    **{
+        (64, 112): 1,
+        (64, 56): 6,
+        (256, 56): 3,
+        (128, 56): 1,
+        (128, 28): 7,
+        (512, 28): 4,
+    },
+    **{
+        (256, 28): 1,
+        (256, 14): 11,
+        (1024, 14): 6,
+        (512, 14): 1,
+        (512, 7): 5,
+        (2048, 7): 3,
+    },
 }
 
 
 def queued_seconds() -> float:
     """How long this process's threads have waited for a core. Only Linux tells; elsewhere it is 0."""
-    return sum(int(path.read_text().split()[1]) for path in Path("/proc/self/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(
+            int(path.read_text().split()[1])
+            for path in Path("/proc/self/task").glob("*/schedstat")
+        )
+        / 1e9
+    )
 
 
 def seconds_for(job: Job, device: str, attempts: int) -> float:
@@ -51,7 +71,10 @@ def seconds_for(job: Job, device: str, attempts: int) -> float:
         if queued_seconds() - queued < 0.05 * seconds:
             return seconds
     if attempts > 1:
-        print("disturbed: the machine is too busy for the next row to be trusted", file=sys.stderr)
+        print(
+            "disturbed: the machine is too busy for the next row to be trusted",
+            file=sys.stderr,
+        )
     return seconds
 
 
@@ -60,10 +83,17 @@ def race(jobs: list[Job], rounds: int, device: str) -> tuple[float, list[float]]
     times: list[list[float]] = [[] for _ in jobs]
     for turn in range(rounds + 1):
         for i in range(len(jobs)):
-            index = (i + turn) % len(jobs)  # no job always inherits the same neighbour's cache
-            times[index].append(seconds_for(jobs[index], device, ATTEMPTS if turn else 1))
+            index = (i + turn) % len(
+                jobs
+            )  # no job always inherits the same neighbour's cache
+            times[index].append(
+                seconds_for(jobs[index], device, ATTEMPTS if turn else 1)
+            )
     base, *others = (seconds[1:] for seconds in times)
-    ratios = [statistics.median(t / b for t, b in zip(other, base, strict=True)) for other in others]
+    ratios = [
+        statistics.median(t / b for t, b in zip(other, base, strict=True))
+        for other in others
+    ]
     return statistics.median(base), ratios
 
 
@@ -82,14 +112,32 @@ def layers(options: Options) -> Iterator[list[str]]:
     for dtype, layout in product(options.dtypes, options.layouts):
         totals = torch.zeros(len(options.activations) + 1)
         for (channels, size), count in RESNET50_SHAPES.items():
-            x = batch((options.batch, channels, size, size), dtype, layout, options.device)
+            x = batch(
+                (options.batch, channels, size, size), dtype, layout, options.device
+            )
             g = x.clone()
-            rivals = [make_activation(name, channels) for name in ["relu", *options.activations]]
-            jobs = [partial(there_and_back, r.to(options.device), x.requires_grad_(), g) for r in rivals]
+            rivals = [
+                make_activation(name, channels)
+                for name in ["relu", *options.activations]
+            ]
+            jobs = [
+                partial(there_and_back, r.to(options.device), x.requires_grad_(), g)
+                for r in rivals
+            ]
             seconds, ratios = race(jobs, 3 * options.rounds, options.device)
             totals += count * seconds * torch.tensor([1, *ratios])
-            yield [dtype, layout, f"{channels} x {size} x {size}", *figures(1e3 * seconds, *ratios)]
-        yield [dtype, layout, "all 49 layers", *figures(1e3 * totals[0], *totals[1:] / totals[0])]
+            yield [
+                dtype,
+                layout,
+                f"{channels} x {size} x {size}",
+                *figures(1e3 * seconds, *ratios),
+            ]
+        yield [
+            dtype,
+            layout,
+            "all 49 layers",
+            *figures(1e3 * totals[0], *totals[1:] / totals[0]),
+        ]
 
 
 class PlainMeLU(MeLU):
@@ -99,7 +147,11 @@ class PlainMeLU(MeLU):
 
 def rivals(options: Options) -> Iterator[list[str]]:
     """Other ways to get a learnable activation: 512 x 28 x 28, fp32, channels-last"""
-    yield ["layer", "forward and backward, over ReLU", "kept for backward, over the input"]
+    yield [
+        "layer",
+        "forward and backward, over ReLU",
+        "kept for backward, over the input",
+    ]
     contenders: dict[str, nn.Module] = {
         "ReLU": nn.ReLU(),
         "MeLU k=8, fused": MeLU(512),
@@ -114,10 +166,16 @@ def rivals(options: Options) -> Iterator[list[str]]:
 
         contenders["MeLU k=8, torch-activation"] = SharedMeLU(k=8)
     else:
-        print("torch-activation is left out: install melu-lib[benchmark] to include it", file=sys.stderr)
+        print(
+            "torch-activation is left out: install melu-lib[benchmark] to include it",
+            file=sys.stderr,
+        )
     x = batch((options.batch, 512, 28, 28), "fp32", "channels-last", options.device)
     g = x.clone()
-    jobs = [partial(there_and_back, c.to(options.device), x.requires_grad_(), g) for c in contenders.values()]
+    jobs = [
+        partial(there_and_back, c.to(options.device), x.requires_grad_(), g)
+        for c in contenders.values()
+    ]
     ratios = [1, *race(jobs, options.rounds, options.device)[1]]
     for (name, layer), ratio in zip(contenders.items(), ratios, strict=True):
         yield [name, *figures(ratio, kept_bytes(layer, x) / x.nbytes)]
@@ -125,9 +183,15 @@ def rivals(options: Options) -> Iterator[list[str]]:
 
 def kept_bytes(layer: nn.Module, x: Tensor) -> int:
     kept: list[Tensor] = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.detach()), lambda _: x):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: kept.append(t.detach()), lambda _: x
+    ):
         layer(x)
-    return sum({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}.values())
+    return sum(
+        {
+            t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept
+        }.values()
+    )
 
 
 class Network:
@@ -139,7 +203,10 @@ class Network:
             where = "features" if isinstance(stock, torchvision.models.VGG) else None
             self.model = replace_activations(stock, activation, where=where)
             weights = dict(stock.named_parameters())
-            for name, parameter in self.model.named_parameters():  # one copy of VGG16's 500 MB is enough
+            for (
+                name,
+                parameter,
+            ) in self.model.named_parameters():  # one copy of VGG16's 500 MB is enough
                 parameter.data = weights.get(name, parameter).data
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-6, fused=True)
         self.device = options.device
@@ -167,9 +234,14 @@ def network_jobs(options: Options) -> Iterator[tuple[list[str], list[Job]]]:
     for backbone in options.backbones:
         stock = torchvision.models.get_model(backbone, num_classes=10)
         stock.to(options.device, memory_format=torch.channels_last)
-        contenders = [Network(stock, name, options) for name in ["relu", *options.activations]]
+        contenders = [
+            Network(stock, name, options) for name in ["relu", *options.activations]
+        ]
         for mode, dtype in product(options.modes, options.dtypes):
-            yield [backbone, mode, dtype], [partial(getattr(c, mode), dtype) for c in contenders]
+            yield (
+                [backbone, mode, dtype],
+                [partial(getattr(c, mode), dtype) for c in contenders],
+            )
 
 
 def networks(options: Options) -> Iterator[list[str]]:
@@ -184,7 +256,10 @@ def memory(options: Options) -> Iterator[list[str]]:
     """Peak of the tensors that one step allocates, in MiB; the weights come on top"""
     yield ["network", "step", "dtype", "ReLU", *options.activations]
     for labels, jobs in network_jobs(options):
-        yield [*labels, *(f"{peak_bytes(job, options.device) / 2**20:.0f}" for job in jobs)]
+        yield [
+            *labels,
+            *(f"{peak_bytes(job, options.device) / 2**20:.0f}" for job in jobs),
+        ]
 
 
 def peak_bytes(job: Job, device: str) -> int:
@@ -192,7 +267,9 @@ def peak_bytes(job: Job, device: str) -> int:
         job()
     events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
     changes = (
-        e.nbytes() for e in events if e.name() == "[memory]" and e.device_type().name.lower() == device
+        e.nbytes()
+        for e in events
+        if e.name() == "[memory]" and e.device_type().name.lower() == device
     )
     return max(accumulate(changes))
 
@@ -212,7 +289,10 @@ print(time.perf_counter() - start)
 def startup(options: Options) -> Iterator[list[str]]:
     """Import, compilation and the first forward and backward in a new process, in seconds"""
     yield options.activations
-    commands = ([sys.executable, "-c", FIRST_STEP, name, options.device] for name in options.activations)
+    commands = (
+        [sys.executable, "-c", FIRST_STEP, name, options.device]
+        for name in options.activations
+    )
     yield figures(*(float(subprocess.check_output(command)) for command in commands))
 
 
@@ -222,12 +302,20 @@ def figures(*values: float | Tensor) -> list[str]:
 
 def show(rows: Iterable[list[str]]) -> None:
     for i, row in enumerate(rows):
-        print("|", " | ".join(row), "|" if i else "|\n|" + "---|" * len(row), flush=True)
+        print(
+            "|", " | ".join(row), "|" if i else "|\n|" + "---|" * len(row), flush=True
+        )
 
 
 def describe_machine(options: Options) -> str:
-    machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
-    malloc = " ".join(f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_"))
+    machine = (
+        torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
+    )
+    malloc = " ".join(
+        f"{key}={value}"
+        for key, value in os.environ.items()
+        if key.startswith("MALLOC_")
+    )
     return (
         f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
         f"path {activation_path(options.device)}, batch {options.batch}, {malloc or 'default malloc'}"
@@ -235,15 +323,27 @@ def describe_machine(options: Options) -> str:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (layers, rivals, networks, memory, startup)}
+    tables = {
+        table.__name__: table for table in (layers, rivals, networks, memory, startup)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = partial(parser.add_argument, help=" ")
     add("--tables", nargs="+", choices=tables, default=list(tables))
     add("--activations", nargs="+", default=["melu4", "melu8", "srelu", "aplu"])
-    add("--backbones", nargs="+", choices=["resnet18", "resnet50", "vgg16"], default=["resnet50", "vgg16"])
-    add("--modes", nargs="+", choices=["training", "inference"], default=["training", "inference"])
+    add(
+        "--backbones",
+        nargs="+",
+        choices=["resnet18", "resnet50", "vgg16"],
+        default=["resnet50", "vgg16"],
+    )
+    add(
+        "--modes",
+        nargs="+",
+        choices=["training", "inference"],
+        default=["training", "inference"],
+    )
     add("--dtypes", nargs="+", choices=DTYPES, default=["fp32", "bf16"])
     add("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     add("--device", choices=["cpu", "cuda"], default="cpu")

@@ -32,15 +32,30 @@ def main(activation: str = "melu8") -> None:
     network, layers = network_with_sites(recipe, 3, None)
     install(network, [layer | {"activation": activation} for layer in layers], device)
     clock = []
-    train(network, images, rows % 3, rows, 3, recipe, lambda: clock.append(time.perf_counter()))
+    train(
+        network,
+        images,
+        rows % 3,
+        rows,
+        3,
+        recipe,
+        lambda: clock.append(time.perf_counter()),
+    )
     print(f"median step: {1000 * np.median(np.diff(clock)):.0f} ms")
 
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU]
+    ) as profile:
         train(network, images, rows % 3, rows, 3, recipe, lambda: None)
     spent = dict.fromkeys([*PARTS, "other"], 0.0)
     for event in profile.key_averages():
         part = next(
-            (part for part, words in PARTS.items() if any(w in event.key.lower() for w in words)), "other"
+            (
+                part
+                for part, words in PARTS.items()
+                if any(w in event.key.lower() for w in words)
+            ),
+            "other",
         )
         spent[part] += event.self_cpu_time_total
     for part, time_in_part in spent.items():

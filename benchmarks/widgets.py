@@ -10,7 +10,9 @@ import numpy as np
 from melu_lib import widgets
 
 
-def report(title: str, explorer: widgets.Explorer, control: str, values: Iterable[Any]) -> None:
+def report(
+    title: str, explorer: widgets.Explorer, control: str, values: Iterable[Any]
+) -> None:
     times = []
     for value in values:
         if value != explorer.controls[control].value:
@@ -23,7 +25,12 @@ def report(title: str, explorer: widgets.Explorer, control: str, values: Iterabl
 def main(study: str | None = None) -> None:
     sweep = np.linspace(-1, 1, 15)
     print("| Explorer | Control | Median, ms | Slowest, ms |\n|---|---|---|---|")
-    report("activation_explorer", widgets.activation_explorer("melu8"), "melu8@1 coefficient 1", sweep)
+    report(
+        "activation_explorer",
+        widgets.activation_explorer("melu8"),
+        "melu8@1 coefficient 1",
+        sweep,
+    )
     report("fit_explorer", widgets.fit_explorer(), "k", range(4, 65, 4))
     report("locality_explorer", widgets.locality_explorer(), "lift", sweep)
     shapes = widgets.shape_explorer(study)

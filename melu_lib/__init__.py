@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "1.1.0"
+from melu_lib.support.version import __version__ as __version__
 
 # Names load on first use, so that `from melu_lib import MeLU` costs torch and nothing more.
 _HOMES = {

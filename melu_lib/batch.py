@@ -12,7 +12,12 @@ from melu_lib.datasets.load import Dataset
 from melu_lib.members.names import Name
 from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.jobs import Job, deal, refuse_unreachable_code
-from melu_lib.runs.parameters import absolute, overridden, source_and_recipe, whole_number
+from melu_lib.runs.parameters import (
+    absolute,
+    overridden,
+    source_and_recipe,
+    whole_number,
+)
 from melu_lib.runs.plan import Plan
 from melu_lib.runs.workers import run_locally, run_on_slurm
 from melu_lib.study.reader import Study
@@ -50,10 +55,14 @@ def run(
 
     >>> study = run("my-images", "study", activations="relu,melu4", epochs=5)  # doctest: +SKIP
     """
-    gpus = survey_gpus()[0] if slurm is None and device in (None, "auto", "cuda") else []
+    gpus = (
+        survey_gpus()[0] if slurm is None and device in (None, "auto", "cuda") else []
+    )
     if slurm is None and pick_device(device).type == "cpu":
         device = "cpu"  # Or each worker would repeat the warning about an unusable GPU.
-    slots = max(1, len(gpus)) if workers is None else whole_number("workers", workers, 1)
+    slots = (
+        max(1, len(gpus)) if workers is None else whole_number("workers", workers, 1)
+    )
     options: dict[str, Any] = {
         "only_fold": only_fold,
         "unlabelled": absolute(unlabelled) if unlabelled else None,
@@ -77,7 +86,9 @@ def run(
                 refuse_unreachable_code(plan)
                 plan.register()
             _announce(plan, dry_run)
-            jobs[plan.folder] = deal(plan, options, len(plan.tasks()) if slurm is not None else slots)
+            jobs[plan.folder] = deal(
+                plan, options, len(plan.tasks()) if slurm is not None else slots
+            )
     if dry_run:
         return None
 
@@ -98,12 +109,18 @@ def run(
         _conclude(study, list(jobs), report)
     finally:  # A full disk fails the summary as well, and the jobs' causes say more.
         if failures:
-            raise RuntimeError(bullets(f"{len(failures)} of {len(queued)} jobs failed:", failures))
+            raise RuntimeError(
+                bullets(f"{len(failures)} of {len(queued)} jobs failed:", failures)
+            )
     return study
 
 
 def _combinations(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    swept = {name: as_list(settings[name]) or [settings[name]] for name in SWEPT if name in settings}
+    swept = {
+        name: as_list(settings[name]) or [settings[name]]
+        for name in SWEPT
+        if name in settings
+    }
     for values in itertools.product(*swept.values()):
         yield settings | dict(zip(swept, values, strict=True))
 
@@ -117,7 +134,10 @@ def _reloaded(last: Dataset | None, source: str, recipe: Recipe) -> Dataset:
 def _announce(plan: Plan, in_full: bool) -> None:
     table = plan.table()
     done = table["done"].sum()
-    print(f"{', '.join(plan.folder.parts[-3:])}: {len(table) - done} to train, {done} done", flush=True)
+    print(
+        f"{', '.join(plan.folder.parts[-3:])}: {len(table) - done} to train, {done} done",
+        flush=True,
+    )
     if in_full:
         states = table.assign(done=table["done"].map({True: "done", False: "to train"}))
         print(
@@ -129,7 +149,11 @@ def _announce(plan: Plan, in_full: bool) -> None:
 
 def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
     folders = {folder.resolve() for folder in asked_for}
-    shown = [experiment for experiment in study.experiments if experiment.stored.folder.resolve() in folders]
+    shown = [
+        experiment
+        for experiment in study.experiments
+        if experiment.stored.folder.resolve() in folders
+    ]
     for experiment in shown:
         print(f"\n{experiment!r}\n{_table(experiment.summary())}")
     if others := len(study.experiments) - len(shown):
@@ -143,7 +167,17 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
 
 
 def _table(summary: pd.DataFrame) -> str:
-    shown = summary.assign(method=[str(Name(row.method, repeat=row.repeat)) for row in summary.itertuples()])
-    shown = shown[["kind", "method", "accuracy", "accuracy_plain", "members", "folds", "status"]]
-    shown = shown.rename(columns={"accuracy": "accuracy %", "accuracy_plain": "without views %"})
-    return shown.to_string(index=False, float_format=lambda share: f"{100 * share:.2f}", na_rep="-")
+    shown = summary.assign(
+        method=[
+            str(Name(row.method, repeat=row.repeat)) for row in summary.itertuples()
+        ]
+    )
+    shown = shown[
+        ["kind", "method", "accuracy", "accuracy_plain", "members", "folds", "status"]
+    ]
+    shown = shown.rename(
+        columns={"accuracy": "accuracy %", "accuracy_plain": "without views %"}
+    )
+    return shown.to_string(
+        index=False, float_format=lambda share: f"{100 * share:.2f}", na_rep="-"
+    )

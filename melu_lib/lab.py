@@ -12,7 +12,9 @@ START = "00_start.ipynb"
 _CLEANER = nh3.Cleaner(
     attributes=nh3.ALLOWED_ATTRIBUTES | {"*": {"class", "id"}},
     url_schemes={"http", "https", "mailto", "data"},
-    attribute_filter=lambda tag, name, value: None if name == "href" and "data:" in value.lower() else value,
+    attribute_filter=lambda tag, name, value: (
+        None if name == "href" and "data:" in value.lower() else value
+    ),
 )
 
 
@@ -39,9 +41,18 @@ def open_lab(folder: str | Path | None = None, options: Sequence[str] = ()) -> N
     parser.load_config()
     named = [*filter(None, [folder]), *parser.extra_args]
     if len(named) > 1:
-        raise ValueError(f"melu lab takes one folder, not {' and '.join(map(str, named))}.")
-    here = any(Path(lesson.name).exists() for lesson in resource("notebooks").glob("[0-9]*.ipynb"))
-    root = Path(named[0] if named else "." if here else "melu-notebooks").expanduser().resolve()
+        raise ValueError(
+            f"melu lab takes one folder, not {' and '.join(map(str, named))}."
+        )
+    here = any(
+        Path(lesson.name).exists()
+        for lesson in resource("notebooks").glob("[0-9]*.ipynb")
+    )
+    root = (
+        Path(named[0] if named else "." if here else "melu-notebooks")
+        .expanduser()
+        .resolve()
+    )
     copy_notebooks(root)
     ours = {
         "ServerApp.root_dir": root,
@@ -49,5 +60,9 @@ def open_lab(folder: str | Path | None = None, options: Sequence[str] = ()) -> N
         "TemplateExporter.filters": "clean_html=melu_lib.lab.clean_html",
     }
     given = {option.lstrip("-").partition("=")[0] for option in options}
-    settings = [f"--{name}={value}" for name, value in ours.items() if name not in given]
-    LabApp.launch_instance(settings + [option for option in options if option not in parser.extra_args])
+    settings = [
+        f"--{name}={value}" for name, value in ours.items() if name not in given
+    ]
+    LabApp.launch_instance(
+        settings + [option for option in options if option not in parser.extra_args]
+    )

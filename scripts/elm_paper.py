@@ -18,7 +18,12 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import ParameterGrid
 from sklearn.preprocessing import minmax_scale
 
-from melu_lib.elm import ELMClassifier, KernelELMClassifier, SemiSupervisedELM, SemiSupervisedKernelELM
+from melu_lib.elm import (
+    ELMClassifier,
+    KernelELMClassifier,
+    SemiSupervisedELM,
+    SemiSupervisedKernelELM,
+)
 
 # Labelled, validation and unlabelled rows in each class; the rest are for testing.
 SHARES = {"Yale": (3, 2, 3), "COIL20": (2, 2, 50)}
@@ -39,7 +44,9 @@ def g50c_splits(folder: Path, seed: int = 0) -> Iterator[Split]:
     for labelled, others in zip(
         data["idxLabs"].astype(int) - 1, data["idxUnls"].astype(int) - 1, strict=True
     ):
-        validation = np.concatenate([others[y[others] == label][:25] for label in (0, 1)])
+        validation = np.concatenate(
+            [others[y[others] == label][:25] for label in (0, 1)]
+        )
         rest = random.permutation(np.setdiff1d(others, validation))
         yield Split(data["X"], y, labelled, validation, rest[:313], rest[313:])
 
@@ -47,21 +54,35 @@ def g50c_splits(folder: Path, seed: int = 0) -> Iterator[Split]:
 def image_splits(folder: Path, name: str) -> Iterator[Split]:
     data, random = loadmat(folder / f"{name}.mat"), np.random.default_rng(0)
     # PCA sees every row but no label.
-    X, y = PCA(100, random_state=0).fit_transform(data["X"].astype(float)), data["Y"].ravel().astype(int)
+    X, y = (
+        PCA(100, random_state=0).fit_transform(data["X"].astype(float)),
+        data["Y"].ravel().astype(int),
+    )
     for _ in range(10):
-        by_class = np.stack([random.permutation(np.flatnonzero(y == label)) for label in np.unique(y)])
-        yield Split(X, y, *(part.ravel() for part in np.hsplit(by_class, np.cumsum(SHARES[name]))))
+        by_class = np.stack(
+            [random.permutation(np.flatnonzero(y == label)) for label in np.unique(y)]
+        )
+        yield Split(
+            X,
+            y,
+            *(part.ravel() for part in np.hsplit(by_class, np.cumsum(SHARES[name]))),
+        )
 
 
-def tuned_error(model: BaseEstimator, grid: dict, Cs: np.ndarray, split: Split) -> float:
+def tuned_error(
+    model: BaseEstimator, grid: dict, Cs: np.ndarray, split: Split
+) -> float:
     """Test error in %, at the first of the settings that do best on the validation rows."""
     X, y, labelled, validation, unlabelled, test = split
-    train = np.concatenate([labelled, unlabelled]) if hasattr(model, "lam") else labelled
+    train = (
+        np.concatenate([labelled, unlabelled]) if hasattr(model, "lam") else labelled
+    )
     labels = np.where(np.isin(train, labelled), y[train], -1)
     new = np.concatenate([validation, test])
     wrong = np.vstack(
         [
-            clone(model).set_params(**settings).sweep(X[train], labels, X[new], Cs) != y[new]
+            clone(model).set_params(**settings).sweep(X[train], labels, X[new], Cs)
+            != y[new]
             for settings in ParameterGrid(grid)
         ]
     )
@@ -76,7 +97,9 @@ def summary(errors: list[float]) -> str:
 def conditioning(folder: Path, n_seeds: int = 20) -> pd.DataFrame:
     """cond(H) on Yale: 100 principal components scaled to [-1, 1], and 60 units."""
     data = loadmat(folder / "Yale.mat")
-    X = minmax_scale(PCA(100, svd_solver="full").fit_transform(data["X"].astype(float)), (-1, 1))
+    X = minmax_scale(
+        PCA(100, svd_solver="full").fit_transform(data["X"].astype(float)), (-1, 1)
+    )
     numbers = {
         activation: [
             np.linalg.cond(
@@ -94,9 +117,18 @@ def conditioning(folder: Path, n_seeds: int = 20) -> pd.DataFrame:
 def g50c_errors(folder: Path, lams: np.ndarray, seed: int = 0) -> list[float]:
     """SS-ELM with the settings of Huang et al. `seed` draws the hidden layer and the test rows."""
     model = SemiSupervisedELM(
-        2000, gamma=1.0, n_neighbors=50, power=5, edges="binary", laplacian="normalized", random_state=seed
+        2000,
+        gamma=1.0,
+        n_neighbors=50,
+        power=5,
+        edges="binary",
+        laplacian="normalized",
+        random_state=seed,
     )
-    return [tuned_error(model, {"lam": lams}, np.logspace(-6, 6, 13), s) for s in g50c_splits(folder, seed)]
+    return [
+        tuned_error(model, {"lam": lams}, np.logspace(-6, 6, 13), s)
+        for s in g50c_splits(folder, seed)
+    ]
 
 
 def g50c(folder: Path) -> pd.DataFrame:
@@ -104,7 +136,10 @@ def g50c(folder: Path) -> pd.DataFrame:
     grids = {"SS-ELM": np.logspace(-6, 6, 13), "lam = 0": np.zeros(1)}
     return pd.DataFrame(
         {
-            f"seed {seed}": {name: summary(g50c_errors(folder, lams, seed)) for name, lams in grids.items()}
+            f"seed {seed}": {
+                name: summary(g50c_errors(folder, lams, seed))
+                for name, lams in grids.items()
+            }
             for seed in range(3)
         }
     )
@@ -112,11 +147,15 @@ def g50c(folder: Path) -> pd.DataFrame:
 
 def table(folder: Path) -> pd.DataFrame:
     """Test error in %: mean ± standard deviation over ten splits, with settings chosen on validation rows."""
-    sets = {"G50C": list(g50c_splits(folder))} | {name: list(image_splits(folder, name)) for name in SHARES}
+    sets = {"G50C": list(g50c_splits(folder))} | {
+        name: list(image_splits(folder, name)) for name in SHARES
+    }
     Cs, gammas = np.logspace(-2, 8, 6), [0.01, 0.1, 1, 10]
     cells: dict[str, dict[tuple[str, str], str]] = {name: {} for name in sets}
     for name, splits in sets.items():
-        X = splits[0].X / np.abs(splits[0].X).max()  # one factor for all features, so neighbours are kept
+        X = (
+            splits[0].X / np.abs(splits[0].X).max()
+        )  # one factor for all features, so neighbours are kept
         for kind in ("rbf", "raf"):
             mean_distance = 1.0 if kind == "raf" else 2 * X.var(axis=0).sum()
             widths = np.array([0.25, 1, 4]) / mean_distance
@@ -144,7 +183,9 @@ def table(folder: Path) -> pd.DataFrame:
 
 if __name__ == "__main__":
     experiments = {run.__name__: run for run in (conditioning, g50c, table)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("experiments", nargs="*", default=list(experiments))
     arguments = parser.parse_args()
@@ -152,4 +193,9 @@ if __name__ == "__main__":
         parser.error(f"no such experiment: {', '.join(sorted(unknown))}")
     for name in arguments.experiments:
         result = experiments[name](arguments.folder)
-        print(experiments[name].__doc__, result.to_string(float_format="{:.2g}".format), sep="\n", end="\n\n")
+        print(
+            experiments[name].__doc__,
+            result.to_string(float_format="{:.2g}".format),
+            sep="\n",
+            end="\n\n",
+        )

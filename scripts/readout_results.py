@@ -16,7 +16,10 @@ def readout_tables(everything: list[Scored]) -> dict[str, dict[str, Column]]:
         whole, melu = s.summed(READOUTS), s.summed(["readout_melu8"])
         eens = trained[name].summed(PAPER_MEMBERS)
         pools = {s: READOUTS, trained[name]: PAPER_MEMBERS}
-        both = [sum_rule([each.scores[True][m] for m in pool]) for each, pool in pools.items()]
+        both = [
+            sum_rule([each.scores[True][m] for m in pool])
+            for each, pool in pools.items()
+        ]
         joined = sum_rule(both).argmax(axis=1) == s.experiment.labels
         accuracy[f"`{name}`"] = {
             "Pixels": str(s.experiment.settings["size"]),
@@ -28,19 +31,31 @@ def readout_tables(everything: list[Scored]) -> dict[str, dict[str, Column]]:
             "`all` and that eENS, summed": percent(joined),
         }
         causes[f"`{name}`"] = {
-            "Every layer minus the last alone": gain(melu, last[name].summed(["readout_melu8"])),
+            "Every layer minus the last alone": gain(
+                melu, last[name].summed(["readout_melu8"])
+            ),
             "Hats minus ReLU": gain(melu, s.summed(["readout_relu"])),
             "Hats minus PReLU": gain(melu, s.summed(["readout_prelu"])),
             "RAF kernel minus linear": gain(melu, s.summed(["readout_melu8_linear"])),
             "`all` minus our `laptop` eENS": gain(whole, eens),
             "Their sum minus `all`": gain(joined, whole),
         }
-    slides: dict[str, Column] = {"By tile": {}, "By slide": {}, "Difference, over slides": {}}
+    slides: dict[str, Column] = {
+        "By tile": {},
+        "By slide": {},
+        "Difference, over slides": {},
+    }
     grouped = [s for s in everything if s.experiment.groups is not None]
     for name, apart in by_dataset(grouped, preset="quick").items():
         for member in apart.scores[True]:
             mixed, unseen = main[name].summed([member]), apart.summed([member])
             fall = gain(unseen, mixed, apart.experiment.groups)
-            for column, cell in zip(slides.values(), (percent(mixed), percent(unseen), fall), strict=True):
+            for column, cell in zip(
+                slides.values(), (percent(mixed), percent(unseen), fall), strict=True
+            ):
                 column[f"`{member}`"] = cell
-    return {"readout_accuracy": accuracy, "readout_causes": causes, "readout_slides": slides}
+    return {
+        "readout_accuracy": accuracy,
+        "readout_causes": causes,
+        "readout_slides": slides,
+    }

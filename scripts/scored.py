@@ -25,7 +25,10 @@ class Scored:
         self.slides = slides.to_numpy() if slides.notna().all() else None
 
     def summed(self, members: Iterable[str], views: bool = True) -> np.ndarray:
-        return sum_rule([self.scores[views][m] for m in members]).argmax(axis=1) == self.experiment.labels
+        return (
+            sum_rule([self.scores[views][m] for m in members]).argmax(axis=1)
+            == self.experiment.labels
+        )
 
     def average(self, members: Iterable[str], views: bool = True) -> np.ndarray:
         return np.mean([self.summed([member], views) for member in members], axis=0)
@@ -63,12 +66,16 @@ def gain_over_seeds(members: np.ndarray, seeds: np.ndarray) -> str:
     if len(members) == len(seeds) == 1:
         return "one network each"
     test = stats.ttest_ind(members, seeds)
-    return points(members.mean() - seeds.mean(), *test.confidence_interval(), test.pvalue)
+    return points(
+        members.mean() - seeds.mean(), *test.confidence_interval(), test.pvalue
+    )
 
 
 def papers_best(dataset: str) -> float:
     """The better of the paper's two eENS, in percent."""
-    return max(paper_table(number).loc["eENS", catalogue()[dataset].code] for number in (4, 5))
+    return max(
+        paper_table(number).loc["eENS", catalogue()[dataset].code] for number in (4, 5)
+    )
 
 
 def having(everything: list[Scored], **settings: object) -> list[Scored]:

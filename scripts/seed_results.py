@@ -17,7 +17,9 @@ def lead_over_networks(s: Scored) -> str:
     leads = []
     for _ in range(DRAWS):
         pools = random.choice(PAPER_MEMBERS, size, replace=False), s.seeds
-        activations, seeds = (s.summed(random.choice(pool, size)).mean() for pool in pools)
+        activations, seeds = (
+            s.summed(random.choice(pool, size)).mean() for pool in pools
+        )
         leads.append(100 * (activations - seeds))
     low, high = np.percentile(leads, [2.5, 97.5])
     return f"{low:+.1f} to {high:+.1f}"
@@ -29,8 +31,14 @@ def activations_or_seeds(s: Scored) -> Column:
     if not 1 < size <= len(PAPER_MEMBERS):
         return {}
     sums = [s.summed(pool) for pool in combinations(PAPER_MEMBERS, size)]
-    activations, control = sums[0] if len(sums) == 1 else np.mean(sums, axis=0), s.summed(s.seeds)
-    others, seeds = [member for member in PAPER_MEMBERS if member != "relu"], s.each(s.seeds)
+    activations, control = (
+        sums[0] if len(sums) == 1 else np.mean(sums, axis=0),
+        s.summed(s.seeds),
+    )
+    others, seeds = (
+        [member for member in PAPER_MEMBERS if member != "relu"],
+        s.each(s.seeds),
+    )
     column = {
         "Networks in each sum": str(size),
         "Activations, summed": percent(activations),
@@ -38,10 +46,16 @@ def activations_or_seeds(s: Scored) -> Column:
         "The lead, over images": gain(activations, control),
         "Its interval over networks": lead_over_networks(s),
         "One ReLU seed: mean ± SD": f"{100 * seeds.mean():.1f} ± {100 * seeds.std(ddof=1):.1f}",
-        "Another activation minus a seed, over networks": gain_over_seeds(s.each(others), seeds),
+        "Another activation minus a seed, over networks": gain_over_seeds(
+            s.each(others), seeds
+        ),
         "`elu` minus a seed, over networks": gain_over_seeds(s.each(["elu"]), seeds),
     }
     for name, pool in {"activations": PAPER_MEMBERS, "ReLU seeds": s.seeds}.items():
-        pairs = disagreement({member: s.scores[True][member] for member in pool}).to_numpy()
-        column[f"Images on which two {name} disagree, %"] = percent(pairs[np.triu_indices(len(pool), 1)])
+        pairs = disagreement(
+            {member: s.scores[True][member] for member in pool}
+        ).to_numpy()
+        column[f"Images on which two {name} disagree, %"] = percent(
+            pairs[np.triu_indices(len(pool), 1)]
+        )
     return column

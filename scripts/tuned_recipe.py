@@ -12,7 +12,12 @@ from sklearn.metrics import log_loss
 
 from melu_lib import Training
 
-BASE = {"preset": "laptop", "weights": "timm/resnet18.tv_in1k", "folds": 4, "precision": "fp32"}
+BASE = {
+    "preset": "laptop",
+    "weights": "timm/resnet18.tv_in1k",
+    "folds": 4,
+    "precision": "fp32",
+}
 CANDIDATES = [
     ("inner", "melu8@1", {"learning_rate": 1e-3, "activation_rate": 30}),
     ("inner", "melu8@1", {"learning_rate": 3e-4, "activation_rate": 100}),
@@ -31,11 +36,19 @@ def main(source: Path, work: Path) -> None:
     for table, member, settings in CANDIDATES:
         for fold in (0, 1):
             training = Training(
-                tables[table], work / "study", activations=member, only_fold=fold, **BASE, **settings
+                tables[table],
+                work / "study",
+                activations=member,
+                only_fold=fold,
+                **BASE,
+                **settings,
             )
             experiment = training.run()
         scores, labels = experiment.scores()[member], experiment.labels
-        hats = [layer.parameters.get("coefficients", [0]) for layer in experiment.layers(member)]
+        hats = [
+            layer.parameters.get("coefficients", [0])
+            for layer in experiment.layers(member)
+        ]
         print(
             f"{table} {member} {settings}: "
             f"accuracy {np.mean(scores.argmax(1) == labels):.1%} of {len(labels)}, "

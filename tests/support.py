@@ -19,7 +19,9 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 TINY = {"preset": "demo", "size": 16, "epochs": 2, "folds": 2}
-TINY_FLAGS = [word for name, value in TINY.items() for word in (f"--{name}", str(value))]
+TINY_FLAGS = [
+    word for name, value in TINY.items() for word in (f"--{name}", str(value))
+]
 MELU = [sys.executable, "-P", "-m", "melu_lib"]
 
 PLUGIN = """
@@ -53,7 +55,9 @@ def noise(seed, shape=(16, 16), low=0, high=256):
 
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
+        path, **options
+    )
     return path
 
 
@@ -74,12 +78,19 @@ def class_folders(root, classes=("dark", "light"), count=8, seed=0):
 
 def melu(*arguments, **options):
     return subprocess.run(
-        [*MELU, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+        [*MELU, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=900,
+        **options,
     )
 
 
 def result_files(study):
-    return {path.relative_to(study): path.stat().st_mtime_ns for path in study.rglob("*.npz")}
+    return {
+        path.relative_to(study): path.stat().st_mtime_ns
+        for path in study.rglob("*.npz")
+    }
 
 
 def wait_until(condition, seconds=300):

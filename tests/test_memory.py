@@ -30,7 +30,10 @@ def test_a_limit_above_the_own_group_counts_and_cached_files_give_way(system):
     system("job/step", memory_max="max", memory_current=MIB, memory_stat="anon 1")
     assert memory.free_memory() > 100 * MIB
     system(
-        "job", memory_max=50 * MIB, memory_current=45 * MIB, memory_stat=f"anon 1\ninactive_file {20 * MIB}"
+        "job",
+        memory_max=50 * MIB,
+        memory_current=45 * MIB,
+        memory_stat=f"anon 1\ninactive_file {20 * MIB}",
     )
     assert memory.free_memory() == 25 * MIB
 
@@ -38,11 +41,18 @@ def test_a_limit_above_the_own_group_counts_and_cached_files_give_way(system):
 def test_a_container_under_cgroup_v1_sees_its_limit_at_the_root(system):
     system("", membership="5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc")
     stat = f"active_file 0\ntotal_active_file {MIB}"
-    system("memory", memory_limit_in_bytes=9 * MIB, memory_usage_in_bytes=3 * MIB, memory_stat=stat)
+    system(
+        "memory",
+        memory_limit_in_bytes=9 * MIB,
+        memory_usage_in_bytes=3 * MIB,
+        memory_stat=stat,
+    )
     assert memory.free_memory() == 7 * MIB
 
 
-@pytest.mark.parametrize("job", [{"MEM_PER_NODE": "2"}, {"MEM_PER_CPU": "1", "CPUS_ON_NODE": "2"}])
+@pytest.mark.parametrize(
+    "job", [{"MEM_PER_NODE": "2"}, {"MEM_PER_CPU": "1", "CPUS_ON_NODE": "2"}]
+)
 def test_a_slurm_jobs_limit_stops_images_and_elms_alike(tmp_path, monkeypatch, job):
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", value)

@@ -14,15 +14,25 @@ import melu_lib
 
 
 def test_type_checkers_see_the_names_that_load_on_first_use():
-    imports = re.findall(r"from melu_lib\.(\S+) import (\w+) as", (ROOT / "melu_lib/__init__.py").read_text())
+    imports = re.findall(
+        r"from melu_lib\.(\S+) import (\w+) as",
+        (ROOT / "melu_lib/__init__.py").read_text(),
+    )
     assert {name: home for home, name in imports} == melu_lib._HOMES
 
 
 @pytest.mark.parametrize("package", ["", ".analysis", ".elm", ".plots", ".widgets"])
 def test_each_public_name_has_an_example_that_runs(package, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    module, runner = import_module(f"melu_lib{package}"), doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    public = {name: getattr(each, name) for each in (melu_lib, module) for name in each.__all__}
+    module, runner = (
+        import_module(f"melu_lib{package}"),
+        doctest.DocTestRunner(optionflags=doctest.ELLIPSIS),
+    )
+    public = {
+        name: getattr(each, name)
+        for each in (melu_lib, module)
+        for name in each.__all__
+    }
     for name in module.__all__:
         assert ">>>" in (public[name].__doc__ or ""), f"{name} has no example"
         scope = public | vars(inspect.getmodule(public[name]))
@@ -31,17 +41,44 @@ def test_each_public_name_has_an_example_that_runs(package, tmp_path, monkeypatc
     assert not runner.failures
 
 
-def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(tmp_path):
+def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(
+    tmp_path,
+):
     subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     shipped = tmp_path / "site/melu_lib/_shipped"
-    assert sorted(os.listdir(shipped / "notebooks")) == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
-    assert (shipped / "data/study/study.json").exists() and not (shipped / "data/study/executed").exists()
+    assert sorted(os.listdir(shipped / "notebooks")) == sorted(
+        p.name for p in ROOT.glob("notebooks/*.ipynb")
+    )
+    assert (shipped / "data/study/study.json").exists() and not (
+        shipped / "data/study/executed"
+    ).exists()
     assert len(list(shipped.glob("data/kather_sample/tiles/*/*.jpg"))) == 400
-    command = [sys.executable, "-m", "melu_lib", "run", "--activations", "relu", "--no-report", *TINY_FLAGS]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
-    executed = next(tmp_path.glob("studies/demo/executed/*.ipynb")).read_text(encoding="utf-8")
-    assert "_shipped" in executed and "simulated" in (tmp_path / "studies/demo/summary.csv").read_text()
+    command = [
+        sys.executable,
+        "-m",
+        "melu_lib",
+        "run",
+        "--activations",
+        "relu",
+        "--no-report",
+        *TINY_FLAGS,
+    ]
+    subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+    )
+    executed = next(tmp_path.glob("studies/demo/executed/*.ipynb")).read_text(
+        encoding="utf-8"
+    )
+    assert (
+        "_shipped" in executed
+        and "simulated" in (tmp_path / "studies/demo/summary.csv").read_text()
+    )

@@ -16,7 +16,9 @@ def adapted(layer: nn.Module, channels: int, axis: int, base: str) -> nn.Module:
         layer.axis = axis
         if isinstance(layer, Piecewise) and layer.base == "relu":
             layer.base = base
-    elif list(layer.parameters()):  # Hooks leave a user's layer its class and the keys of its state_dict.
+    elif list(
+        layer.parameters()
+    ):  # Hooks leave a user's layer its class and the keys of its state_dict.
         base = base if base != "relu" and _starts_as_relu(layer, channels) else "relu"
         if (axis, base) != (1, "relu"):
             layer.register_forward_pre_hook(partial(_before, axis))
@@ -28,7 +30,9 @@ def _before(axis: int, _layer: nn.Module, args: tuple[Tensor]) -> Tensor:
     return args[0].movedim(axis, 1) if args[0].ndim > 2 else args[0]
 
 
-def _after(axis: int, base: str, _layer: nn.Module, args: tuple[Tensor], y: Tensor) -> Tensor:
+def _after(
+    axis: int, base: str, _layer: nn.Module, args: tuple[Tensor], y: Tensor
+) -> Tensor:
     y = rebased(y, args[0], base)
     return y.movedim(1, axis) if y.ndim > 2 else y
 

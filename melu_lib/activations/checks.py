@@ -11,6 +11,10 @@ def checked_count(name: str, value: int) -> int:
 
 
 def checked_max_input(value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 < value < math.inf
+    ):
         raise ValueError(f"max_input must be a finite number above 0, got {value!r}")
     return float(value)

@@ -31,25 +31,37 @@ def hats(k: int, max_input: float = 1.0) -> tuple[tuple[float, ...], tuple[float
 def hat(x: Tensor, centre: float, half_width: float) -> Tensor:
     """max(half_width - |x - centre|, 0), written by cases so that each kink has its left slope."""
     start, end = centre - half_width, centre + half_width
-    return torch.where(x <= centre, torch.where(x > start, x - start, 0), torch.where(x <= end, end - x, 0))
+    return torch.where(
+        x <= centre,
+        torch.where(x > start, x - start, 0),
+        torch.where(x <= end, end - x, 0),
+    )
 
 
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     return torch.where(x > 0, 1, _per_channel(slope, x)) * x
 
 
-def melu(x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0) -> Tensor:
+def melu(
+    x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0
+) -> Tensor:
     """PReLU plus a weighted sum of hats (Eq. 15)."""
     y = prelu(x, slope)
-    for j, (centre, half_width) in enumerate(zip(*hats(len(coefficients) + 1, max_input), strict=True)):
+    for j, (centre, half_width) in enumerate(
+        zip(*hats(len(coefficients) + 1, max_input), strict=True)
+    ):
         y = y + _per_channel(coefficients[j], x) * hat(x, centre, half_width)
     return y
 
 
-def galu(x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0) -> Tensor:
+def galu(
+    x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0
+) -> Tensor:
     """MeLU with each hat replaced by a wave: a hat up on its left half, and one down on its right."""
     y = prelu(x, slope)
-    for j, (centre, half_width) in enumerate(zip(*hats(len(coefficients) + 1, max_input), strict=True)):
+    for j, (centre, half_width) in enumerate(
+        zip(*hats(len(coefficients) + 1, max_input), strict=True)
+    ):
         quarter = half_width / 2
         wave = hat(x, centre - quarter, quarter) - hat(x, centre + quarter, quarter)
         y = y + _per_channel(coefficients[j], x) * wave
@@ -57,7 +69,11 @@ def galu(x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0)
 
 
 def srelu(
-    x: Tensor, left_threshold: Tensor, left_slope: Tensor, right_threshold: Tensor, right_slope: Tensor
+    x: Tensor,
+    left_threshold: Tensor,
+    left_slope: Tensor,
+    right_threshold: Tensor,
+    right_slope: Tensor,
 ) -> Tensor:
     """The identity between two thresholds and a line beyond each (Eq. 6). If they cross, the left wins."""
     t_l, a_l = _per_channel(left_threshold, x), _per_channel(left_slope, x)

@@ -20,18 +20,26 @@ class Channelwise(nn.Module):
         super().__init__()
         self.channels = checked_count("channels", channels)
         if isinstance(axis, bool) or not isinstance(axis, int):
-            raise ValueError(f"axis must be a whole number, such as 1 or -1, got {axis!r}")
+            raise ValueError(
+                f"axis must be a whole number, such as 1 or -1, got {axis!r}"
+            )
         self.axis = axis
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.channels > 1 and not (-x.ndim <= self.axis < x.ndim and x.shape[self.axis] == self.channels):
-            shape = {1: "(N, {}, ...)", -1: "(..., {})"}.get(self.axis, f"{{}} on axis {self.axis}")
+        if self.channels > 1 and not (
+            -x.ndim <= self.axis < x.ndim and x.shape[self.axis] == self.channels
+        ):
+            shape = {1: "(N, {}, ...)", -1: "(..., {})"}.get(
+                self.axis, f"{{}} on axis {self.axis}"
+            )
             raise ValueError(
                 f"{type(self).__name__} expects a tensor of shape {shape.format(self.channels)}, "
                 f"got {tuple(x.shape)}. Set `axis` to the axis of the channels."
             )
         if not x.is_floating_point():
-            raise TypeError(f"{type(self).__name__} expects a floating-point tensor, got {x.dtype}")
+            raise TypeError(
+                f"{type(self).__name__} expects a floating-point tensor, got {x.dtype}"
+            )
         if x.ndim < 2:
             return self._activate(x.reshape(1, -1)).reshape(x.shape)
         if self.axis in (1, 1 - x.ndim):
@@ -43,9 +51,13 @@ class Channelwise(nn.Module):
 
     def extra_repr(self) -> str:
         sizes = [
-            f"{name}={getattr(self, name):g}" for name in ("k", "max_input", "hinges") if hasattr(self, name)
+            f"{name}={getattr(self, name):g}"
+            for name in ("k", "max_input", "hinges")
+            if hasattr(self, name)
         ]
-        return ", ".join([str(self.channels), *sizes]) + f", axis={self.axis}" * (self.axis != 1)
+        return ", ".join([str(self.channels), *sizes]) + f", axis={self.axis}" * (
+            self.axis != 1
+        )
 
 
 class Piecewise(Channelwise):
@@ -59,7 +71,12 @@ class Piecewise(Channelwise):
         self.base = base
 
     def _pieces(
-        self, formula: Callable[..., Tensor], family: str, x: Tensor, parameters: Sequence[Tensor], *m: float
+        self,
+        formula: Callable[..., Tensor],
+        family: str,
+        x: Tensor,
+        parameters: Sequence[Tensor],
+        *m: float,
     ) -> Tensor:
         if fused.applies_to(x):
             return fused.activate(x, parameters, f"{family} on {self.base}", *m)
@@ -83,7 +100,13 @@ class PReLU(Piecewise):
 
 class _HatSum(Piecewise):
     def __init__(
-        self, channels: int, k: int = 8, max_input: float = 1.0, *, axis: int = 1, base: str = "relu"
+        self,
+        channels: int,
+        k: int = 8,
+        max_input: float = 1.0,
+        *,
+        axis: int = 1,
+        base: str = "relu",
     ) -> None:
         super().__init__(channels, axis=axis, base=base)
         self.k = checked_count("k", k)
@@ -106,7 +129,9 @@ class MeLU(_HatSum):
     """
 
     def _activate(self, x: Tensor) -> Tensor:
-        return self._pieces(formulas.melu, "melu", x, [self.slope, self.coefficients], self.max_input)
+        return self._pieces(
+            formulas.melu, "melu", x, [self.slope, self.coefficients], self.max_input
+        )
 
 
 class GaLU(_HatSum):
@@ -117,7 +142,9 @@ class GaLU(_HatSum):
     """
 
     def _activate(self, x: Tensor) -> Tensor:
-        return self._pieces(formulas.galu, "galu", x, [self.slope, self.coefficients], self.max_input)
+        return self._pieces(
+            formulas.galu, "galu", x, [self.slope, self.coefficients], self.max_input
+        )
 
 
 class SReLU(Piecewise):
@@ -129,7 +156,14 @@ class SReLU(Piecewise):
     [255.0, 255.0]
     """
 
-    def __init__(self, channels: int, max_input: float = 1.0, *, axis: int = 1, base: str = "relu") -> None:
+    def __init__(
+        self,
+        channels: int,
+        max_input: float = 1.0,
+        *,
+        axis: int = 1,
+        base: str = "relu",
+    ) -> None:
         super().__init__(channels, axis=axis, base=base)
         self.max_input = checked_max_input(max_input)
         self.left_threshold = nn.Parameter(torch.zeros(channels))
@@ -138,7 +172,12 @@ class SReLU(Piecewise):
         self.right_slope = nn.Parameter(torch.ones(channels))
 
     def _activate(self, x: Tensor) -> Tensor:
-        parameters = [self.left_threshold, self.left_slope, self.right_threshold, self.right_slope]
+        parameters = [
+            self.left_threshold,
+            self.left_slope,
+            self.right_threshold,
+            self.right_slope,
+        ]
         return self._pieces(formulas.srelu, "srelu", x, parameters)
 
 
@@ -154,7 +193,13 @@ class APLU(Piecewise):
     PENALTY = 0.001
 
     def __init__(
-        self, channels: int, max_input: float = 1.0, hinges: int = 3, *, axis: int = 1, base: str = "relu"
+        self,
+        channels: int,
+        max_input: float = 1.0,
+        hinges: int = 3,
+        *,
+        axis: int = 1,
+        base: str = "relu",
     ) -> None:
         super().__init__(channels, axis=axis, base=base)
         self.max_input = checked_max_input(max_input)

@@ -9,7 +9,15 @@ from torch import Tensor, nn
 from .modules import APLU
 
 _WEIGHT_LAYERS = (
-    *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+    *(
+        nn.Linear,
+        nn.Conv1d,
+        nn.Conv2d,
+        nn.Conv3d,
+        nn.ConvTranspose1d,
+        nn.ConvTranspose2d,
+        nn.ConvTranspose3d,
+    ),
     *(nn.MultiheadAttention, nn.Embedding, nn.RNNBase),
 )
 
@@ -33,15 +41,28 @@ def parameter_groups(
     >>> [(len(group["params"]), group["weight_decay"]) for group in groups]
     [(1, 0.1), (3, 0.0)]
     """
-    factors = {part: rate for module, rate in (rates or {}).items() for part in module.parameters()}
+    factors = {
+        part: rate
+        for module, rate in (rates or {}).items()
+        for part in module.parameters()
+    }
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for path, parameter in model.named_parameters():
         owner, _, name = path.rpartition(".")
         module = model.get_submodule(owner.partition(".parametrizations")[0])
-        scale = factors.get(parameter, 1) * getattr(module, "learning_rate_scales", {}).get(name, 1)
-        decays = name != "bias" if decay_all else isinstance(module, _WEIGHT_LAYERS) and parameter.ndim > 1
+        scale = factors.get(parameter, 1) * getattr(
+            module, "learning_rate_scales", {}
+        ).get(name, 1)
+        decays = (
+            name != "bias"
+            if decay_all
+            else isinstance(module, _WEIGHT_LAYERS) and parameter.ndim > 1
+        )
         groups.setdefault((lr * scale, weight_decay * decays), []).append(parameter)
-    return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]
+    return [
+        {"params": params, "lr": rate, "weight_decay": decay}
+        for (rate, decay), params in groups.items()
+    ]
 
 
 def activation_penalty(model: nn.Module) -> Tensor:
@@ -55,7 +76,9 @@ def activation_penalty(model: nn.Module) -> Tensor:
     """
     slopes, terms = [], []
     for module in model.modules():
-        if type(module) is APLU:  # summed together, since each operation costs a GPU one launch
+        if (
+            type(module) is APLU
+        ):  # summed together, since each operation costs a GPU one launch
             slopes.append(module.slopes.flatten())
         elif callable(penalty := getattr(module, "penalty", None)):
             terms.append(penalty())

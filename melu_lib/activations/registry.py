@@ -36,16 +36,21 @@ _RESERVED = re.compile(
     r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu).*"
 )
 _COUNTS_CHANNELS = re.compile(
-    r"chan|feat|num|width|dim|size|unit|plane|filter|count|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$", re.I
+    r"chan|feat|num|width|dim|size|unit|plane|filter|count|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$",
+    re.I,
 )
 _registered: dict[str, Factory] = {}
-registrations: list[Factory] = []  # in order, so that a plugin's can be told from a notebook's
+registrations: list[
+    Factory
+] = []  # in order, so that a plugin's can be told from a notebook's
 
 
 class _Name(NamedTuple):
     stem: str
     arguments: dict[str, Any]  # those that differ from their defaults
-    max_input: float | str | None  # a number, "auto", or None where the activation has none
+    max_input: (
+        float | str | None
+    )  # a number, "auto", or None where the activation has none
 
 
 def activation_names() -> list[str]:
@@ -56,8 +61,14 @@ def activation_names() -> list[str]:
 def canonical_name(name: str) -> str:
     """The name under which results are stored: it ends in `@m` exactly when the activation uses maxInput."""
     stem, arguments, max_input = _parse(name)
-    written = stem + "".join(f"-{key.lower()}={_text(value)}" for key, value in sorted(arguments.items()))
-    return written if max_input is None else f"{written}@{str(max_input).removesuffix('.0')}"
+    written = stem + "".join(
+        f"-{key.lower()}={_text(value)}" for key, value in sorted(arguments.items())
+    )
+    return (
+        written
+        if max_input is None
+        else f"{written}@{str(max_input).removesuffix('.0')}"
+    )
 
 
 def registered_factory(name: str) -> Factory | None:
@@ -79,12 +90,21 @@ def make_activation(name: str, channels: int) -> nn.Module:
             f"{name!r} has no maxInput yet: training measures one for each layer, as replace_activations "
             f"does. To build a layer yourself, give a number, as in '{stem}@1'."
         )
-    return build(_factory(stem), channels, **arguments, **({"max_input": max_input} if max_input else {}))
+    return build(
+        _factory(stem),
+        channels,
+        **arguments,
+        **({"max_input": max_input} if max_input else {}),
+    )
 
 
 def build(factory: Factory, channels: int, /, **arguments: Any) -> nn.Module:
     """Calls a factory, with the number of channels if it takes that."""
-    return factory(channels, **arguments) if _takes_channels(factory) else factory(**arguments)
+    return (
+        factory(channels, **arguments)
+        if _takes_channels(factory)
+        else factory(**arguments)
+    )
 
 
 @overload
@@ -102,22 +122,36 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     Softplus(beta=2.0, threshold=20.0)
     """
     if not isinstance(name, str):
-        raise TypeError('register_activation takes the name first, as in @register_activation("my_relu")')
+        raise TypeError(
+            'register_activation takes the name first, as in @register_activation("my_relu")'
+        )
     if not re.fullmatch(r"[a-z0-9_]+", name):
-        raise ValueError(f"An activation's name is lower-case letters, digits and underscores, got {name!r}")
+        raise ValueError(
+            f"An activation's name is lower-case letters, digits and underscores, got {name!r}"
+        )
     if name in _BUILT_IN or _ANY_K.fullmatch(name):
-        raise ValueError(f"{name!r} is a built-in activation; register yours under another name")
+        raise ValueError(
+            f"{name!r} is a built-in activation; register yours under another name"
+        )
     if _RESERVED.fullmatch(name):
-        raise ValueError(f"{name!r} means something else in a study; register yours under another name")
+        raise ValueError(
+            f"{name!r} means something else in a study; register yours under another name"
+        )
     if factory is None:
         return lambda decorated: register_activation(name, decorated)
     if isinstance(factory, nn.Module) or not callable(factory):
-        raise TypeError(f"Register the class of {name!r}, not an instance: each layer needs its own")
+        raise TypeError(
+            f"Register the class of {name!r}, not an instance: each layer needs its own"
+        )
     try:
         first = [1] if _takes_channels(factory) else []
-        inspect.signature(factory).bind(*first, **({"max_input": 1.0} if _uses_max_input(factory) else {}))
+        inspect.signature(factory).bind(
+            *first, **({"max_input": 1.0} if _uses_max_input(factory) else {})
+        )
     except TypeError as error:
-        raise TypeError(f"{name!r} must be constructible from the number of channels: {error}") from None
+        raise TypeError(
+            f"{name!r} must be constructible from the number of channels: {error}"
+        ) from None
     _registered[name] = factory
     registrations.append(factory)
     return factory
@@ -125,13 +159,17 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
 
 def _parse(name: str) -> _Name:
     if not isinstance(name, str):
-        raise TypeError(f"An activation's name is a string such as 'melu8@255', got {name!r}")
+        raise TypeError(
+            f"An activation's name is a string such as 'melu8@255', got {name!r}"
+        )
     written, at, suffix = name.strip().lower().partition("@")
     stem, *settings = re.split(r"-(?=\w+=)", written)
     arguments = _arguments(stem, settings)
     if not _uses_max_input(_factory(stem)):
         if at:
-            raise ValueError(f"{stem!r} has no maxInput, so {name!r} means nothing; write {written!r}")
+            raise ValueError(
+                f"{stem!r} has no maxInput, so {name!r} means nothing; write {written!r}"
+            )
         return _Name(stem, arguments, None)
     if suffix == "auto":
         return _Name(stem, arguments, suffix)
@@ -140,28 +178,48 @@ def _parse(name: str) -> _Name:
     except ValueError:
         max_input = math.nan
     if not 0 < max_input < math.inf:
-        raise ValueError(f"In {name!r}, the maxInput after '@' must be a number above 0, or 'auto'")
+        raise ValueError(
+            f"In {name!r}, the maxInput after '@' must be a number above 0, or 'auto'"
+        )
     return _Name(stem, arguments, max_input)
 
 
 def _arguments(stem: str, settings: list[str]) -> dict[str, Any]:
     factory = _factory(stem)
-    own = list(inspect.signature(factory).parameters.values())[_takes_channels(factory) :]
-    fixed = ("max_input",) if stem in _registered else ("max_input", "k", "axis", "base")
-    known = {p.name.lower(): p for p in own if p.default is not p.empty and p.name not in fixed}
+    own = list(inspect.signature(factory).parameters.values())[
+        _takes_channels(factory) :
+    ]
+    fixed = (
+        ("max_input",) if stem in _registered else ("max_input", "k", "axis", "base")
+    )
+    known = {
+        p.name.lower(): p
+        for p in own
+        if p.default is not p.empty and p.name not in fixed
+    }
     arguments = {}
     for key, _, text in (setting.partition("=") for setting in settings):
         if key not in known:
-            raise ValueError(f"{stem!r} has no argument {key!r}. It has: {', '.join(known) or 'none'}.")
+            raise ValueError(
+                f"{stem!r} has no argument {key!r}. It has: {', '.join(known) or 'none'}."
+            )
         arguments[known[key].name] = _value(key, text, known[key].default)
-    return {key: value for key, value in arguments.items() if value != known[key.lower()].default}
+    return {
+        key: value
+        for key, value in arguments.items()
+        if value != known[key.lower()].default
+    }
 
 
 def _value(key: str, text: str, default: Any) -> Any:
     """A number, a truth value or a word: whichever the argument's default is, if it is one of them."""
-    if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) and not isinstance(default, bool | str):
+    if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) and not isinstance(
+        default, bool | str
+    ):
         return (
-            int(float(text)) if float(text).is_integer() and not isinstance(default, float) else float(text)
+            int(float(text))
+            if float(text).is_integer() and not isinstance(default, float)
+            else float(text)
         )
     if text in ("true", "false") and isinstance(default, bool | None):
         return text == "true"
@@ -189,10 +247,16 @@ def _factory(stem: str) -> Factory:
 def _takes_channels(factory: Factory) -> bool:
     """Its first argument has no default, or is named like a number of channels: not Softplus's `beta`."""
     first = next(iter(inspect.signature(factory).parameters.values()), None)
-    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD) or first.name == "max_input":
+    if (
+        first is None
+        or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+        or first.name == "max_input"
+    ):
         return False
     if first.default is first.empty:
-        return getattr(factory, "__init__", None) is not nn.Module.__init__  # which refuses its *args
+        return (
+            getattr(factory, "__init__", None) is not nn.Module.__init__
+        )  # which refuses its *args
     return bool(_COUNTS_CHANNELS.search(first.name))
 
 

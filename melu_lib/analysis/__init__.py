@@ -4,7 +4,12 @@ from melu_lib.analysis.curves import Pool, ensemble_pools, size_curve
 from melu_lib.analysis.ensembles import disagreement, sum_rule
 from melu_lib.analysis.export import save_table
 from melu_lib.analysis.layers import describe_layers
-from melu_lib.analysis.metrics import calibration, class_metrics, confusion, overall_metrics
+from melu_lib.analysis.metrics import (
+    calibration,
+    class_metrics,
+    confusion,
+    overall_metrics,
+)
 from melu_lib.analysis.paired import accuracy_interval, paired_test
 from melu_lib.analysis.paper import paper_accuracy, paper_table
 from melu_lib.analysis.ranks import friedman, holm, pairwise_wilcoxon, wilcoxon

@@ -11,14 +11,24 @@ Scores = Mapping[str, np.ndarray] | Sequence[np.ndarray] | np.ndarray
 
 def stack(scores: Scores) -> np.ndarray:
     """The members' scores as one checked (members, images, classes) array."""
-    named = dict(scores) if isinstance(scores, Mapping) else {str(i): s for i, s in enumerate(scores)}
+    named = (
+        dict(scores)
+        if isinstance(scores, Mapping)
+        else {str(i): s for i, s in enumerate(scores)}
+    )
     if not named:
         raise ValueError("An ensemble needs at least one member.")
     shapes = {np.shape(member) for member in named.values()}
     if len(shapes) > 1 or len(next(iter(shapes))) != 2:
-        raise ValueError(f"Every member needs scores of one shape (images, classes), not {sorted(shapes)}.")
-    if broken := [name for name, member in named.items() if not np.isfinite(member).all()]:
-        raise ValueError(f"The scores of member {', '.join(broken)} hold NaN or infinity.")
+        raise ValueError(
+            f"Every member needs scores of one shape (images, classes), not {sorted(shapes)}."
+        )
+    if broken := [
+        name for name, member in named.items() if not np.isfinite(member).all()
+    ]:
+        raise ValueError(
+            f"The scores of member {', '.join(broken)} hold NaN or infinity."
+        )
     return np.array(list(named.values()), dtype=float)
 
 
@@ -32,8 +42,14 @@ def sum_rule(scores: Scores, weights: ArrayLike | None = None) -> np.ndarray:
     if weights is None:
         return stacked.mean(axis=0)
     weights = np.asarray(weights, dtype=float)
-    if weights.shape != (len(stacked),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
-        raise ValueError(f"weights must be {len(stacked)} numbers, none negative and not all zero.")
+    if (
+        weights.shape != (len(stacked),)
+        or not (weights >= 0).all()
+        or not 0 < weights.sum() < np.inf
+    ):
+        raise ValueError(
+            f"weights must be {len(stacked)} numbers, none negative and not all zero."
+        )
     return np.tensordot(weights / weights.sum(), stacked, axes=1)
 
 

@@ -12,12 +12,21 @@ from melu_lib.support.messages import printable
 from melu_lib.support.tables import write_csv
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu pi rho sigma tau phi chi psi omega"
-_SYMBOLS = dict(zip("αβγδεζηθκλμνπρστφχψωΔ≤≥", [*_GREEK.split(), "Delta", "leq", "geq"], strict=True))
+_SYMBOLS = dict(
+    zip(
+        "αβγδεζηθκλμνπρστφχψωΔ≤≥", [*_GREEK.split(), "Delta", "leq", "geq"], strict=True
+    )
+)
 # pandas' own escaping leaves < > | to print as other letters, and [ * to join the line break before them.
 _LATEX = str.maketrans(
     {c: rf"\{c}" for c in "&%$#_{}"}
     | {c: f"{{{c}}}" for c in "[*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "\n": " ",
+    }
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {letter: rf"\ensuremath{{\{name}}}" for letter, name in _SYMBOLS.items()}
 )
@@ -34,21 +43,31 @@ def save_table(table: pd.DataFrame, path: str | Path, decimals: int = 3) -> None
     """
     path = Path(path)
     if table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
-        table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+        table = table.reset_index(
+            names=[name or "" for name in table.index.names], allow_duplicates=True
+        )
     if path.suffix.lower() == ".csv":
         write_csv(table, path)
     elif path.suffix.lower() == ".tex":
         least = 10.0**-decimals
 
         def number(value: float) -> str:
-            return _escape(f"<{least:.{decimals}f}") if 0 < value < least < 1 else f"{value:.{decimals}f}"
+            return (
+                _escape(f"<{least:.{decimals}f}")
+                if 0 < value < least < 1
+                else f"{value:.{decimals}f}"
+            )
 
         text = table.map(_escape).rename(columns=_escape)
         with atomic(path) as scratch:
-            latex = text.to_latex(index=False, escape=False, na_rep="", float_format=number)
+            latex = text.to_latex(
+                index=False, escape=False, na_rep="", float_format=number
+            )
             scratch.write_text(latex, encoding="utf-8")
     else:
-        raise ValueError(f"A table is saved as .csv or .tex, but {path.name!r} is neither.")
+        raise ValueError(
+            f"A table is saved as .csv or .tex, but {path.name!r} is neither."
+        )
 
 
 def _escape(cell: Any) -> Any:
@@ -57,4 +76,8 @@ def _escape(cell: Any) -> Any:
     # pdfLaTeX stops at a letter that it has no font for, so there its number stands in for it.
     unusual = r"\ifdefined\Umathchar {0}\else{{[U+{1:04X}]}}\fi{{}}"
     text = unicodedata.normalize("NFC", printable(cell)).translate(_LATEX)
-    return re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýµ°±]", lambda found: unusual.format(found[0], ord(found[0])), text)
+    return re.sub(
+        r"[^ -~À-ÏÑ-Ýß-ïñ-ýµ°±]",
+        lambda found: unusual.format(found[0], ord(found[0])),
+        text,
+    )

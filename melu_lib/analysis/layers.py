@@ -31,7 +31,9 @@ def describe_layers(layers: Sequence[Layer]) -> pd.DataFrame:
     rows = []
     for layer in layers:
         module, x = layer.module(), (layer.edges[1:] + layer.edges[:-1]) / 2
-        squares = np.mean((response(module, x) - response(Fixed(layer.function), x)) ** 2, axis=1)
+        squares = np.mean(
+            (response(module, x) - response(Fixed(layer.function), x)) ** 2, axis=1
+        )
         on_hats = past_a_peak = np.nan
         if isinstance(module, MeLU) and module.k > 1:
             marks = [0, min(hats(module.k, module.max_input)[0]), 4 * module.max_input]
@@ -40,8 +42,19 @@ def describe_layers(layers: Sequence[Layer]) -> pd.DataFrame:
         quantiles = input_quantiles(layer, [0.001, 0.25, 0.75, 0.999])
         change = np.sqrt(np.average(squares, weights=layer.counts))
         rows.append([*quantiles, layer.edges[-1], on_hats, past_a_peak, change])
-    columns = ["0.1%", "25%", "75%", "99.9%", "largest", "on_hats", "past_a_peak", "change"]
-    return pd.DataFrame(rows, pd.Index([layer.name for layer in layers], name="layer"), columns)
+    columns = [
+        "0.1%",
+        "25%",
+        "75%",
+        "99.9%",
+        "largest",
+        "on_hats",
+        "past_a_peak",
+        "change",
+    ]
+    return pd.DataFrame(
+        rows, pd.Index([layer.name for layer in layers], name="layer"), columns
+    )
 
 
 def _cumulative(layer: Layer) -> np.ndarray:

@@ -12,7 +12,9 @@ def paper_table(number: int) -> pd.DataFrame:
     0.103
     """
     if number not in range(4, 9):
-        raise ValueError(f"The paper's results are in Tables 4 to 8; there is none numbered {number!r}.")
+        raise ValueError(
+            f"The paper's results are in Tables 4 to 8; there is none numbered {number!r}."
+        )
     return pd.read_csv(resource(f"data/paper/table{number}.csv"), index_col="method")
 
 
@@ -23,5 +25,7 @@ def paper_accuracy() -> pd.DataFrame:
     (26, 15)
     """
     tables = {"resnet50": paper_table(4), "vgg16": paper_table(5)}
-    turned = {backbone: table.drop(columns="Avg").T for backbone, table in tables.items()}
+    turned = {
+        backbone: table.drop(columns="Avg").T for backbone, table in tables.items()
+    }
     return pd.concat(turned, names=["backbone", "dataset"])

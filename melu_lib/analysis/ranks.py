@@ -47,9 +47,13 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
         raise ValueError(f"method must be 'auto', 'exact' or 'approx', not {method!r}.")
     a, b = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
     if a.ndim != 1 or a.shape != b.shape or len(a) == 0:
-        raise ValueError(f"a and b must be two lists of one length, not of shapes {a.shape} and {b.shape}.")
+        raise ValueError(
+            f"a and b must be two lists of one length, not of shapes {a.shape} and {b.shape}."
+        )
     if not np.isfinite([a, b]).all():
-        raise ValueError("a or b holds NaN or infinity; drop the datasets that lack a result.")
+        raise ValueError(
+            "a or b holds NaN or infinity; drop the datasets that lack a result."
+        )
     # Round-off would break ties, and differently for fractions and for percentages.
     differences = np.round((a - b) / (np.abs([a, b]).max() or 1), 10)
     differences = differences[differences != 0]
@@ -58,10 +62,14 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
     if method == "auto":
         method = "exact" if len(ranks) <= _EXACT_UP_TO else "approx"
     if method == "exact" or len(ranks) == 0:
-        pvalue = sign_flip_pvalue(2 * signed)  # doubled, since shared ranks end in a half
+        pvalue = sign_flip_pvalue(
+            2 * signed
+        )  # doubled, since shared ranks end in a half
     else:
         pvalue = float(2 * stats.norm.sf(abs(signed.sum()) / np.linalg.norm(ranks)))
-    return Wilcoxon(float(ranks.sum() - abs(signed.sum())) / 2, pvalue, len(ranks), method)
+    return Wilcoxon(
+        float(ranks.sum() - abs(signed.sum())) / 2, pvalue, len(ranks), method
+    )
 
 
 def holm(pvalues: ArrayLike) -> np.ndarray:
@@ -78,7 +86,9 @@ def holm(pvalues: ArrayLike) -> np.ndarray:
     return np.minimum(adjusted, 1)[np.argsort(order)]
 
 
-def pairwise_wilcoxon(table: pd.DataFrame, method: str = "auto", corrected: bool = False) -> pd.DataFrame:
+def pairwise_wilcoxon(
+    table: pd.DataFrame, method: str = "auto", corrected: bool = False
+) -> pd.DataFrame:
     """The p-value of every pair of columns, as in the paper's Table 6; with `corrected`, after Holm.
 
     >>> pairwise_wilcoxon(paper_accuracy()[["relu", "melu4@255"]]).round(3).relu.tolist()
@@ -105,7 +115,9 @@ def friedman(table: pd.DataFrame) -> Friedman:
     table = table.astype(float).round(10).reset_index(drop=True)
     datasets, methods = table.shape
     all_tied = (table.nunique(axis=1) == 1).all()
-    statistic, pvalue = (0, 1) if all_tied else stats.friedmanchisquare(*table.to_numpy().T)
+    statistic, pvalue = (
+        (0, 1) if all_tied else stats.friedmanchisquare(*table.to_numpy().T)
+    )
     spread = stats.studentized_range.ppf(0.95, methods, np.inf)
     return Friedman(
         float(statistic),
@@ -123,6 +135,10 @@ def _check(table: pd.DataFrame, test: str, methods: int, datasets: int = 1) -> N
             f"not {table.shape[0]} and {table.shape[1]}. For one dataset, use paired_test."
         )
     if table.columns.has_duplicates:
-        raise ValueError(f"Methods appear twice: {list(table.columns[table.columns.duplicated()])}.")
+        raise ValueError(
+            f"Methods appear twice: {list(table.columns[table.columns.duplicated()])}."
+        )
     if missing := list(table.columns[table.isna().any()]):
-        raise ValueError(f"{test} needs every result, but some are missing for {missing}.")
+        raise ValueError(
+            f"{test} needs every result, but some are missing for {missing}."
+        )

@@ -8,7 +8,9 @@ _GAMMAS, _STRENGTHS = (0.25, 0.5, 0.75), np.geomspace(1e-3, 2, 20)
 _STEPS = 150
 
 
-def cross_entropy(truth: np.ndarray, importance: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def cross_entropy(
+    truth: np.ndarray, importance: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """The loss of each row of `weights`. `importance` sums to 1 over the images."""
     return -np.log(weights @ truth.T) @ importance
 
@@ -34,11 +36,16 @@ def penalised_weights(
         push = strength * gamma * weights ** (gamma - 1)
         # At a minimum this ratio is 1 for every member that is kept.
         ratio = (pull + (weights * push).sum(axis=1, keepdims=True)) / (1 + push)
-        trial = np.maximum(weights * np.exp(np.clip(step * np.log(ratio), -1, 1)), 1e-30)
+        trial = np.maximum(
+            weights * np.exp(np.clip(step * np.log(ratio), -1, 1)), 1e-30
+        )
         trial /= trial.sum(axis=1, keepdims=True)
         trial_loss = loss(trial)
         better = trial_loss < least
-        weights, least = np.where(better, trial, weights), np.where(better, trial_loss, least)
+        weights, least = (
+            np.where(better, trial, weights),
+            np.where(better, trial_loss, least),
+        )
         step = np.where(better, 1.5 * step, step / 2)
     return weights
 
@@ -51,8 +58,12 @@ def learned(truth: np.ndarray, importance: np.ndarray) -> np.ndarray:
     repeat that ensemble, with negligible weights for the rest.
     """
     gamma, strength = (grid.ravel() for grid in np.meshgrid(_GAMMAS, _STRENGTHS))
-    sweep = penalised_weights(truth, importance, np.append(gamma, 1), np.append(strength, 0))
-    sweep = np.vstack([sweep, np.eye(truth.shape[1])])  # a lone member is a local minimum of every penalty
+    sweep = penalised_weights(
+        truth, importance, np.append(gamma, 1), np.append(strength, 0)
+    )
+    sweep = np.vstack(
+        [sweep, np.eye(truth.shape[1])]
+    )  # a lone member is a local minimum of every penalty
     kept = (sweep >= DROPPED_BELOW).sum(axis=1)
     rows = []
     for size in range(1, truth.shape[1] + 1):

@@ -12,7 +12,10 @@ from melu_lib.support.memory import check_memory
 def list_npz(path: Path) -> Listing:
     try:
         with ZipFile(path) as archive:
-            check_memory(sum(entry.file_size for entry in archive.infolist()), f"Unpacking {path.name}")
+            check_memory(
+                sum(entry.file_size for entry in archive.infolist()),
+                f"Unpacking {path.name}",
+            )
         with np.load(path) as file:
             stored = dict(file)
     except BadZipFile as error:
@@ -23,7 +26,9 @@ def list_npz(path: Path) -> Listing:
             continue
         images, targets = stored[f"{split}_images"], stored.get(f"{split}_labels")
         if targets is None or targets.shape not in ((len(images),), (len(images), 1)):
-            raise ValueError(f"{path.name} needs {split}_labels with exactly one label for each image.")
+            raise ValueError(
+                f"{path.name} needs {split}_labels with exactly one label for each image."
+            )
         if not (images.ndim == 3 or (images.ndim == 4 and images.shape[3] <= 4)):
             raise ValueError(
                 f"{split}_images is {images.shape}, not (N, H, W) or (N, H, W, C). Volumes are not read."
@@ -35,5 +40,9 @@ def list_npz(path: Path) -> Listing:
     if not arrays:
         raise ValueError(f"{path.name} has no train_images, val_images or test_images.")
     return Listing(
-        path, paths, labels, folds=number_folds(splits) if len(set(splits)) > 1 else None, arrays=arrays
+        path,
+        paths,
+        labels,
+        folds=number_folds(splits) if len(set(splits)) > 1 else None,
+        arrays=arrays,
     )

@@ -37,12 +37,21 @@ def catalogue() -> dict[str, Entry]:
 
 
 def data_home() -> Path:
-    return Path(os.environ.get("MELU_DATA") or pooch.os_cache("melu")).expanduser().absolute()
+    return (
+        Path(os.environ.get("MELU_DATA") or pooch.os_cache("melu"))
+        .expanduser()
+        .absolute()
+    )
 
 
 def needs_download(source: str) -> bool:
     entry = catalogue().get(source)
-    return bool(entry and not (entry.shipped or (data_home() / source).exists() or os.path.exists(source)))
+    return bool(
+        entry
+        and not (
+            entry.shipped or (data_home() / source).exists() or os.path.exists(source)
+        )
+    )
 
 
 def list_catalogued(name: str, groups: str | None = None) -> Listing:
@@ -61,7 +70,9 @@ def list_catalogued(name: str, groups: str | None = None) -> Listing:
 
 def unpack_to_cache(archive: Path) -> Path:
     """A user's own archive is unpacked once, and again when it changes."""
-    stamp = json_hash([str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns])[:16]
+    stamp = json_hash(
+        [str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns]
+    )[:16]
     folder = Path(pooch.os_cache("melu")) / "unpacked" / stamp
     with locked(folder.with_suffix(".lock")):
         return folder if folder.is_dir() else unpack(archive, folder)
@@ -82,8 +93,12 @@ def _obtain(name: str, entry: Entry) -> Path:
             try:
                 pooch.retrieve(entry.url, entry.checksum, entry.archive, home)
             except (OSError, ValueError) as error:
-                raise OSError(f"Cannot download {name} from {entry.url}: {error}\n{by_hand}") from error
-        elif entry.checksum:  # Checked here, since pooch would replace a file that the user put there.
+                raise OSError(
+                    f"Cannot download {name} from {entry.url}: {error}\n{by_hand}"
+                ) from error
+        elif (
+            entry.checksum
+        ):  # Checked here, since pooch would replace a file that the user put there.
             algorithm, _, expected = entry.checksum.partition(":")
             if pooch.file_hash(archive, algorithm) != expected:
                 raise ValueError(

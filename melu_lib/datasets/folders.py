@@ -26,10 +26,17 @@ def find_images(root: Path) -> tuple[list[str], list[str]]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
                 skipped.append(prefix + entry.name)
-            elif os.path.isdir(entry):  # Unlike entry.is_dir(), it bears a link to itself.
-                if (real := Path(entry.path).resolve()) not in above:  # A link may lead back up.
+            elif os.path.isdir(
+                entry
+            ):  # Unlike entry.is_dir(), it bears a link to itself.
+                if (
+                    real := Path(entry.path).resolve()
+                ) not in above:  # A link may lead back up.
                     visit(real, f"{prefix}{entry.name}/", above | {real})
-            elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES | VENDOR_SUFFIXES:
+            elif (
+                os.path.splitext(entry.name)[1].lower()
+                in IMAGE_SUFFIXES | VENDOR_SUFFIXES
+            ):
                 images.append(prefix + entry.name)
             else:
                 skipped.append(prefix + entry.name)
@@ -65,19 +72,27 @@ def list_folder(root: Path, groups: str | None = None) -> Listing:
                 f"{root} mixes splits ({some(natsorted(splits))}) with {some(natsorted(tops - splits))}."
             )
         if loose := ["/".join(row) for row in rows if len(row) == 2]:
-            raise ValueError(f"These images lie in a split but in no class folder: {some(loose)}.")
+            raise ValueError(
+                f"These images lie in a split but in no class folder: {some(loose)}."
+            )
         folds, rows = number_folds([row[0] for row in rows]), [row[1:] for row in rows]
 
-    listing = Listing(root, paths, [normalize("NFC", printable(row[0])) for row in rows], folds=folds)
+    listing = Listing(
+        root, paths, [normalize("NFC", printable(row[0])) for row in rows], folds=folds
+    )
     if len(splits) > 1 and folds is None:
-        listing.notes.append("There is no test folder, so train and val are joined and cross-validated.")
+        listing.notes.append(
+            "There is no test folder, so train and val are joined and cross-validated."
+        )
     if len(splits) < 2 and any(top.lower().startswith("train") for top in tops):
         listing.notes.append(
             f"The folders {some(natsorted(tops))} are read as classes. If they are a split, name them "
             "train, val and test, or give the training folder alone."
         )
     if skipped:
-        listing.notes.append(f"Skipped {len(skipped)} that are not images of a class: {some(skipped, 12)}.")
+        listing.notes.append(
+            f"Skipped {len(skipped)} that are not images of a class: {some(skipped, 12)}."
+        )
     if groups in (None, "folder"):
         _group_by_subfolder(listing, rows, required=groups == "folder")
     return listing
@@ -86,20 +101,35 @@ def list_folder(root: Path, groups: str | None = None) -> Listing:
 def check_not_among_images(out: Path, source: str) -> None:
     """A folder that holds a study is no longer read for images, so a study must not take theirs."""
     inside = os.path.isabs(source) and out.resolve().is_relative_to(source)
-    if inside and out.is_dir() and not (out / "study.json").exists() and find_images(out)[0]:
-        raise ValueError(f"{out} holds images of the set. Give --out a folder of its own.")
+    if (
+        inside
+        and out.is_dir()
+        and not (out / "study.json").exists()
+        and find_images(out)[0]
+    ):
+        raise ValueError(
+            f"{out} holds images of the set. Give --out a folder of its own."
+        )
 
 
-def _group_by_subfolder(listing: Listing, rows: list[list[str]], required: bool) -> None:
-    direct = [path for path, row in zip(listing.paths, rows, strict=True) if len(row) == 2]
-    subfolders = Counter(label for label, _ in {(row[0], row[1]) for row in rows if len(row) > 2})
+def _group_by_subfolder(
+    listing: Listing, rows: list[list[str]], required: bool
+) -> None:
+    direct = [
+        path for path, row in zip(listing.paths, rows, strict=True) if len(row) == 2
+    ]
+    subfolders = Counter(
+        label for label, _ in {(row[0], row[1]) for row in rows if len(row) > 2}
+    )
     if required and direct:
         raise ValueError(
             f"--groups folder needs class/group/image, but these lie in no subfolder: {some(direct)}."
         )
     if required or (not direct and max(subfolders.values()) > 1):
         listing.groups = [row[1] for row in rows]
-        listing.notes.append("Subfolders inside the classes are the groups. --groups none turns that off.")
+        listing.notes.append(
+            "Subfolders inside the classes are the groups. --groups none turns that off."
+        )
     elif subfolders:
         listing.notes.append(
             "Subfolders inside the classes were read, but do not divide the set into groups."

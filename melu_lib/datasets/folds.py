@@ -10,7 +10,9 @@ from melu_lib.support.messages import some
 _ATTEMPTS = 20
 
 
-def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> tuple[np.ndarray, list[str]]:
+def make_folds(
+    data: Dataset, count: int, seed: int, use_given: bool = True
+) -> tuple[np.ndarray, list[str]]:
     """The fold of each image, and what the user should know about the split."""
     notes, units = duplicate_notes(data), _units(data)
     if use_given and data.given_folds is not None:
@@ -25,9 +27,13 @@ def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> 
         raise ValueError(
             f"{count} folds need {count} {kind}, and {data.name} has {len(sizes)}. Lower --folds."
         )
-    for name, images, spread in zip(data.classes, sizes.sum(0), (sizes > 0).sum(0), strict=True):
+    for name, images, spread in zip(
+        data.classes, sizes.sum(0), (sizes > 0).sum(0), strict=True
+    ):
         if images < count:
-            way_out = f"Use --folds {images:.0f}, add images" if images > 1 else "Add images"
+            way_out = (
+                f"Use --folds {images:.0f}, add images" if images > 1 else "Add images"
+            )
             raise ValueError(
                 f"Class {name!r} has {images:.0f} images, too few for {count} folds. "
                 f"{way_out} or leave it out."
@@ -44,7 +50,10 @@ def make_folds(data: Dataset, count: int, seed: int, use_given: bool = True) -> 
             )
     for attempt in range(_ATTEMPTS):
         folds = _deal(
-            sizes, count, np.random.RandomState([seed % 2**32, attempt]), largest_first=not attempt
+            sizes,
+            count,
+            np.random.RandomState([seed % 2**32, attempt]),
+            largest_first=not attempt,
         )[units]
         if not (untrained := _untrained(data, folds)):
             return folds, notes
@@ -66,17 +75,26 @@ def _units(data: Dataset) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph
 
     groups = pd.factorize(data.groups)[0] + len(data)
-    links = coo_array((np.ones(len(data)), (pictures, groups)), shape=(2 * len(data), 2 * len(data)))
-    return pd.factorize(csgraph.connected_components(links, directed=False)[1][pictures])[0]
+    links = coo_array(
+        (np.ones(len(data)), (pictures, groups)), shape=(2 * len(data), 2 * len(data))
+    )
+    return pd.factorize(
+        csgraph.connected_components(links, directed=False)[1][pictures]
+    )[0]
 
 
-def _deal(sizes: np.ndarray, count: int, random: np.random.RandomState, largest_first: bool) -> np.ndarray:
+def _deal(
+    sizes: np.ndarray, count: int, random: np.random.RandomState, largest_first: bool
+) -> np.ndarray:
     """Each unit goes where its classes are scarcest. An empty fold always wins, so none stays empty."""
     shares = sizes / sizes.sum(0)
     order = random.permutation(len(sizes))
     if largest_first:
         order = order[np.argsort(-shares[order].max(1).round(12), kind="stable")]
-    filled, folds = np.zeros((count, sizes.shape[1])), np.empty(len(sizes), dtype=np.int64)
+    filled, folds = (
+        np.zeros((count, sizes.shape[1])),
+        np.empty(len(sizes), dtype=np.int64),
+    )
     weights = shares / sizes.sum(0)
     for unit in order:
         folds[unit] = np.lexsort((filled.sum(1), (filled * weights[unit]).sum(1)))[0]
@@ -89,7 +107,9 @@ def _untrained(data: Dataset, folds: np.ndarray) -> list[str]:
     spans = pd.Series(folds).groupby(data.labels).agg(["min", "max"])
     return [
         data.classes[label]
-        for label in spans.index[(spans["min"] == spans["max"]) & (spans["min"] != TRAIN_ONLY)]
+        for label in spans.index[
+            (spans["min"] == spans["max"]) & (spans["min"] != TRAIN_ONLY)
+        ]
     ]
 
 
@@ -111,9 +131,16 @@ def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[st
 
 def duplicate_notes(data: Dataset) -> list[str]:
     frame = data.files.assign(label=data.labels)
-    copies = frame[frame.duplicated("pixel_hash", keep=False)].groupby("pixel_hash", sort=False)
+    copies = frame[frame.duplicated("pixel_hash", keep=False)].groupby(
+        "pixel_hash", sort=False
+    )
     found: dict[str, list[str]] = {}
     for _, same in copies:
-        kind = "under different labels" if same["label"].nunique() > 1 else "in one class"
+        kind = (
+            "under different labels" if same["label"].nunique() > 1 else "in one class"
+        )
         found.setdefault(kind, []).append(some(same["path"], 3).replace(", ", " = "))
-    return [f"Duplicate images {kind} ({len(sets)}): {some(sets, 10)}." for kind, sets in found.items()]
+    return [
+        f"Duplicate images {kind} ({len(sets)}): {some(sets, 10)}."
+        for kind, sets in found.items()
+    ]

@@ -6,7 +6,14 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
-from melu_lib.datasets.pixels import INCOMPLETE, MAX_PLANE_PIXELS, TOO_LARGE, Reading, on_white, upright
+from melu_lib.datasets.pixels import (
+    INCOMPLETE,
+    MAX_PLANE_PIXELS,
+    TOO_LARGE,
+    Reading,
+    on_white,
+    upright,
+)
 from melu_lib.datasets.tiff import is_tiff, read_tiff
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
@@ -32,12 +39,16 @@ def read_image(path: Path, reading: Reading) -> tuple[np.ndarray, str]:
             raise ValueError(TOO_LARGE)
         if _ends_in_zeros(content := path.read_bytes(), image.format):
             raise ValueError(INCOMPLETE)
-        if image.format == "PNG" and content[24] == 16:  # Pillow cuts 16-bit colour to 8 bits.
+        if (
+            image.format == "PNG" and content[24] == 16
+        ):  # Pillow cuts 16-bit colour to 8 bits.
             pixels = np.atleast_3d(imagecodecs.png_decode(content))
             pixels = on_white(pixels) if pixels.shape[2] in (2, 4) else pixels
         else:
             pixels = _from_pillow(image)
-        return upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)), str(image.format)
+        return upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1)), str(
+            image.format
+        )
 
 
 def select(pixels: np.ndarray, reading: Reading) -> np.ndarray:
@@ -45,10 +56,14 @@ def select(pixels: np.ndarray, reading: Reading) -> np.ndarray:
     count = pixels.shape[2]
     if reading.channels:
         if max(reading.channels) >= count:
-            raise ValueError(f"has no channel {max(reading.channels)}; its {count} are counted from 0")
+            raise ValueError(
+                f"has no channel {max(reading.channels)}; its {count} are counted from 0"
+            )
         pixels = pixels[:, :, list(reading.channels)]
     elif count > 3:
-        raise ValueError(f"has {count} channels; choose up to three with --channels, counted from 0")
+        raise ValueError(
+            f"has {count} channels; choose up to three with --channels, counted from 0"
+        )
     if pixels.shape[2] == 2:
         pixels = np.dstack([pixels, np.zeros_like(pixels[:, :, 0])])
     if reading.crop:
@@ -84,10 +99,16 @@ def clear_no_data(pixels: np.ndarray) -> tuple[np.ndarray, float | None]:
 def _from_pillow(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data:
         return on_white(np.asarray(image.convert("RGBA")))
-    return np.atleast_3d(np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB")))
+    return np.atleast_3d(
+        np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB"))
+    )
 
 
 def _ends_in_zeros(content: bytes, kind: str | None) -> bool:
     """A copy that broke off in space reserved for it. Decoders would make a picture of the zeros."""
     data, end = (b"IDAT", b"IEND") if kind == "PNG" else (b"\xff\xda", b"\xff\xd9")
-    return kind != "BMP" and content.endswith(bytes(16)) and content.rfind(end) < content.rfind(data)
+    return (
+        kind != "BMP"
+        and content.endswith(bytes(16))
+        and content.rfind(end) < content.rfind(data)
+    )

@@ -14,11 +14,14 @@ from melu_lib.support.messages import some
 
 TRAIN_ONLY = -1
 _TEST = -2
-_SPLITS = dict.fromkeys(["train", "training", "val", "valid", "validation", "-1"], TRAIN_ONLY)
+_SPLITS = dict.fromkeys(
+    ["train", "training", "val", "valid", "validation", "-1"], TRAIN_ONLY
+)
 _SPLITS |= dict.fromkeys(["test", "testing"], _TEST)
 _SUBJECT = re.compile(r"slide|patient|case|subject|animal|mouse|donor", re.IGNORECASE)
 _POSITION = re.compile(
-    r"(\b|_)([xyzt]|ch|channel|row|col|tile|patch|crop|frame|slice|aug|v)[-_ ]?$", re.IGNORECASE
+    r"(\b|_)([xyzt]|ch|channel|row|col|tile|patch|crop|frame|slice|aug|v)[-_ ]?$",
+    re.IGNORECASE,
 )
 
 
@@ -30,7 +33,9 @@ class Listing:
     groups: list[str] | None = None
     folds: list[int] | None = None
     notes: list[str] = field(default_factory=list)
-    arrays: Sequence[np.ndarray] | None = None  # for a source that holds pixels, not files
+    arrays: Sequence[np.ndarray] | None = (
+        None  # for a source that holds pixels, not files
+    )
 
     def subset(self, rows: Iterable[int]) -> "Listing":
         def pick(column: Any) -> Any:
@@ -48,14 +53,22 @@ def unlabelled_listing(root: Path, paths: list[str]) -> Listing:
 def without_companions(listing: Listing) -> Listing:
     """An OME image that spans several files is listed once, under the first that describes it."""
     files = [
-        os.path.realpath(listing.root / path) if path.lower().endswith((".tif", ".tiff")) else ""
+        os.path.realpath(listing.root / path)
+        if path.lower().endswith((".tif", ".tiff"))
+        else ""
         for path in listing.paths
     ]
-    parts: set[tuple[str, str]] = set()  # Under another label a part stays, and is reported as a duplicate.
+    parts: set[tuple[str, str]] = (
+        set()
+    )  # Under another label a part stays, and is reported as a duplicate.
     for file, label in zip(files, listing.labels, strict=True):
         if file and (file, label) not in parts:
             parts |= {(other, label) for other in companions(file)}
-    kept = [row for row, part in enumerate(zip(files, listing.labels, strict=True)) if part not in parts]
+    kept = [
+        row
+        for row, part in enumerate(zip(files, listing.labels, strict=True))
+        if part not in parts
+    ]
     if len(kept) < len(files):
         listing.notes.append(
             f"{len(files) - len(kept)} files are further parts of OME images, read with them."
@@ -72,12 +85,19 @@ def number_folds(names: Sequence[str]) -> list[int] | None:
     """Test folds count from 0 in their own order; training and validation images are never tested."""
     keys = {name: _fold_key(name) for name in names}
     if strange := [repr(name) for name, key in keys.items() if key is None]:
-        raise ValueError(f"A fold is a number, or train, val or test, and not {some(strange)}.")
-    tested = sorted({key for key in keys.values() if key is not None and key != TRAIN_ONLY})
+        raise ValueError(
+            f"A fold is a number, or train, val or test, and not {some(strange)}."
+        )
+    tested = sorted(
+        {key for key in keys.values() if key is not None and key != TRAIN_ONLY}
+    )
     if _TEST in tested and len(tested) > 1:
-        raise ValueError("The set has both numbered folds and a test split. Keep one of the two.")
+        raise ValueError(
+            "The set has both numbered folds and a test split. Keep one of the two."
+        )
     numbers = {
-        name: TRAIN_ONLY if key == TRAIN_ONLY else tested.index(key or 0) for name, key in keys.items()
+        name: TRAIN_ONLY if key == TRAIN_ONLY else tested.index(key or 0)
+        for name, key in keys.items()
     }
     return [numbers[name] for name in names] if tested else None
 
@@ -94,9 +114,16 @@ def likely_group_pattern(paths: Sequence[str], labels: Sequence[object]) -> str 
     """
     names = [path.rpartition("/")[2] for path in paths]
     prefixes = re.findall(r"([A-Za-z]+(?:-[A-Za-z]+)*[-_ ]?)\d", names[0])
-    numbered = [prefix + r"(\d+)" for prefix in prefixes if not _POSITION.search(prefix)]
-    first_field = [] if _POSITION.search(re.split(r"\d", names[0])[0]) else [r"^([^_]*\d[^_]*)_"]
-    places = [(path.rpartition("/")[0], label) for path, label in zip(paths, labels, strict=True)]
+    numbered = [
+        prefix + r"(\d+)" for prefix in prefixes if not _POSITION.search(prefix)
+    ]
+    first_field = (
+        [] if _POSITION.search(re.split(r"\d", names[0])[0]) else [r"^([^_]*\d[^_]*)_"]
+    )
+    places = [
+        (path.rpartition("/")[0], label)
+        for path, label in zip(paths, labels, strict=True)
+    ]
     for pattern in [*filter(_SUBJECT.search, numbered), *first_field, *numbered]:
         found = [match[1] for name in names if (match := re.search(pattern, name))]
         if len(found) == len(names):
@@ -111,13 +138,22 @@ def groups_from_pattern(paths: Sequence[str], pattern: str) -> list[str]:
     try:
         expression = re.compile(pattern)
     except re.error as error:
-        raise ValueError(f"--groups {pattern!r} is not a regular expression: {error}.") from None
-    matches = [expression.search(path.rpartition("/")[2]) or expression.search(path) for path in paths]
-    if missed := [path for path, match in zip(paths, matches, strict=True) if not match]:
+        raise ValueError(
+            f"--groups {pattern!r} is not a regular expression: {error}."
+        ) from None
+    matches = [
+        expression.search(path.rpartition("/")[2]) or expression.search(path)
+        for path in paths
+    ]
+    if missed := [
+        path for path, match in zip(paths, matches, strict=True) if not match
+    ]:
         raise ValueError(
             f"--groups {pattern!r} is no column, and as a pattern it does not match {some(missed)}."
         )
-    groups = [match[min(1, expression.groups)] or match[0] for match in matches if match]
+    groups = [
+        match[min(1, expression.groups)] or match[0] for match in matches if match
+    ]
     if len(set(groups)) == 1:
         raise ValueError(
             f"--groups {pattern!r} finds {groups[0]!r} in every name. Put the part that varies in brackets, "

@@ -50,7 +50,14 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         """Of the files' bytes, not the pixels: JPEG decoders differ between machines."""
-        return json_hash([self.paths, list(self.files["file_hash"]), self.classes, self.labels.tolist()])
+        return json_hash(
+            [
+                self.paths,
+                list(self.files["file_hash"]),
+                self.classes,
+                self.labels.tolist(),
+            ]
+        )
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -74,11 +81,15 @@ def resolve_source(source: str | Path) -> str:
     raise unknown("folder or dataset", str(source), names)
 
 
-def list_source(source: str, groups: str | None = None, needs_labels: bool = True) -> Listing:
+def list_source(
+    source: str, groups: str | None = None, needs_labels: bool = True
+) -> Listing:
     """`source` comes from `resolve_source`."""
     path = Path(source)
     if not path.is_absolute():
-        listing = list_simulated() if source == SIMULATED else list_catalogued(source, groups)
+        listing = (
+            list_simulated() if source == SIMULATED else list_catalogued(source, groups)
+        )
     elif path.is_dir():
         listing = list_folder(path, groups)
     elif path.suffix.lower() in TABLE_SUFFIXES:
@@ -130,8 +141,13 @@ def assemble(source: str, listing: Listing, decoded: Decoded) -> Dataset:
     listing = listing.subset(decoded.files.index)
     classes = natsorted(sorted(set(listing.labels)))
     if len(classes) < 2:
-        raise ValueError(f"{source} has only the class {some(classes)}; a classifier needs two or more.")
-    for kind, names in (("classes", classes), ("groups", sorted(set(listing.groups or ())))):
+        raise ValueError(
+            f"{source} has only the class {some(classes)}; a classifier needs two or more."
+        )
+    for kind, names in (
+        ("classes", classes),
+        ("groups", sorted(set(listing.groups or ()))),
+    ):
         spellings = Counter(name.casefold() for name in names)
         if alike := [name for name in names if spellings[name.casefold()] > 1]:
             listing.notes.append(

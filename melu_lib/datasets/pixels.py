@@ -27,11 +27,16 @@ def on_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     full = full_value(pixels.dtype)
     colour, alpha = pixels[..., :-1], pixels[..., -1:].astype(np.float32) / full
     behind = full * (1 - alpha)
-    shown = np.minimum(colour + behind, full) if premultiplied else colour * alpha + behind
+    shown = (
+        np.minimum(colour + behind, full) if premultiplied else colour * alpha + behind
+    )
     return shown.astype(pixels.dtype)
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    return pixels[
+        :: -1 if orientation in (3, 4, 7, 8) else 1,
+        :: -1 if orientation in (2, 3, 6, 7) else 1,
+    ]

@@ -7,12 +7,30 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-from melu_lib.datasets.pixels import MAX_PLANE_PIXELS, TOO_LARGE, Reading, full_value, on_white, upright
+from melu_lib.datasets.pixels import (
+    MAX_PLANE_PIXELS,
+    TOO_LARGE,
+    Reading,
+    full_value,
+    on_white,
+    upright,
+)
 from melu_lib.datasets.tiff_damage import check_whole, refusing_logged_damage
 
 MAX_STACK_BYTES = 4 * 2**30
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
-_NOT_RGB = {5: "CMYK", 6: "YCbCr", 8: "Lab", 9: "Lab", 10: "Lab"}  # by PhotometricInterpretation
+_JPEG = (
+    COMPRESSION.JPEG,
+    COMPRESSION.OJPEG,
+    COMPRESSION.JPEG_LOSSY,
+    COMPRESSION.ALT_JPEG,
+)
+_NOT_RGB = {
+    5: "CMYK",
+    6: "YCbCr",
+    8: "Lab",
+    9: "Lab",
+    10: "Lab",
+}  # by PhotometricInterpretation
 
 
 def is_tiff(path: Path) -> bool:
@@ -25,9 +43,11 @@ def companions(path: str) -> set[str]:
     try:
         with refusing_logged_damage(), TiffFile(path) as tiff:
             pages = tiff.series[0] if tiff.is_ome and len(tiff.series) == 1 else []
-            return {os.path.realpath(page.parent.filehandle.path) for page in pages if page is not None} - {
-                path
-            }
+            return {
+                os.path.realpath(page.parent.filehandle.path)
+                for page in pages
+                if page is not None
+            } - {path}
     except Exception:  # Reading the file will say what is wrong with it.
         return set()
 
@@ -37,21 +57,33 @@ def read_tiff(path: Path, reading: Reading) -> np.ndarray:
     with refusing_logged_damage(), TiffFile(path) as tiff:
         if not tiff.series:
             raise ValueError("the TIFF holds no image; it may be cut short")
-        series = [each for each in tiff.series if not each.keyframe.is_reduced] or tiff.series[:1]
+        series = [
+            each for each in tiff.series if not each.keyframe.is_reduced
+        ] or tiff.series[:1]
         first, page = series[0], series[0].keyframe
         if page.imagewidth * page.imagelength > MAX_PLANE_PIXELS:
             raise ValueError(TOO_LARGE)
         if sum(each.nbytes for each in series) > MAX_STACK_BYTES:
-            raise ValueError(f"the stack is past the limit of {MAX_STACK_BYTES >> 30} GiB; project it first")
+            raise ValueError(
+                f"the stack is past the limit of {MAX_STACK_BYTES >> 30} GiB; project it first"
+            )
         check_whole(tiff, series)
         if any(each.shape != first.shape for each in series):
-            raise ValueError(f"holds {len(series)} images of different sizes; save each in a file of its own")
+            raise ValueError(
+                f"holds {len(series)} images of different sizes; save each in a file of its own"
+            )
         if tiff.is_ome and len(series) > 1:
-            raise ValueError(f"holds {len(series)} images, such as stage positions; export one a file")
+            raise ValueError(
+                f"holds {len(series)} images, such as stage positions; export one a file"
+            )
         if tiff.is_ome and "BinaryOnly" in page.description:
-            raise ValueError("is a part of an OME image that another file describes; export it as one file")
+            raise ValueError(
+                "is a part of an OME image that another file describes; export it as one file"
+            )
         # One worker, so that what tifffile logs is logged in this thread.
-        stack = np.stack([each.asarray(maxworkers=1).reshape(first.shape) for each in series])
+        stack = np.stack(
+            [each.asarray(maxworkers=1).reshape(first.shape) for each in series]
+        )
         from_array = first.kind == "shaped"
         guessed = from_array and '"axes"' not in (page.shaped_description or "")
         stack, axes = _name_axes(stack, "I" + first.axes, reading, guessed)
@@ -59,30 +91,43 @@ def read_tiff(path: Path, reading: Reading) -> np.ndarray:
             stack = _as_shown(stack, axes, page)
             if first.axes == "YXS" and not reading.channels:
                 stack = _without_alpha(stack, page, from_array or tiff.is_ome)
-        return upright(_flatten(stack, axes, reading), page.tags.valueof("Orientation", 1))
+        return upright(
+            _flatten(stack, axes, reading), page.tags.valueof("Orientation", 1)
+        )
 
 
-def _name_axes(stack: np.ndarray, axes: str, reading: Reading, guessed: bool) -> tuple[np.ndarray, str]:
+def _name_axes(
+    stack: np.ndarray, axes: str, reading: Reading, guessed: bool
+) -> tuple[np.ndarray, str]:
     """Puts the axes in the order planes, Y, X, channels (C), samples (S), with none of length 1 but S.
 
     `guessed` says that tifffile saved a bare array, and made up the axes from its shape.
     """
     kept = [i for i, axis in enumerate(axes) if axis in "YX" or stack.shape[i] > 1]
-    stack, axes = stack.reshape([stack.shape[i] for i in kept]), "".join(axes[i] for i in kept)
+    stack, axes = (
+        stack.reshape([stack.shape[i] for i in kept]),
+        "".join(axes[i] for i in kept),
+    )
     if guessed and axes.endswith("QYX"):
         last, side = stack.shape[-1], min(stack.shape[-3:-1])
-        if last < side and last <= max(16, side // 4):  # Too narrow for a picture: (H, W, channels).
+        if last < side and last <= max(
+            16, side // 4
+        ):  # Too narrow for a picture: (H, W, channels).
             axes = axes[:-3] + "YXQ"
     elif guessed and axes == "SYX" and reading.projection and not reading.channels:
         axes = "QYX"  # Three or four planes, which tifffile stores as RGB.
     depth = [i for i, axis in enumerate(axes) if axis not in "YXCS"]
     if "T" in axes and len(depth) > 1:
-        raise ValueError(f"has both time points and planes (axes {axes}); export one time point a file")
+        raise ValueError(
+            f"has both time points and planes (axes {axes}); export one time point a file"
+        )
     unnamed = depth and axes[depth[-1]] not in "ZT" and not set("CS") & set(axes)
     if unnamed and reading.channels and (not reading.projection or len(depth) > 1):
         axes = f"{axes[: depth[-1]]}C{axes[depth[-1] + 1 :]}"
     elif unnamed and axes.count("Q") > 1:
-        raise ValueError(f"is an array of shape {stack.shape}; choose both --channels and --projection")
+        raise ValueError(
+            f"is an array of shape {stack.shape}; choose both --channels and --projection"
+        )
     if "S" not in axes:
         stack, axes = stack[..., None], axes + "S"
     order = sorted(range(len(axes)), key=lambda i: "YXCS".find(axes[i]))
@@ -91,20 +136,32 @@ def _name_axes(stack: np.ndarray, axes: str, reading: Reading, guessed: bool) ->
 
 def _as_shown(stack: np.ndarray, axes: str, page: Any) -> np.ndarray:
     meaning = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
-    decoded_to_rgb = meaning == PHOTOMETRIC.YCBCR and page.compression in _JPEG and page.planarconfig == 1
+    decoded_to_rgb = (
+        meaning == PHOTOMETRIC.YCBCR
+        and page.compression in _JPEG
+        and page.planarconfig == 1
+    )
     if meaning in _NOT_RGB and not decoded_to_rgb:
         raise ValueError(f"is a {_NOT_RGB[meaning]} TIFF; save it as RGB")
     if meaning == PHOTOMETRIC.PALETTE:
-        if page.bitspersample > 8 or "C" in axes:  # Measurements, which the palette only displays.
+        if (
+            page.bitspersample > 8 or "C" in axes
+        ):  # Measurements, which the palette only displays.
             return stack
         colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         return colours.astype(np.uint8)[stack[..., 0].astype(np.uint8)]
     if meaning == PHOTOMETRIC.MINISWHITE:
         if stack.dtype.kind in "if" and (np.nanmin(stack) < 0 or np.nanmax(stack) > 1):
-            raise ValueError("says that white is zero, but not what is black; save it with black as zero")
+            raise ValueError(
+                "says that white is zero, but not what is black; save it with black as zero"
+            )
         black = 2**page.bitspersample - 1 if stack.dtype.kind == "u" else 1
         stack = ~stack if stack.dtype == bool else black - stack
-    return stack * (255 // (2**page.bitspersample - 1)) if page.bitspersample in (2, 4) else stack
+    return (
+        stack * (255 // (2**page.bitspersample - 1))
+        if page.bitspersample in (2, 4)
+        else stack
+    )
 
 
 def _without_alpha(stack: np.ndarray, page: Any, from_array: bool) -> np.ndarray:
@@ -113,16 +170,27 @@ def _without_alpha(stack: np.ndarray, page: Any, from_array: bool) -> np.ndarray
         return stack
     alpha, full = stack[..., -1], full_value(stack.dtype)
     premultiplied = (
-        page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA and (stack[..., :-1] <= stack[..., -1:]).all()
+        page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
+        and (stack[..., :-1] <= stack[..., -1:]).all()
     )
     mostly_opaque = 2 * np.count_nonzero(alpha == full) > np.count_nonzero(alpha)
-    drawn = stack.dtype == np.uint8 and alpha.max() > 127 and not (from_array and stack.shape[-1] == 4)
-    return on_white(stack, bool(premultiplied)) if premultiplied or mostly_opaque or drawn else stack
+    drawn = (
+        stack.dtype == np.uint8
+        and alpha.max() > 127
+        and not (from_array and stack.shape[-1] == 4)
+    )
+    return (
+        on_white(stack, bool(premultiplied))
+        if premultiplied or mostly_opaque or drawn
+        else stack
+    )
 
 
 def _flatten(stack: np.ndarray, axes: str, reading: Reading) -> np.ndarray:
     depth = axes.index("Y")
-    stack = stack.reshape(-1, *stack.shape[depth : depth + 2], int(np.prod(stack.shape[depth + 2 :])))
+    stack = stack.reshape(
+        -1, *stack.shape[depth : depth + 2], int(np.prod(stack.shape[depth + 2 :]))
+    )
     if len(stack) == 1 or reading.projection == "middle":
         return stack[len(stack) // 2]
     if reading.projection == "max":
@@ -130,5 +198,9 @@ def _flatten(stack: np.ndarray, axes: str, reading: Reading) -> np.ndarray:
     if reading.projection == "mean":
         mean = stack.mean(0, dtype=np.float32)
         return mean if stack.dtype.kind == "f" else mean.round().astype(stack.dtype)
-    other = ", or --channels if they are channels" if axes[depth - 1] not in "ZT" else ""
-    raise ValueError(f"is a stack of {len(stack)} planes; choose --projection max, mean or middle{other}")
+    other = (
+        ", or --channels if they are channels" if axes[depth - 1] not in "ZT" else ""
+    )
+    raise ValueError(
+        f"is a stack of {len(stack)} planes; choose --projection max, mean or middle{other}"
+    )

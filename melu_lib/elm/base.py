@@ -31,10 +31,14 @@ def class_scores(scores: np.ndarray) -> np.ndarray:
 
 class BaseELM(ClassifierMixin, BaseEstimator, ABC):
     C: Any
-    _special_Cs: ClassVar[tuple[float | str, ...]] = ()  # accepted beside the positive numbers
+    _special_Cs: ClassVar[
+        tuple[float | str, ...]
+    ] = ()  # accepted beside the positive numbers
 
     @abstractmethod
-    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+    def _solve(
+        self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
+    ) -> list[np.ndarray]:
         """Set up the basis and return coef_ for each C. `codes` index classes_; -1 is unlabelled."""
 
     @abstractmethod
@@ -59,7 +63,9 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self, "coef_")
         return self._classify(self._scores(X, self.coef_))
 
-    def sweep(self, X: ArrayLike, y: ArrayLike, X_new: ArrayLike, Cs: Iterable[float]) -> np.ndarray:
+    def sweep(
+        self, X: ArrayLike, y: ArrayLike, X_new: ArrayLike, Cs: Iterable[float]
+    ) -> np.ndarray:
         """The classes that a fit on (X, y) predicts for X_new at each C, shaped (len(Cs), len(X_new)).
 
         Whatever does not depend on C is computed once. This estimator is left as it is.
@@ -67,7 +73,9 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
         model = clone(self)
         coefs = model._fit_each(X, y, list(Cs))
         scores = model._scores(X_new, np.hstack(coefs))
-        return np.stack([model._classify(part) for part in np.hsplit(scores, len(coefs))])
+        return np.stack(
+            [model._classify(part) for part in np.hsplit(scores, len(coefs))]
+        )
 
     def _fit_each(self, X: Any, y: Any, Cs: list[float]) -> list[np.ndarray]:
         if not Cs:
@@ -83,17 +91,27 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
         self.classes_, codes[labelled] = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             found = f"one class, {self.classes_[0]}" if len(self.classes_) else "none"
-            hint = "" if labelled.all() else " The label -1 marks an unlabelled row, never a class."
-            raise ValueError(f"Fitting needs labelled rows of at least two classes; got {found}.{hint}")
+            hint = (
+                ""
+                if labelled.all()
+                else " The label -1 marks an unlabelled row, never a class."
+            )
+            raise ValueError(
+                f"Fitting needs labelled rows of at least two classes; got {found}.{hint}"
+            )
 
         coefs = self._solve(X, codes, Cs)
         if not np.isfinite(coefs).all():
-            raise ValueError("The fit overflowed. Scale the features, for example with StandardScaler.")
+            raise ValueError(
+                "The fit overflowed. Scale the features, for example with StandardScaler."
+            )
         return coefs
 
     def _scores(self, X: Any, coef: np.ndarray) -> np.ndarray:
         X = validate_data(self, X, dtype=np.float64, reset=False)
-        return np.vstack([self._basis(X[rows]) @ coef for rows in gen_batches(len(X), BATCH)])
+        return np.vstack(
+            [self._basis(X[rows]) @ coef for rows in gen_batches(len(X), BATCH)]
+        )
 
     def _classify(self, scores: np.ndarray) -> np.ndarray:
         return self.classes_[class_scores(scores).argmax(axis=1)]
@@ -134,7 +152,9 @@ class RandomUnitsELM(BaseELM):
         return H
 
     def _basis(self, X: np.ndarray) -> np.ndarray:
-        return hidden_layer(self.activation, X, self.input_weights_, self.biases_, self.gamma_)
+        return hidden_layer(
+            self.activation, X, self.input_weights_, self.biases_, self.gamma_
+        )
 
 
 class KernelELM(BaseELM):
@@ -165,4 +185,8 @@ def check_kernel_memory(shape: tuple[int, ...], n_matrices: int) -> None:
 def row_weights(codes: np.ndarray, balanced: bool) -> np.ndarray:
     """1 for each row, or weights with a mean of 1 that give every class the same total."""
     counts = np.bincount(codes)
-    return len(codes) / (np.count_nonzero(counts) * counts[codes]) if balanced else np.ones(len(codes))
+    return (
+        len(codes) / (np.count_nonzero(counts) * counts[codes])
+        if balanced
+        else np.ones(len(codes))
+    )

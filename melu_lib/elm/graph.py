@@ -33,19 +33,31 @@ class Laplacian:
         check_choice("laplacian", laplacian, ("random_walk", "normalized"))
         distances, neighbours = _nearest(X, kind, min(n_neighbors, len(X) - 1))
         self.far = mean_distance(kind, X)
-        self.near = max(float(distances.mean()), 1e-4 * self.far)  # duplicate rows can make it 0
+        self.near = max(
+            float(distances.mean()), 1e-4 * self.far
+        )  # duplicate rows can make it 0
 
         # Each row's furthest neighbour sets its own width, so that sparse regions stay connected.
         widths = np.maximum(distances[:, -1:], 1e-12 * self.far)
-        weights = np.exp(-4 * distances / widths) if edges == "gaussian" else np.ones_like(distances)
+        weights = (
+            np.exp(-4 * distances / widths)
+            if edges == "gaussian"
+            else np.ones_like(distances)
+        )
         starts = np.arange(0, weights.size + 1, weights.shape[1])
-        W = sparse.csr_array((weights.ravel(), neighbours.ravel(), starts), shape=(len(X), len(X)))
+        W = sparse.csr_array(
+            (weights.ravel(), neighbours.ravel(), starts), shape=(len(X), len(X))
+        )
         W = W + W.T if edges == "gaussian" else W.maximum(W.T)
 
         degrees = W.sum(axis=1)
         shrink = sparse.diags_array(degrees**-0.5)
         self._step = (sparse.eye_array(len(X)) - shrink @ W @ shrink).tocsr()
-        self._scale = np.sqrt(degrees / degrees.mean())[:, None] if laplacian == "random_walk" else 1.0
+        self._scale = (
+            np.sqrt(degrees / degrees.mean())[:, None]
+            if laplacian == "random_walk"
+            else 1.0
+        )
         self._power = power
 
     def __matmul__(self, matrix: np.ndarray) -> np.ndarray:
@@ -63,6 +75,12 @@ class Laplacian:
 def _nearest(X: np.ndarray, kind: str, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each row's k nearest others, and their row numbers."""
     if kind == "raf":
-        return NearestNeighbors(n_neighbors=k, metric="cosine").fit(unit_rows(X)).kneighbors()
-    lengths, neighbours = NearestNeighbors(n_neighbors=k).fit(X - X.mean(axis=0)).kneighbors()
+        return (
+            NearestNeighbors(n_neighbors=k, metric="cosine")
+            .fit(unit_rows(X))
+            .kneighbors()
+        )
+    lengths, neighbours = (
+        NearestNeighbors(n_neighbors=k).fit(X - X.mean(axis=0)).kneighbors()
+    )
     return lengths**2, neighbours

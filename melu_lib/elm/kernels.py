@@ -11,7 +11,9 @@ KERNELS = ("rbf", "raf", "linear")
 ACTIVATIONS = ("sigmoid", "rbf", "raf")
 
 
-def raf_kernel(X: ArrayLike, Y: ArrayLike | None = None, gamma: float = 1.0) -> np.ndarray:
+def raf_kernel(
+    X: ArrayLike, Y: ArrayLike | None = None, gamma: float = 1.0
+) -> np.ndarray:
     """The RAF kernel exp(-gamma (1 - cos(x, y))) between the rows of X and Y: our reconstruction.
 
     It is positive semi-definite and never under exp(-2 gamma). A zero vector has cosine 0 with everything.
@@ -46,9 +48,14 @@ def distances(kind: str, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     if kind == "raf":
         left, right = [unit_rows(X), ones_x], [-unit_rows(Y), ones_y]
     else:
-        centre = Y.mean(axis=0)  # far from the origin, |x|^2 + |y|^2 - 2 x.y would cancel to noise
+        centre = Y.mean(
+            axis=0
+        )  # far from the origin, |x|^2 + |y|^2 - 2 x.y would cancel to noise
         X, Y = X - centre, Y - centre
-        left, right = [X, (X**2).sum(axis=1), ones_x], [-2 * Y, ones_y, (Y**2).sum(axis=1)]
+        left, right = (
+            [X, (X**2).sum(axis=1), ones_x],
+            [-2 * Y, ones_y, (Y**2).sum(axis=1)],
+        )
     result = inner_products(np.column_stack(left), np.column_stack(right))
     return np.maximum(result, 0, out=result)
 
@@ -59,7 +66,9 @@ def mean_distance(kind: str, X: np.ndarray) -> float:
     return float(mean) if mean > (1e-12 if kind == "raf" else 0) else 1.0
 
 
-def gaussian(kind: str, X: np.ndarray, Y: np.ndarray, gamma: float | np.ndarray) -> np.ndarray:
+def gaussian(
+    kind: str, X: np.ndarray, Y: np.ndarray, gamma: float | np.ndarray
+) -> np.ndarray:
     result = distances(kind, X, Y)
     result *= -gamma
     return np.exp(result, out=result)
@@ -69,12 +78,16 @@ def kernel_matrix(kind: str, X: np.ndarray, Y: np.ndarray, gamma: float) -> np.n
     return inner_products(X, Y) if kind == "linear" else gaussian(kind, X, Y, gamma)
 
 
-def hidden_layer(kind: str, X: np.ndarray, a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
+def hidden_layer(
+    kind: str, X: np.ndarray, a: np.ndarray, b: np.ndarray, gamma: float
+) -> np.ndarray:
     """H, with a column for each unit (a, b)."""
     if kind != "sigmoid":
         return gaussian(kind, X, a, gamma * b)
     # In place and through exp, which NumPy vectorises: several times faster than scipy.special.expit.
-    result = inner_products(np.column_stack([X, np.ones(len(X))]), -gamma * np.column_stack([a, b]))
+    result = inner_products(
+        np.column_stack([X, np.ones(len(X))]), -gamma * np.column_stack([a, b])
+    )
     with np.errstate(over="ignore"):
         np.exp(result, out=result)
     result += 1

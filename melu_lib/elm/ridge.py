@@ -16,7 +16,9 @@ def singular(C: float) -> ValueError:
     )
 
 
-def solve_shifted(gram: np.ndarray, rhs: np.ndarray, Cs: Sequence[float]) -> list[np.ndarray]:
+def solve_shifted(
+    gram: np.ndarray, rhs: np.ndarray, Cs: Sequence[float]
+) -> list[np.ndarray]:
     """For each C, the x with (gram + I/C) x = rhs.
 
     `gram` is positive semi-definite. Only its lower triangle is read, and in Fortran order it is overwritten.
@@ -33,7 +35,9 @@ def solve_shifted(gram: np.ndarray, rhs: np.ndarray, Cs: Sequence[float]) -> lis
         shifted = gram if len(Cs) == 1 else gram.copy(order="F")
         shifted[np.diag_indices_from(shifted)] += 1 / C
         try:
-            factor = linalg.cho_factor(shifted, lower=True, overwrite_a=True, check_finite=False)
+            factor = linalg.cho_factor(
+                shifted, lower=True, overwrite_a=True, check_finite=False
+            )
         except linalg.LinAlgError:
             raise singular(C) from None
         solutions.append(linalg.cho_solve(factor, rhs, check_finite=False))
@@ -50,7 +54,9 @@ def ridge(
     found = {}
     if finite := [C for C in Cs if np.isfinite(C)]:
         if len(H) >= H.shape[1]:
-            betas = solve_shifted(dsyrk(1.0, H.T, lower=True), dgemm(1.0, H.T, T), finite)
+            betas = solve_shifted(
+                dsyrk(1.0, H.T, lower=True), dgemm(1.0, H.T, T), finite
+            )
         else:
             duals = solve_shifted(dsyrk(1.0, H.T, trans=True, lower=True), T, finite)
             betas = [dgemm(1.0, H.T, dual) for dual in duals]

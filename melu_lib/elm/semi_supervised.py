@@ -21,7 +21,9 @@ class GraphELM(BaseELM):
     edges: str
     laplacian: str
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Accuracy on the labelled rows, so that cross-validation does not count -1 as a mistake."""
         check_consistent_length(X, y, sample_weight)
         labels = column_or_1d(y)
@@ -29,14 +31,20 @@ class GraphELM(BaseELM):
         if not known.any():
             raise ValueError("There is no labelled row to score: every label is -1.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(accuracy_score(labels[known].tolist(), self.predict(X)[known], sample_weight=weights))
+        return float(
+            accuracy_score(
+                labels[known].tolist(), self.predict(X)[known], sample_weight=weights
+            )
+        )
 
     def _labelled(self, y: np.ndarray) -> np.ndarray:
         # NumPy turns the -1 in a list of class names into text.
         return y != ("-1" if y.dtype.kind == "U" else -1)
 
     def _graph(self, X: np.ndarray, kind: str) -> Laplacian:
-        return Laplacian(X, kind, self.n_neighbors, self.power, self.edges, self.laplacian)
+        return Laplacian(
+            X, kind, self.n_neighbors, self.power, self.edges, self.laplacian
+        )
 
 
 class SemiSupervisedELM(GraphELM, RandomUnitsELM):
@@ -100,19 +108,27 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
         self.laplacian = laplacian
         self.random_state = random_state
 
-    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+    def _solve(
+        self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
+    ) -> list[np.ndarray]:
         self._draw_units(X)
         check_positive("lam", self.lam, also=(0, "auto"))
         L, labelled = self._graph(X, self.activation), codes >= 0
         self.gamma_ = resolve("gamma", self.gamma, neighbors=L.near**-0.5)
         H, span = self._training_outputs(X), None
-        if len(H) < self.n_hidden:  # the dual: beta lies in the span of H's rows, so work there
+        if (
+            len(H) < self.n_hidden
+        ):  # the dual: beta lies in the span of H's rows, so work there
             span, triangle = linalg.qr(H.T, mode="economic")
             H = triangle.T
 
         # No constant would do: thin clusters in a plane need 1e6 or more, and in high dimensions that fits
         # noise as soon as there are about as many rows as units.
-        auto = 1 / max(np.median(linalg.eigvalsh(H.T @ H)), 1e-7) if "auto" in (*Cs, self.lam) else np.nan
+        auto = (
+            1 / max(np.median(linalg.eigvalsh(H.T @ H)), 1e-7)
+            if "auto" in (*Cs, self.lam)
+            else np.nan
+        )
         Cs = [auto if C == "auto" else C for C in Cs]
         self.C_, self.lam_ = Cs[0], 3 * auto if self.lam == "auto" else float(self.lam)
 
@@ -120,10 +136,17 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
         try:
             R = linalg.cholesky(np.eye(H.shape[1]) + self.lam_ * (H.T @ (L @ H)))
         except linalg.LinAlgError:
-            raise ValueError(f"lam={self.lam_:g} swamps the ridge term in round-off. Lower lam.") from None
+            raise ValueError(
+                f"lam={self.lam_:g} swamps the ridge term in round-off. Lower lam."
+            ) from None
         features = linalg.solve_triangular(R, H[labelled].T, trans="T").T
         known = codes[labelled]
-        solutions = ridge(features, encode(known, len(self.classes_)), Cs, 1 / np.bincount(known)[known])
+        solutions = ridge(
+            features,
+            encode(known, len(self.classes_)),
+            Cs,
+            1 / np.bincount(known)[known],
+        )
         betas = [linalg.solve_triangular(R, solution) for solution in solutions]
         return betas if span is None else [span @ beta for beta in betas]
 
@@ -179,7 +202,9 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
         self.edges = edges
         self.laplacian = laplacian
 
-    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+    def _solve(
+        self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
+    ) -> list[np.ndarray]:
         self._place_kernels(X, n_matrices=2)
         check_positive("lam", self.lam, also=(0,))
         L, labelled = self._graph(X, self.kernel), codes >= 0
@@ -201,7 +226,9 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
         return [_solve_general(system, JT, C, scratch=K) for C in Cs]
 
 
-def _solve_general(system: np.ndarray, rhs: np.ndarray, C: float, scratch: np.ndarray) -> np.ndarray:
+def _solve_general(
+    system: np.ndarray, rhs: np.ndarray, C: float, scratch: np.ndarray
+) -> np.ndarray:
     """The x with (system + I/C) x = rhs, by LU factorisation in `scratch`."""
     scratch[:] = system
     scratch[np.diag_indices_from(scratch)] += 1 / C

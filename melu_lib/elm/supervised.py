@@ -55,14 +55,19 @@ class ELMClassifier(RandomUnitsELM):
         self.robust = robust
         self.random_state = random_state
 
-    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+    def _solve(
+        self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
+    ) -> list[np.ndarray]:
         self._draw_units(X)
         self.gamma_ = resolve("gamma", self.gamma)
         H, T = self._training_outputs(X), encode(codes, len(self.classes_))
         betas = ridge(H, T, Cs)
         if not self.robust:
             return betas
-        return [ridge(H, T, [C], outlier_weights(T, H @ beta))[0] for C, beta in zip(Cs, betas, strict=True)]
+        return [
+            ridge(H, T, [C], outlier_weights(T, H @ beta))[0]
+            for C, beta in zip(Cs, betas, strict=True)
+        ]
 
 
 class KernelELMClassifier(KernelELM):
@@ -91,19 +96,30 @@ class KernelELMClassifier(KernelELM):
     """
 
     def __init__(
-        self, kernel: str = "rbf", *, C: float = 10.0, gamma: float | str = "scale", balanced: bool = False
+        self,
+        kernel: str = "rbf",
+        *,
+        C: float = 10.0,
+        gamma: float | str = "scale",
+        balanced: bool = False,
     ) -> None:
         self.kernel = kernel
         self.C = C
         self.gamma = gamma
         self.balanced = balanced
 
-    def _solve(self, X: np.ndarray, codes: np.ndarray, Cs: list[float]) -> list[np.ndarray]:
+    def _solve(
+        self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
+    ) -> list[np.ndarray]:
         self._place_kernels(X, n_matrices=1 if len(Cs) == 1 else 3)
-        self.gamma_ = resolve("gamma", self.gamma, scale=2 / mean_distance(self.kernel, X))
+        self.gamma_ = resolve(
+            "gamma", self.gamma, scale=2 / mean_distance(self.kernel, X)
+        )
         K, T = self._basis(X), encode(codes, len(self.classes_))
         root = np.sqrt(row_weights(codes, self.balanced))[:, None]
         if self.balanced:
             K *= root
             K *= root.T
-        return [root * alpha for alpha in solve_shifted(K.T, root * T, Cs)]  # K.T is K in Fortran order
+        return [
+            root * alpha for alpha in solve_shifted(K.T, root * T, Cs)
+        ]  # K.T is K in Fortran order

@@ -11,7 +11,9 @@ KINDS: list[type[Member]] = [ElmMember, ReadoutMember]
 
 def kind_of(name: Name) -> type[Member]:
     """A name that no kind claims is an activation's."""
-    return next((kind for kind in KINDS if name.base.startswith(kind.prefixes)), NetworkMember)
+    return next(
+        (kind for kind in KINDS if name.base.startswith(kind.prefixes)), NetworkMember
+    )
 
 
 def member_named(text: str) -> Member:

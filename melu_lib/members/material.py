@@ -48,17 +48,27 @@ class Material:
     @property
     def groups(self) -> np.ndarray:
         """Images that must be held out together: those of a group, or else the copies of one picture."""
-        return self.data.files["pixel_hash"].to_numpy() if self.data.groups is None else self.data.groups
+        return (
+            self.data.files["pixel_hash"].to_numpy()
+            if self.data.groups is None
+            else self.data.groups
+        )
 
     @cached_property
     def unlabelled(self) -> Decoded:
         folder = Path(str(self.unlabelled_folder))
         if not (folder.is_dir() and (paths := find_images(folder)[0])):
             raise ValueError(f"--unlabelled {folder} is not a folder of images.")
-        decoded = decode(unlabelled_listing(folder, paths), *reading_of(self.recipe), self.data.scaling)
+        decoded = decode(
+            unlabelled_listing(folder, paths),
+            *reading_of(self.recipe),
+            self.data.scaling,
+        )
         decoded.refuse_broken()
         # A labelled image among them would let a fold see its own test images.
-        new = ~decoded.files["pixel_hash"].isin(self.data.files["pixel_hash"]).to_numpy()
+        new = (
+            ~decoded.files["pixel_hash"].isin(self.data.files["pixel_hash"]).to_numpy()
+        )
         if not new.any():
             raise ValueError(f"Every image in {folder} is among the labelled ones.")
         return Decoded(decoded.images[new], decoded.files[new], decoded.scaling, {})
@@ -66,4 +76,8 @@ class Material:
     @property
     def unlabelled_hash(self) -> str:
         """Part of a semi-supervised member's name, so that other images make another member."""
-        return json_hash(list(self.unlabelled.files["file_hash"]))[:8] if self.unlabelled_folder else ""
+        return (
+            json_hash(list(self.unlabelled.files["file_hash"]))[:8]
+            if self.unlabelled_folder
+            else ""
+        )

@@ -8,8 +8,14 @@ _FIXED = ("relu", "leaky_relu", "elu", "prelu")
 _AT_1 = ("melu4@1", "melu8@1", "srelu@1", "aplu@1")
 _AT_255 = ("melu4@255", "melu8@255", "srelu@255", "aplu@255")
 PAPER_MEMBERS = _FIXED + _AT_1 + _AT_255
-READOUTS = tuple(f"readout_{name}" for name in ("relu", "prelu", "melu4", "melu8", "melu8_linear"))
-PAPER_ENSEMBLES = {"ENS@1": _FIXED + _AT_1, "ENS@255": ("relu", *_AT_255), "eENS": PAPER_MEMBERS}
+READOUTS = tuple(
+    f"readout_{name}" for name in ("relu", "prelu", "melu4", "melu8", "melu8_linear")
+)
+PAPER_ENSEMBLES = {
+    "ENS@1": _FIXED + _AT_1,
+    "ENS@255": ("relu", *_AT_255),
+    "eENS": PAPER_MEMBERS,
+}
 STOCHASTIC, UNCHANGED = "stochastic", "unchanged"
 
 _NAME = re.compile(r"([^#]*?)(?:\+([0-9a-f]{8}))?(?:~(\w+))?(?:#(\d+))?")
@@ -27,7 +33,9 @@ class Name:
     @classmethod
     def parse(cls, text: str) -> "Name":
         if not (match := _NAME.fullmatch(text)):
-            raise ValueError(f"In {text!r}, '#' must be followed by the number of a repeat, as in 'relu#3'.")
+            raise ValueError(
+                f"In {text!r}, '#' must be followed by the number of a repeat, as in 'relu#3'."
+            )
         return cls(match[1], match[2] or "", match[3] or "", int(match[4] or 0))
 
     @property
@@ -43,7 +51,9 @@ class Name:
 
     def __str__(self) -> str:
         marks = {"+": self.unlabelled, "~": self.code, "#": self.repeat}
-        return self.base + "".join(f"{mark}{value}" for mark, value in marks.items() if value)
+        return self.base + "".join(
+            f"{mark}{value}" for mark, value in marks.items() if value
+        )
 
 
 def default_members(preset: str) -> tuple[str, ...]:
@@ -52,7 +62,10 @@ def default_members(preset: str) -> tuple[str, ...]:
 
 def named_ensembles(members: Iterable[str]) -> dict[str, list[str]]:
     """Every named ensemble whose members are all among `members`. Superseded code joins none."""
-    names = sorted((name for name in map(Name.parse, members) if not name.code), key=lambda name: name.rank)
+    names = sorted(
+        (name for name in map(Name.parse, members) if not name.code),
+        key=lambda name: name.rank,
+    )
     present = [str(name) for name in names]
     ensembles = {"all": present} if present else {}
     for repeat in sorted({name.repeat for name in names}):
@@ -71,4 +84,6 @@ def named_ensembles(members: Iterable[str]) -> dict[str, list[str]]:
 
 def headline_ensemble(names: Collection[str]) -> str | None:
     """Fixed by rule, since picking the best would be tuning on test images. A control pool never joins it."""
-    return next((name for name in ("eENS", "first seeds", "all") if name in names), None)
+    return next(
+        (name for name in ("eENS", "first seeds", "all") if name in names), None
+    )

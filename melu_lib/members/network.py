@@ -19,14 +19,28 @@ from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
 from melu_lib.networks.backbones import build_backbone
 from melu_lib.networks.calls import copy_of
 from melu_lib.training.hardware import precision_on, seeded
-from melu_lib.training.layers import Layers, install, layer_arrays, measured_names, network_with_sites
+from melu_lib.training.layers import (
+    Layers,
+    install,
+    layer_arrays,
+    measured_names,
+    network_with_sites,
+)
 from melu_lib.training.loop import has_diverged, train
 from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.scoring import MeanSoftmax, Viewed, in_batches
 from melu_lib.training.views import scoring_views
 
 BUILT_IN = "builtin"
-_STOCHASTIC_POOL = (*PAPER_MEMBERS, "galu2@1", "galu4@1", "galu2@255", "galu4@255", "swish", "mish")
+_STOCHASTIC_POOL = (
+    *PAPER_MEMBERS,
+    "galu2@1",
+    "galu4@1",
+    "galu2@255",
+    "galu4@255",
+    "swish",
+    "mish",
+)
 _SAMPLE_IMAGES = 60
 _CHECKED_SHARES = (0.25, 0.5, 0.75, 1)
 
@@ -36,7 +50,11 @@ class NetworkMember(Member):
 
     def __init__(self, name: Name) -> None:
         self._is_activation = name.base not in (STOCHASTIC, UNCHANGED)
-        super().__init__(replace(name, base=canonical_name(name.base)) if self._is_activation else name)
+        super().__init__(
+            replace(name, base=canonical_name(name.base))
+            if self._is_activation
+            else name
+        )
 
     def steps(self, recipe: Recipe, images: int) -> int:
         return count_steps(recipe, images)[1]
@@ -44,20 +62,32 @@ class NetworkMember(Member):
     def code(self, plugin: Plugin | None) -> str:
         if self._is_activation and (factory := registered_factory(self.name.base)):
             return code_hash(factory, plugin)
-        return BUILT_IN if self.name.base in ("gelu", "silu") else ""  # A user may take these two names.
+        return (
+            BUILT_IN if self.name.base in ("gelu", "silu") else ""
+        )  # A user may take these two names.
 
     def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
         """The network before training. From `sample`, `@auto` sets each layer's maxInput."""
-        recipe, base, classes = material.recipe, self.name.base, len(material.data.classes)
+        recipe, base, classes = (
+            material.recipe,
+            self.name.base,
+            len(material.data.classes),
+        )
         if base == UNCHANGED:
-            network = build_backbone(recipe.backbone, classes, material.weights, recipe.size)
+            network = build_backbone(
+                recipe.backbone, classes, material.weights, recipe.size
+            )
             return install(network, [], material.device), []
         network, layers = network_with_sites(recipe, classes, material.weights)
         if base == STOCHASTIC:
             # Seeded without the fold, so that every fold tests the same architecture.
-            names = random.Random(self.seed(recipe)).choices(_STOCHASTIC_POOL, k=len(layers))
+            names = random.Random(self.seed(recipe)).choices(
+                _STOCHASTIC_POOL, k=len(layers)
+            )
         elif base.endswith("@auto"):
-            names = measured_names(base, network.to(material.device), layers, sample, recipe)
+            names = measured_names(
+                base, network.to(material.device), layers, sample, recipe
+            )
         else:
             names = [base] * len(layers)
         for layer, activation in zip(layers, names, strict=True):
@@ -65,7 +95,11 @@ class NetworkMember(Member):
         return install(network, layers, material.device), layers
 
     def fit(
-        self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
+        self,
+        material: Material,
+        rows: np.ndarray,
+        fold: int | None,
+        on_step: Callable[[], None],
     ) -> None:
         recipe, data = material.recipe, material.data
         self._sample = material.images[_sample(rows)]
@@ -96,9 +130,13 @@ class NetworkMember(Member):
 
     def score(self, material: Material, rows: np.ndarray) -> Result:
         recipe, images = material.recipe, material.images[rows]
-        plain = in_batches(_classifier(self._network, recipe.replace(views=())), images, recipe).numpy()
+        plain = in_batches(
+            _classifier(self._network, recipe.replace(views=())), images, recipe
+        ).numpy()
         scores = (
-            in_batches(_classifier(self._network, recipe), images, recipe).numpy() if recipe.views else plain
+            in_batches(_classifier(self._network, recipe), images, recipe).numpy()
+            if recipe.views
+            else plain
         )
         arrays = {"scores": scores, "scores_plain": plain, "losses": self._losses}
         arrays["held_out_losses"] = np.array(list(self._checks.items()), np.float32)
@@ -115,15 +153,21 @@ class NetworkMember(Member):
 
     def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:
         if self._diverged:
-            raise RuntimeError(f"{self.name} diverged on all the images. Leave it out with --ensemble.")
+            raise RuntimeError(
+                f"{self.name} diverged on all the images. Leave it out with --ensemble."
+            )
         return About(layers=self._layers), {str(self.name): self._network.state_dict()}
 
     def load(self, about: About, saved: Saved) -> nn.Sequential:
         if self.name.base == UNCHANGED:
-            network = build_backbone(saved.recipe.backbone, saved.classes, None, saved.recipe.size)
+            network = build_backbone(
+                saved.recipe.backbone, saved.classes, None, saved.recipe.size
+            )
         else:
             if "sites" not in saved.shared:  # Finding them takes ten passes.
-                saved.shared["sites"] = network_with_sites(saved.recipe, saved.classes, None)[0]
+                saved.shared["sites"] = network_with_sites(
+                    saved.recipe, saved.classes, None
+                )[0]
             network = copy_of(saved.shared["sites"])
         install(network, about["layers"])
         network.load_state_dict(saved.read(str(self.name)))
@@ -132,7 +176,9 @@ class NetworkMember(Member):
     @classmethod
     def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
         used = [about["precision"] for folds in results.values() for about in folds]
-        counted = " and ".join(f"{each} ({used.count(each)} networks)" for each in sorted(set(used)))
+        counted = " and ".join(
+            f"{each} ({used.count(each)} networks)" for each in sorted(set(used))
+        )
         precision = used[0] if len(set(used)) == 1 else counted
         optimiser = {"sgd": "SGD with momentum 0.9", "adamw": "AdamW"}[recipe.optimiser]
         rate = {
@@ -143,23 +189,38 @@ class NetworkMember(Member):
         if recipe.zoom > 1:
             centre = "a random point" if recipe.shift else "the centre"
             varied.append(f"zoomed by 1 to {recipe.zoom:g} on each axis about {centre}")
-        views, zooms = len(scoring_views(recipe)), " and ".join(f"{zoom:g}" for zoom in recipe.views)
+        views, zooms = (
+            len(scoring_views(recipe)),
+            " and ".join(f"{zoom:g}" for zoom in recipe.views),
+        )
         limits = {"at least": recipe.min_steps, "at most": recipe.max_steps}
-        cap = " and ".join(f"{words} {steps}" for words, steps in limits.items() if steps)
+        cap = " and ".join(
+            f"{words} {steps}" for words, steps in limits.items() if steps
+        )
         cap = cap and f" ({cap} steps)"
-        head = f" ({recipe.head_rate:g} times that for the last layer)" if recipe.head_rate != 1 else ""
+        head = (
+            f" ({recipe.head_rate:g} times that for the last layer)"
+            if recipe.head_rate != 1
+            else ""
+        )
         return [
             f"One copy was trained for each of these activations: {', '.join(results)}.",
-            *["The copy called unchanged kept the network's own activations."] * (UNCHANGED in results),
+            *["The copy called unchanged kept the network's own activations."]
+            * (UNCHANGED in results),
             *_on_other_functions(results),
             f"Training took {recipe.epochs} epochs{cap} of batches of {recipe.batch_size} in {precision}, "
             f"with {optimiser}, {rate[recipe.schedule]} {recipe.learning_rate:g}{head} and weight decay "
             f"{recipe.weight_decay:g}.",
-            *[f"The activations' parameters learned at {recipe.activation_rate:g} times that rate."]
+            *[
+                f"The activations' parameters learned at {recipe.activation_rate:g} times that rate."
+            ]
             * (recipe.activation_rate != 1),
-            *["Only the activations, the normalisation layers and the last layer were trained."]
+            *[
+                "Only the activations, the normalisation layers and the last layer were trained."
+            ]
             * (recipe.trainable == "activations"),
-            *["Classes were weighted by the inverse of their size."] * recipe.class_weights,
+            *["Classes were weighted by the inverse of their size."]
+            * recipe.class_weights,
             f"Training images were {' and '.join(varied) or 'not augmented'}.",
             f"Test scores are the mean over {views} views at zoom {zooms}."
             if recipe.views
@@ -169,7 +230,9 @@ class NetworkMember(Member):
 
 def _on_other_functions(results: Mapping[str, list[About]]) -> list[str]:
     layers = (layer for folds in results.values() for layer in folds[0]["layers"])
-    own = ", ".join(sorted({layer["function"] for layer in layers if "function" in layer}))
+    own = ", ".join(
+        sorted({layer["function"] for layer in layers if "function" in layer})
+    )
     return [
         f"Where the network was built with {own}, learnable activations that start as ReLU started as "
         "that function instead, and fixed activations took its place."

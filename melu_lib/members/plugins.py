@@ -13,9 +13,22 @@ from typing import Any
 from melu_lib.activations import registrations
 from melu_lib.support.files import file_hash, json_hash
 
-_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
-_NOT_BEHAVIOUR = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
-_factories: dict[str, list[Callable[..., Any]]] = {}  # What a plugin imports registers only the first time.
+_INSTALLED = (
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    str(Path(__file__).parents[1]),
+)
+_NOT_BEHAVIOUR = {
+    "__module__",
+    "__doc__",
+    "__dict__",
+    "__weakref__",
+    "__firstlineno__",
+    "__slotnames__",
+}
+_factories: dict[
+    str, list[Callable[..., Any]]
+] = {}  # What a plugin imports registers only the first time.
 
 
 @dataclass(frozen=True)
@@ -39,12 +52,16 @@ def run_plugin(path: str | Path) -> Plugin:
         # From the source, because cached bytecode can outlive an edit and would not match the stored hash.
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
     except Exception as error:
-        raise ValueError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
+        raise ValueError(
+            f"The plugin {path} failed: {type(error).__name__}: {error}"
+        ) from error
     _factories.setdefault(str(path), []).extend(registrations[before:])
     return Plugin(file_hash(path), _factories[str(path)])
 
 
-def run_checked_plugin(path: str | Path | None, expected: str | None, owner: str) -> Plugin | None:
+def run_checked_plugin(
+    path: str | Path | None, expected: str | None, owner: str
+) -> Plugin | None:
     """A stored study or model never runs code by itself: the user names the file, and its hash must match."""
     if expected and not path:
         hint = " Its folder has a copy, plugin.py." if owner == "model" else ""
@@ -58,7 +75,11 @@ def run_checked_plugin(path: str | Path | None, expected: str | None, owner: str
 
 def code_hash(factory: Callable[..., Any], plugin: Plugin | None) -> str:
     """A plugin's activation counts by its file. One from a notebook has none, and counts by its bytecode."""
-    return plugin.code if plugin and factory in plugin.factories else json_hash(_outline(factory, []))[:8]
+    return (
+        plugin.code
+        if plugin and factory in plugin.factories
+        else json_hash(_outline(factory, []))[:8]
+    )
 
 
 def _outline(value: Any, seen: list[Any]) -> Any:
@@ -67,13 +88,24 @@ def _outline(value: Any, seen: list[Any]) -> Any:
         return value.__name__
     if isinstance(value, type | FunctionType):
         home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
-        if value in seen or value.__module__ == "builtins" or home.startswith(_INSTALLED):
+        if (
+            value in seen
+            or value.__module__ == "builtins"
+            or home.startswith(_INSTALLED)
+        ):
             return value.__qualname__
         seen.append(value)
     if isinstance(value, type):
-        parts: Any = [value.__bases__, {k: v for k, v in vars(value).items() if k not in _NOT_BEHAVIOUR}]
+        parts: Any = [
+            value.__bases__,
+            {k: v for k, v in vars(value).items() if k not in _NOT_BEHAVIOUR},
+        ]
     elif isinstance(value, FunctionType):
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        used = {
+            name: value.__globals__[name]
+            for name in _names(value.__code__)
+            if name in value.__globals__
+        }
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         parts = [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
     elif isinstance(value, CodeType):
@@ -87,10 +119,19 @@ def _outline(value: Any, seen: list[Any]) -> Any:
     elif isinstance(value, list | tuple):
         parts = value
     else:
-        return re.sub(r" at 0x\w+", "", repr(value.tolist() if hasattr(value, "tolist") else value))
+        return re.sub(
+            r" at 0x\w+",
+            "",
+            repr(value.tolist() if hasattr(value, "tolist") else value),
+        )
     return [_outline(part, seen) for part in parts]
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = [name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const)]
+    inner = [
+        name
+        for const in code.co_consts
+        if isinstance(const, CodeType)
+        for name in _names(const)
+    ]
     return [*code.co_names, *inner]

@@ -48,8 +48,12 @@ class Saved:
 
     recipe: Recipe
     classes: int
-    read: Callable[[str], dict[str, Tensor]]  # the tensors that `Member.save` gave under this name
-    shared: dict[str, nn.Module] = field(default_factory=dict)  # parts that serve several members
+    read: Callable[
+        [str], dict[str, Tensor]
+    ]  # the tensors that `Member.save` gave under this name
+    shared: dict[str, nn.Module] = field(
+        default_factory=dict
+    )  # parts that serve several members
 
 
 class Member(ABC):
@@ -58,14 +62,18 @@ class Member(ABC):
     prefixes: ClassVar[tuple[str, ...]] = ()  # of the names of this kind
     # Members in closed form get no --repeats, and stay in one job, where they share a pass over the images.
     closed_form: ClassVar[bool] = True
-    shared_steps: ClassVar[int] = 0  # of that pass, which the first of them to be fitted makes
+    shared_steps: ClassVar[int] = (
+        0  # of that pass, which the first of them to be fitted makes
+    )
     takes_unlabelled = False
 
     def __init__(self, name: Name) -> None:
         self.name = name
 
     def seed(self, recipe: Recipe, fold: int | None = None) -> int:
-        return int(json_hash([recipe.seed, self.name.method, self.name.repeat, fold])[:15], 16)
+        return int(
+            json_hash([recipe.seed, self.name.method, self.name.repeat, fold])[:15], 16
+        )
 
     def steps(self, recipe: Recipe, images: int) -> int:
         """How often `fit` calls `on_step`, at most."""
@@ -77,7 +85,11 @@ class Member(ABC):
 
     @abstractmethod
     def fit(
-        self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
+        self,
+        material: Material,
+        rows: np.ndarray,
+        fold: int | None,
+        on_step: Callable[[], None],
     ) -> None:
         """Learns from these rows alone. `fold` is None for a final model."""
 

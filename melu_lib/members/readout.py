@@ -35,7 +35,11 @@ class ReadoutMember(Member):
         self._design = Design(k, "linear" if match[3] else "raf", self.takes_unlabelled)
 
     def fit(
-        self, material: Material, rows: np.ndarray, fold: int | None, on_step: Callable[[], None]
+        self,
+        material: Material,
+        rows: np.ndarray,
+        fold: int | None,
+        on_step: Callable[[], None],
     ) -> None:
         data, pooled = material.data, material.once(pooled_images, on_step)
         self._readout = fit_readout(
@@ -45,33 +49,51 @@ class ReadoutMember(Member):
             data.labels[rows],
             len(data.classes),
             _groups(material, rows),
-            unlabelled=np.arange(len(data), len(pooled)) if self.name.unlabelled else None,
+            unlabelled=np.arange(len(data), len(pooled))
+            if self.name.unlabelled
+            else None,
             seed=self.seed(material.recipe, fold),
         )
         on_step()
 
     def score(self, material: Material, rows: np.ndarray) -> Result:
         scores = self._readout.probabilities(material.once(pooled_images), rows)
-        about = About(readout=self._readout.settings, diverged=not np.isfinite(scores).all())
+        about = About(
+            readout=self._readout.settings, diverged=not np.isfinite(scores).all()
+        )
         return Result(about, {"scores": scores, "scores_plain": scores})
 
     def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:
         state = self._readout.state_dict()
         if self._design.kernel == "raf":
-            state["centres"] = state["centres"].half()  # They are nearly all of the file.
-        files: dict[str, Tensors] = {str(self.name): state, _POOLING: material.once(pooling_of).state_dict()}
+            state["centres"] = state[
+                "centres"
+            ].half()  # They are nearly all of the file.
+        files: dict[str, Tensors] = {
+            str(self.name): state,
+            _POOLING: material.once(pooling_of).state_dict(),
+        }
         return About(readout=self._readout.settings), files
 
     def load(self, about: About, saved: Saved) -> nn.Sequential:
         if _POOLING not in saved.shared:
             saved.shared[_POOLING] = Pooling(saved.recipe, None)
             saved.shared[_POOLING].load_state_dict(saved.read(_POOLING))
-        return nn.Sequential(saved.shared[_POOLING], Readout(about["readout"], saved.read(str(self.name))))
+        return nn.Sequential(
+            saved.shared[_POOLING],
+            Readout(about["readout"], saved.read(str(self.name))),
+        )
 
     @classmethod
     def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
-        layers = "every activation layer" if recipe.read_layers == "all" else "its last activation layer"
-        exact = all(about["readout"]["exact"] for folds in results.values() for about in folds)
+        layers = (
+            "every activation layer"
+            if recipe.read_layers == "all"
+            else "its last activation layer"
+        )
+        exact = all(
+            about["readout"]["exact"] for folds in results.values() for about in folds
+        )
         return [
             f"For the read-outs ({', '.join(results)}) the network was frozen. The input of {layers} "
             "was passed through ReLU, PReLU's two halves or MeLU's hats as well, and averaged over the image"
@@ -81,7 +103,8 @@ class ReadoutMember(Member):
             + ", with a linear kernel where the name says so and otherwise a reconstruction of the RAF "
             "kernel of Liu et al. (2014). The hats' positions, the scaling, the ridge and the calibration "
             "came from each training fold alone.",
-            *["Classes were weighted by the inverse of their size."] * recipe.class_weights,
+            *["Classes were weighted by the inverse of their size."]
+            * recipe.class_weights,
         ]
 
 
@@ -92,7 +115,10 @@ def pooling_of(material: Material) -> Pooling:
 
 def pooled_images(material: Material, on_step: Callable[[], None]) -> Pooled:
     """The labelled images, and after them any unlabelled ones."""
-    sets = [material.images, *([material.unlabelled.images] if material.unlabelled_folder else [])]
+    sets = [
+        material.images,
+        *([material.unlabelled.images] if material.unlabelled_folder else []),
+    ]
     taken = 0
 
     def on_share(share: float) -> None:

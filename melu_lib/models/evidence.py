@@ -23,7 +23,11 @@ def evidence(members: Members, image: Tensor, label: int) -> np.ndarray:
         copy[:, edges[row] : edges[row + 2], edges[column] : edges[column + 2]] = blank
     scores = in_batches(members, hidden, members.recipe).mean(1).double() + 1e-38
     # Log odds still move where a probability is too near 1 to.
-    odds = (scores[:, label] / scores[:, torch.arange(scores.shape[1]) != label].sum(1)).log().numpy()
+    odds = (
+        (scores[:, label] / scores[:, torch.arange(scores.shape[1]) != label].sum(1))
+        .log()
+        .numpy()
+    )
     falls, counts = np.zeros((2, _CELLS, _CELLS))
     for fall, (row, column) in zip(odds[-1] - odds, corners, strict=False):
         falls[row : row + 2, column : column + 2] += fall

@@ -53,7 +53,9 @@ def fit(
     """
     folder = Path(out).expanduser().absolute()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise FileExistsError(f"{out} already exists. Choose a new folder for the model.")
+        raise FileExistsError(
+            f"{out} already exists. Choose a new folder for the model."
+        )
     experiment = (study if isinstance(study, Study) else Study.open(study)).experiment(
         dataset, recipe, backbone
     )
@@ -62,12 +64,20 @@ def fit(
     members = [_as_in_study(name, stored, ran) for name in names]
     settings = stored.recipe.replace(weights=weights or stored.recipe.weights)
     hashes = weights_hash(settings)
-    if hashes.get("weights") != stored.record.hashes.get("weights") or (weights and not hashes):
-        raise ValueError(f"{settings.weights} are not the weights that the study started from.")
+    if hashes.get("weights") != stored.record.hashes.get("weights") or (
+        weights and not hashes
+    ):
+        raise ValueError(
+            f"{settings.weights} are not the weights that the study started from."
+        )
     images = load_for(data, settings) if data else find_dataset(experiment)
     if images.fingerprint != stored.dataset.fingerprint:
-        print("These are not the study's images, so its accuracy does not describe this model.")
-    material = Material(images, settings, pick_device(device), str(unlabelled) if unlabelled else None)
+        print(
+            "These are not the study's images, so its accuracy does not describe this model."
+        )
+    material = Material(
+        images, settings, pick_device(device), str(unlabelled) if unlabelled else None
+    )
     for name in (member.name for member in members):
         if name.unlabelled not in ("", material.unlabelled_hash):
             raise ValueError(
@@ -76,7 +86,11 @@ def fit(
 
     # A shared model does not say where its owner keeps files.
     shared = {"plugin": plugin and "plugin.py"}
-    shared |= {"weights": Path(settings.weights).name} if is_weights_file(settings.weights) else {}
+    shared |= (
+        {"weights": Path(settings.weights).name}
+        if is_weights_file(settings.weights)
+        else {}
+    )
     with atomic(folder) as scratch, releasing_memory():
         scratch.mkdir()
         trained = _train_all(material, members, scratch)
@@ -87,17 +101,24 @@ def fit(
             settings=settings.model_dump(mode="json") | shared,
             hashes=hashes | ({"plugin": ran.hash} if ran else {}),
             scaling=images.scaling,
-            traits=traits(images.images, images.files).agg(["min", "max"]).to_dict("list"),
+            traits=traits(images.images, images.files)
+            .agg(["min", "max"])
+            .to_dict("list"),
             versions=library_versions(),
             members=trained,
             trained_on=sorted(set(images.files["pixel_hash"].str[:HASH_PREFIX])),
-            checksums={file.name: file_hash(file) for file in sorted(scratch.glob("*.safetensors"))},
+            checksums={
+                file.name: file_hash(file)
+                for file in sorted(scratch.glob("*.safetensors"))
+            },
         ).write(scratch / "model.json")
         if plugin:
             shutil.copyfile(plugin, scratch / "plugin.py")
         if folder.exists():
             folder.rmdir()  # Windows does not rename onto an empty folder.
-    print(f"Model: {folder} ({len(members)} members, trained on {len(images):,} images)")
+    print(
+        f"Model: {folder} ({len(members)} members, trained on {len(images):,} images)"
+    )
     return folder
 
 
@@ -109,7 +130,9 @@ def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[st
         return named[str(headline_ensemble(named))]
     if isinstance(ensemble, str) and ensemble in named:
         return named[ensemble]
-    members = list(dict.fromkeys(experiment.stored.full_name(name) for name in as_list(ensemble)))
+    members = list(
+        dict.fromkeys(experiment.stored.full_name(name) for name in as_list(ensemble))
+    )
     for member in members or [str(ensemble)]:
         if member not in status:
             raise unknown("ensemble or member", member, [*named, *status])
@@ -126,26 +149,40 @@ def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
     try:
         member = member_named(str(replace(name, code="")))
     except ValueError:
-        raise ValueError(f"{name} was trained with code of your own. {advice}") from None
+        raise ValueError(
+            f"{name} was trained with code of your own. {advice}"
+        ) from None
     if wanted and member.code(plugin) != wanted:
-        raise ValueError(f"{name} was trained with other code than it has now. {advice}")
+        raise ValueError(
+            f"{name} was trained with other code than it has now. {advice}"
+        )
     return member
 
 
-def _train_all(material: Material, members: list[Member], folder: Path) -> dict[str, About]:
+def _train_all(
+    material: Material, members: list[Member], folder: Path
+) -> dict[str, About]:
     rows = np.arange(len(material.data))
     trains_network = not all(member.closed_form for member in members)
-    print(describe_hardware(material.device, material.recipe.precision if trains_network else None))
+    print(
+        describe_hardware(
+            material.device, material.recipe.precision if trains_network else None
+        )
+    )
     shared = sum(kind.shared_steps for kind in {type(member) for member in members})
     progress = Progress(
-        "Fitting", shared + sum(member.steps(material.recipe, len(rows)) for member in members)
+        "Fitting",
+        shared + sum(member.steps(material.recipe, len(rows)) for member in members),
     )
     described = {}
     for member in map(copy, members):  # The copy takes what it learns with it.
         member.fit(material, rows, None, progress.step)
         described[str(member.name)], files = member.save(material)
         for name, tensors in files.items():
-            dense = {key: torch.as_tensor(value).cpu().contiguous() for key, value in tensors.items()}
+            dense = {
+                key: torch.as_tensor(value).cpu().contiguous()
+                for key, value in tensors.items()
+            }
             # Not save_file, whose files only their owner can read.
             (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(dense))
     progress.close()

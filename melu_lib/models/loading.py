@@ -18,7 +18,9 @@ from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
 
 
-def load_model(folder: str | Path, *, plugin: str | Path | None = None, depth: str | None = None) -> "Model":
+def load_model(
+    folder: str | Path, *, plugin: str | Path | None = None, depth: str | None = None
+) -> "Model":
     """A fitted model as an `nn.Module` in eval mode: pixels in, probabilities of its `classes` out.
 
     Pixels are (N, C, H, W), of any size and in the images' own values, such as 0 to 255. `depth` says which
@@ -32,18 +34,23 @@ def load_model(folder: str | Path, *, plugin: str | Path | None = None, depth: s
 class Members(nn.Module):
     """A model's members: from decoded images to probabilities, (images, members, classes)."""
 
-    def __init__(self, folder: str | Path, plugin: str | Path | None = None, views: bool = True) -> None:
+    def __init__(
+        self, folder: str | Path, plugin: str | Path | None = None, views: bool = True
+    ) -> None:
         super().__init__()
         self.folder = Path(folder).expanduser()
         self.record = ModelRecord.read(self.folder / "model.json")
         # In fp32, so that a model gives the same answer on every machine and once exported.
         self.recipe = stored_recipe(
-            self.record.settings | {"precision": "fp32"} | ({} if views else {"views": ()})
+            self.record.settings
+            | {"precision": "fp32"}
+            | ({} if views else {"views": ()})
         )
         run_checked_plugin(plugin, self.record.hashes.get("plugin"), "model")
         saved = Saved(self.recipe, len(self.record.classes), self._read)
         self.members = nn.ModuleList(
-            member_named(name).load(about, saved) for name, about in self.record.members.items()
+            member_named(name).load(about, saved)
+            for name, about in self.record.members.items()
         )
 
     def forward(self, images: Tensor) -> Tensor:
@@ -57,8 +64,12 @@ class Members(nn.Module):
 
     def _read(self, name: str) -> dict[str, Tensor]:
         path = self.folder / f"{name}.safetensors"
-        if self.record.checksums and file_hash(path) != self.record.checksums.get(path.name):
-            raise ValueError(f"{path} is damaged: its checksum is not that in model.json. Copy it again.")
+        if self.record.checksums and file_hash(path) != self.record.checksums.get(
+            path.name
+        ):
+            raise ValueError(
+                f"{path} is damaged: its checksum is not that in model.json. Copy it again."
+            )
         try:
             return load_file(path)
         except SafetensorError as error:
@@ -75,25 +86,43 @@ class Model(nn.Module):
         scaling = members.record.scaling
         self.depth = depth or next(iter(scaling))
         if self.depth not in scaling or (depth is None and len(scaling) > 1):
-            raise ValueError(f"The model was trained on {' and '.join(scaling)} images. Choose with --depth.")
+            raise ValueError(
+                f"The model was trained on {' and '.join(scaling)} images. Choose with --depth."
+            )
         self.members, self.classes = members, members.record.classes
         self.black, self.white = scaling[self.depth]
         self.size, self.reading = reading_of(members.recipe)
         # By the number of channels: grey is repeated, and two get an empty third.
-        self.register_buffer("picks", torch.tensor([[0, 0, 0], [0, 1, 2], [0, 1, 2]]), persistent=False)
+        self.register_buffer(
+            "picks", torch.tensor([[0, 0, 0], [0, 1, 2], [0, 1, 2]]), persistent=False
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
         if pixels.ndim == 4 and self.reading.channels:
-            pixels = pixels.index_select(1, self.picks.new_tensor(self.reading.channels))
+            pixels = pixels.index_select(
+                1, self.picks.new_tensor(self.reading.channels)
+            )
         if pixels.ndim != 4 or pixels.shape[1] > 3:
-            raise ValueError(f"Pixels must be (N, C, H, W) with up to 3 channels, not {tuple(pixels.shape)}.")
+            raise ValueError(
+                f"Pixels must be (N, C, H, W) with up to 3 channels, not {tuple(pixels.shape)}."
+            )
         for axis in (2, 3) if self.reading.crop else ():
             side = torch.sym_min(pixels.shape[axis], self.reading.crop)
-            kept = torch.arange(side, device=pixels.device) + (pixels.shape[axis] - side) // 2
+            kept = (
+                torch.arange(side, device=pixels.device)
+                + (pixels.shape[axis] - side) // 2
+            )
             pixels = pixels.index_select(axis, kept)
         resized = F.interpolate(
-            pixels.float().nan_to_num(), (self.size, self.size), mode="bilinear", antialias=True
+            pixels.float().nan_to_num(),
+            (self.size, self.size),
+            mode="bilinear",
+            antialias=True,
         )
-        images = F.pad(resized, (0, 0, 0, 0, 0, 1)).index_select(1, self.picks[pixels.shape[1] - 1])
+        images = F.pad(resized, (0, 0, 0, 0, 0, 1)).index_select(
+            1, self.picks[pixels.shape[1] - 1]
+        )
         images = ((images - self.black) / (self.white - self.black)).clamp(-1, HEADROOM)
-        return self.members(images.half().float()).mean(1)  # Training held its images in half precision.
+        return self.members(images.half().float()).mean(
+            1
+        )  # Training held its images in half precision.

@@ -22,14 +22,25 @@ from melu_lib.support.files import atomic, file_hash, json_hash
 
 
 def store_outside(
-    study: Path, members: Members, source: str, table: pd.DataFrame, scores: np.ndarray, notes: list[str]
+    study: Path,
+    members: Members,
+    source: str,
+    table: pd.DataFrame,
+    scores: np.ndarray,
+    notes: list[str],
 ) -> None:
     """`table` and `scores` are those of `classify`, for the images whose label the model knows."""
-    model, fingerprint = members.record, json_hash(table[["name", "label", "group"]].to_numpy().tolist())
+    model, fingerprint = (
+        members.record,
+        json_hash(table[["name", "label", "group"]].to_numpy().tolist()),
+    )
     with atomic(study) as scratch:
         Marker().write(scratch / "study.json")
         recipe = (
-            scratch / "datasets" / Path(source).stem / f"model-{file_hash(members.folder / 'model.json')[:8]}"
+            scratch
+            / "datasets"
+            / Path(source).stem
+            / f"model-{file_hash(members.folder / 'model.json')[:8]}"
         )
         DatasetRecord(
             fingerprint=fingerprint,
@@ -39,7 +50,9 @@ def store_outside(
             paths=list(table["name"]),
             labels=pd.Index(model.classes).get_indexer(table["label"]).tolist(),
         ).write(recipe.parent / "dataset.json")
-        RecipeRecord(settings=model.settings, hashes={}, scaling=model.scaling).write(recipe / "recipe.json")
+        RecipeRecord(settings=model.settings, hashes={}, scaling=model.scaling).write(
+            recipe / "recipe.json"
+        )
         SplitRecord(
             fingerprint=fingerprint,
             given=True,
@@ -58,11 +71,15 @@ def find_listing(experiment: Experiment, source: str | Path | None = None) -> Li
     """The scored images, of a study or an outside set. Raises FileNotFoundError if they are gone."""
     stored = experiment.stored
     if not experiment.outside:
-        return list_source(find_dataset(experiment, 1, source).source, "none").subset(stored.rows)
+        return list_source(find_dataset(experiment, 1, source).source, "none").subset(
+            stored.rows
+        )
     hints = stored.dataset.sources
     for hint in [source] if source else [str(stored.study / hints[-1]), hints[0]]:
         with suppress(FileNotFoundError, ValueError, KeyError):
             listing = list_images(hint, experiment.classes)[0]
             rows = {path: row for row, path in enumerate(listing.paths)}
             return listing.subset(rows[path] for path in experiment.paths)
-    raise FileNotFoundError(f"The images of {experiment.dataset} have moved. Name their source with --data.")
+    raise FileNotFoundError(
+        f"The images of {experiment.dataset} have moved. Name their source with --data."
+    )

@@ -41,21 +41,35 @@ def classify(members: Members, listings: list[Listing]) -> Iterator[Classified]:
     record, trained_on = members.record, set(members.record.trained_on)
     for chunk in _chunks(listings):
         decoded = decode(chunk, *reading_of(members.recipe), record.scaling)
-        table = pd.DataFrame({"path": [(chunk.root / path).as_posix() for path in chunk.paths]})
+        table = pd.DataFrame(
+            {"path": [(chunk.root / path).as_posix() for path in chunk.paths]}
+        )
         scores = np.empty((len(record.members), 0, len(record.classes)), np.float32)
         if len(files := decoded.files):
-            scores = in_batches(members, decoded.images, members.recipe).transpose(0, 1).numpy()
+            scores = (
+                in_batches(members, decoded.images, members.recipe)
+                .transpose(0, 1)
+                .numpy()
+            )
             found = _verdicts(scores, record.classes).set_axis(files.index)
-            found["unusual"] = _unlike_training(record.traits, traits(decoded.images, files))
-            found["seen"] = [digest[:HASH_PREFIX] in trained_on for digest in files["pixel_hash"]]
+            found["unusual"] = _unlike_training(
+                record.traits, traits(decoded.images, files)
+            )
+            found["seen"] = [
+                digest[:HASH_PREFIX] in trained_on for digest in files["pixel_hash"]
+            ]
             table = table.join(found).join(files[["width", "height"]])
         errors = [decoded.broken.get(path, "") for path in chunk.paths]
-        table = table.assign(name=chunk.paths, label=chunk.labels, group=chunk.groups, error=errors)
+        table = table.assign(
+            name=chunk.paths, label=chunk.labels, group=chunk.groups, error=errors
+        )
         yield Classified(table, decoded.images, scores)
 
 
 def list_images(
-    images: str | Path | Sequence[str | Path], classes: list[str], groups: str | None = None
+    images: str | Path | Sequence[str | Path],
+    classes: list[str],
+    groups: str | None = None,
 ) -> list[Listing]:
     given = [images] if isinstance(images, str | Path) else list(images)
     if not given:
@@ -64,17 +78,27 @@ def list_images(
     return [
         _list(path, classes, groups or "none")
         for each in given
-        for path in [each] * os.path.exists(each) or natsorted(glob(str(each))) or [each]
+        for path in [each] * os.path.exists(each)
+        or natsorted(glob(str(each)))
+        or [each]
     ]
 
 
 def _chunks(listings: list[Listing]) -> Iterator[Listing]:
     """Files that were named one by one are joined, so that they too go through the network in batches."""
-    for loose, run in groupby(listings, lambda listing: listing.root == Path() and listing.labels == [""]):
+    for loose, run in groupby(
+        listings, lambda listing: listing.root == Path() and listing.labels == [""]
+    ):
         same = list(run)
-        for listing in [unlabelled_listing(Path(), [each.paths[0] for each in same])] if loose else same:
+        for listing in (
+            [unlabelled_listing(Path(), [each.paths[0] for each in same])]
+            if loose
+            else same
+        ):
             for start in range(0, len(listing.paths), _CHUNK):
-                yield listing.subset(range(start, min(start + _CHUNK, len(listing.paths))))
+                yield listing.subset(
+                    range(start, min(start + _CHUNK, len(listing.paths)))
+                )
 
 
 def _verdicts(scores: np.ndarray, classes: list[str]) -> pd.DataFrame:
@@ -84,10 +108,14 @@ def _verdicts(scores: np.ndarray, classes: list[str]) -> pd.DataFrame:
         "confidence": mean.max(1),
         "disagreement": (scores.argmax(2) != mean.argmax(1)).mean(0),
     }
-    return pd.DataFrame(columns | {f"p_{name}": mean[:, i] for i, name in enumerate(classes)})
+    return pd.DataFrame(
+        columns | {f"p_{name}": mean[:, i] for i, name in enumerate(classes)}
+    )
 
 
-def _unlike_training(ranges: dict[str, tuple[float, float]], measured: pd.DataFrame) -> pd.Series:
+def _unlike_training(
+    ranges: dict[str, tuple[float, float]], measured: pd.DataFrame
+) -> pd.Series:
     """For each image, the traits that lie more than twofold outside those of the training images."""
     low, high = (pd.DataFrame(ranges).iloc[end] for end in (0, 1))
     outside = (measured < low / 2 - 0.01) | (measured > 2 * high + 0.01)
@@ -110,10 +138,15 @@ def _list(given: str | Path, classes: list[str], groups: str) -> Listing:
         listing.notes.append(
             f"Skipped {len(skipped)} that are not PNG, JPEG, BMP or TIFF images: {some(skipped)}."
         )
-    with suppress(ValueError):  # Any folder of images will do; it is labelled if its folders name classes.
+    with suppress(
+        ValueError
+    ):  # Any folder of images will do; it is labelled if its folders name classes.
         found = list_folder(root, "none")
         if set(found.labels) & set(classes):
-            labels = {found.root / name: label for name, label in zip(found.paths, found.labels, strict=True)}
+            labels = {
+                found.root / name: label
+                for name, label in zip(found.paths, found.labels, strict=True)
+            }
             listing.labels = [labels.get(root / name, "") for name in listing.paths]
         else:
             listing.notes.append(
@@ -122,7 +155,8 @@ def _list(given: str | Path, classes: list[str], groups: str) -> Listing:
     if groups != "none" and any(listing.labels):
         found = list_source(source, groups)
         named = {
-            found.root / name: group for name, group in zip(found.paths, found.groups or (), strict=True)
+            found.root / name: group
+            for name, group in zip(found.paths, found.groups or (), strict=True)
         }
         listing.groups = [named.get(path / name, "") for name in listing.paths]
     return listing

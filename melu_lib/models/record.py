@@ -17,4 +17,6 @@ class ModelRecord(RecipeRecord, Marker):
     versions: dict[str, str]
     members: dict[str, Any]  # each one's `About`
     trained_on: list[str]
-    checksums: dict[str, str] = Field(default_factory=dict)  # of the files of tensors; 1.0 kept none
+    checksums: dict[str, str] = Field(
+        default_factory=dict
+    )  # of the files of tensors; 1.0 kept none

@@ -10,11 +10,19 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 # The functions that say where the channels of their input and their result are.
 CHANNEL_AXES: dict[Any, int] = {
-    **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d, F.batch_norm, F.group_norm, F.instance_norm), 1),
+    **dict.fromkeys(
+        (F.conv1d, F.conv2d, F.conv3d, F.batch_norm, F.group_norm, F.instance_norm), 1
+    ),
     **dict.fromkeys((F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d), 1),
     **dict.fromkeys((F.linear, F.embedding), -1),
 }
-_MIXING = ("einsum", "matmul", "__matmul__", "bmm", "tensordot")  # any axis may end up anywhere
+_MIXING = (
+    "einsum",
+    "matmul",
+    "__matmul__",
+    "bmm",
+    "tensordot",
+)  # any axis may end up anywhere
 
 
 class ChannelAxes:
@@ -31,17 +39,29 @@ class ChannelAxes:
         for y in _tensors(result):
             if func in CHANNEL_AXES or (func is F.layer_norm and len(args[1]) == 1):
                 self.known[y] = CHANNEL_AXES.get(func, -1)
-            elif source is not None and y not in self.known and getattr(func, "__name__", "") not in _MIXING:
+            elif (
+                source is not None
+                and y not in self.known
+                and getattr(func, "__name__", "") not in _MIXING
+            ):
                 axis = _axis_after(source, self.known[source], y)
                 if axis is not None and axis < y.ndim:
                     self.known[y] = -1 if axis == y.ndim - 1 else axis
 
 
 def _axis_after(x: Tensor, axis: int, y: Tensor) -> int | None:
-    if x.ndim == 2 < y.ndim and x.shape[1] not in y.shape[1:]:  # features, folded into a picture
+    if (
+        x.ndim == 2 < y.ndim and x.shape[1] not in y.shape[1:]
+    ):  # features, folded into a picture
         return None
-    if y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr():  # a view keeps the channels' stride
-        fits = [i for i in range(1, y.ndim) if y.shape[i] > 1 and y.stride(i) == x.stride(axis)]
+    if (
+        y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
+    ):  # a view keeps the channels' stride
+        fits = [
+            i
+            for i in range(1, y.ndim)
+            if y.shape[i] > 1 and y.stride(i) == x.stride(axis)
+        ]
         if len(fits) == 1:
             return fits[0]
     return axis if y.ndim == x.ndim or axis in (1, -1) else None
@@ -49,5 +69,7 @@ def _axis_after(x: Tensor, axis: int, y: Tensor) -> int | None:
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [
-        x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.layout == torch.strided and x.ndim > 1
+        x
+        for x in tree_leaves(tree)
+        if isinstance(x, Tensor) and x.layout == torch.strided and x.ndim > 1
     ]

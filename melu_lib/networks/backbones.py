@@ -17,13 +17,19 @@ from melu_lib.support.messages import some
 def small_cnn() -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs, stride in ((3, 16, 2), (16, 16, 1), (16, 32, 2), (32, 64, 2)):
-        layers += [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+        layers += [
+            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        ]
     features = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     return nn.Sequential(OrderedDict(features=features, fc=nn.Linear(64, 1000)))
 
 
 def _from_torchvision(name: str) -> nn.Module:
-    from torchvision.models import get_model  # Takes seconds, which opening a study should not.
+    from torchvision.models import (
+        get_model,  # Takes seconds, which opening a study should not.
+    )
 
     return get_model(name)
 
@@ -37,9 +43,15 @@ class Backbone(NamedTuple):
 
 BACKBONES = {
     "small": Backbone(small_cnn, "fc", None, "none"),
-    "resnet18": Backbone(partial(_from_torchvision, "resnet18"), "fc", None, "timm/resnet18.a1_in1k"),
-    "resnet50": Backbone(partial(_from_torchvision, "resnet50"), "fc", None, "timm/resnet50.a1_in1k"),
-    "vgg16": Backbone(partial(_from_torchvision, "vgg16"), "classifier.6", "features", "torchvision"),
+    "resnet18": Backbone(
+        partial(_from_torchvision, "resnet18"), "fc", None, "timm/resnet18.a1_in1k"
+    ),
+    "resnet50": Backbone(
+        partial(_from_torchvision, "resnet50"), "fc", None, "timm/resnet50.a1_in1k"
+    ),
+    "vgg16": Backbone(
+        partial(_from_torchvision, "vgg16"), "classifier.6", "features", "torchvision"
+    ),
 }
 
 
@@ -48,14 +60,21 @@ def head_of(backbone: str) -> str:
 
 
 def is_weights_file(weights: str) -> bool:
-    return Path(weights).suffix in (".safetensors", ".pth", ".pt", ".bin") or Path(weights).is_file()
+    return (
+        Path(weights).suffix in (".safetensors", ".pth", ".pt", ".bin")
+        or Path(weights).is_file()
+    )
 
 
 def resolve_weights(backbone: str, weights: str) -> str:
     if backbone.startswith(TIMM):
         return backbone if weights in ("auto", "torchvision") else weights
     default = BACKBONES[backbone].default_weights
-    return default if weights == "auto" or (weights == "torchvision" and default == "none") else weights
+    return (
+        default
+        if weights == "auto" or (weights == "torchvision" and default == "none")
+        else weights
+    )
 
 
 def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
@@ -68,7 +87,9 @@ def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
             from torchvision.models import get_model_weights
 
             # V1 is the original training, the nearest to the paper's MATLAB networks.
-            return get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(progress=False)
+            return get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(
+                progress=False
+            )
         own = backbone.startswith(TIMM) and weights == backbone
         if not (name := configuration(backbone).hf_hub_id if own else weights):
             raise LookupError("timm has none for it on Hugging Face")
@@ -97,7 +118,11 @@ def build_backbone(
     backbone: str, classes: int, state: dict[str, Tensor] | None, size: int = 224
 ) -> nn.Module:
     """The network with the weights in `state` and a new head. With no classes it returns features."""
-    model, width = build_timm(backbone, size, state) if backbone.startswith(TIMM) else _build(backbone, state)
+    model, width = (
+        build_timm(backbone, size, state)
+        if backbone.startswith(TIMM)
+        else _build(backbone, state)
+    )
     if classes:
         model.set_submodule(head_of(backbone), nn.Linear(width, classes))
     return model
@@ -110,9 +135,19 @@ def _build(backbone: str, state: dict[str, Tensor] | None) -> tuple[nn.Module, i
     model.set_submodule(spec.head, nn.Identity())
     if state is not None:
         state = _from_timms_vgg(state) if "pre_logits.fc1.weight" in state else state
-        needed = {key: value for key, value in model.state_dict().items() if "num_batches" not in key}
-        if wrong := [key for key in needed if getattr(state.get(key), "shape", None) != needed[key].shape]:
-            raise ValueError(f"The weights do not fit {backbone}: missing or misshapen are {some(wrong)}.")
+        needed = {
+            key: value
+            for key, value in model.state_dict().items()
+            if "num_batches" not in key
+        }
+        if wrong := [
+            key
+            for key in needed
+            if getattr(state.get(key), "shape", None) != needed[key].shape
+        ]:
+            raise ValueError(
+                f"The weights do not fit {backbone}: missing or misshapen are {some(wrong)}."
+            )
         model.load_state_dict({key: state[key] for key in needed}, strict=False)
     return model, width
 
@@ -120,7 +155,10 @@ def _build(backbone: str, state: dict[str, Tensor] | None) -> tuple[nn.Module, i
 def _from_timms_vgg(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """timm keeps VGG's two fully connected layers as convolutions."""
     state = dict(state)
-    for theirs, ours in (("pre_logits.fc1", "classifier.0"), ("pre_logits.fc2", "classifier.3")):
+    for theirs, ours in (
+        ("pre_logits.fc1", "classifier.0"),
+        ("pre_logits.fc2", "classifier.3"),
+    ):
         state[f"{ours}.weight"] = state[f"{theirs}.weight"].flatten(1)
         state[f"{ours}.bias"] = state[f"{theirs}.bias"]
     return state

@@ -22,15 +22,25 @@ from melu_lib.networks.routing import Lines, called_function, lines_since
 # The layers of torch and timm, by the lower-case name of their class.
 _LAYERS = {
     **{name: name for name in ("relu", "relu6", "gelu", "silu", "hardswish", "mish")},
-    **{name: name for name in ("elu", "selu", "celu", "prelu", "rrelu", "softplus", "hardmish")},
-    **{"swish": "silu", "gelutanh": "gelu-tanh", "quickgelu": "gelu-quick", "leakyrelu": "leaky_relu"},
+    **{
+        name: name
+        for name in ("elu", "selu", "celu", "prelu", "rrelu", "softplus", "hardmish")
+    },
+    **{
+        "swish": "silu",
+        "gelutanh": "gelu-tanh",
+        "quickgelu": "gelu-quick",
+        "leakyrelu": "leaky_relu",
+    },
 }
 _TRAINING_PASSES = 4  # several, to meet branches that are taken at random
 
 
 class Call(NamedTuple):
     owner: str  # the module that holds the layer, or whose code calls the function
-    layer: str | None  # the layer's name in its owner; None for a function such as F.relu
+    layer: (
+        str | None
+    )  # the layer's name in its owner; None for a function such as F.relu
     function: str
     lines: Lines
     turn: int  # how often these lines have made the call before, as in a loop
@@ -63,7 +73,9 @@ def copy_of(model: nn.Module, shared: Any = ()) -> nn.Module:
     twin = copy.deepcopy(model, {id(item): item for item in shared})
     for old, new in zip(model.modules(), twin.modules(), strict=True):
         # torch gives a copied decoder layer F.relu, which hides the activation layer that it had.
-        if isinstance(old, nn.TransformerDecoderLayer) and isinstance(old.activation, nn.Module):
+        if isinstance(old, nn.TransformerDecoderLayer) and isinstance(
+            old.activation, nn.Module
+        ):
             vars(new).pop("activation", None)
     return twin
 
@@ -91,12 +103,21 @@ class _Recorder(TorchFunctionMode):
     def leave(self, *_: Any) -> None:
         self.running.pop()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         function = called_function(func, args, kwargs)
         if function and not any(_is_opaque(running.module) for running in self.running):
-            self.note(self.running[-1].name, None, function, args[0] if args else kwargs["input"])
-        if func in CHANNEL_AXES and self.calls and args:  # the next layer may tell what the last did not
+            self.note(
+                self.running[-1].name,
+                None,
+                function,
+                args[0] if args else kwargs["input"],
+            )
+        if (
+            func in CHANNEL_AXES and self.calls and args
+        ):  # the next layer may tell what the last did not
             last = self.calls[-1]
             if last.axis is None and last.shape == args[0].shape:
                 self.calls[-1] = last._replace(axis=CHANNEL_AXES[func])
@@ -112,47 +133,76 @@ class _Recorder(TorchFunctionMode):
                 lines = lines_since(running.frame)[0]
                 turn = running.turns[layer, function, lines]
                 running.turns[layer, function, lines] += 1
-        self.calls.append(Call(owner, layer, function, lines, turn, tuple(x.shape), self.axes.of(x)))
+        self.calls.append(
+            Call(owner, layer, function, lines, turn, tuple(x.shape), self.axes.of(x))
+        )
 
 
 def _is_opaque(module: nn.Module) -> bool:
     """An activation, or a gate such as a hard sigmoid, whose inner call of ReLU is not a site."""
     kind = type(module)
     is_gate = "sigmoid" in kind.__name__.lower() and not list(module.parameters())
-    return is_gate or bool(layer_function(module)) or kind.__module__.startswith("melu_lib.activations")
+    return (
+        is_gate
+        or bool(layer_function(module))
+        or kind.__module__.startswith("melu_lib.activations")
+    )
 
 
 @contextmanager
 def seeded(model: nn.Module, seed: int) -> Iterator[None]:
     """The same random numbers every time, and none taken from the caller."""
-    devices = list({part.device for part in model.parameters() if part.device.type != "cpu"})
+    devices = list(
+        {part.device for part in model.parameters() if part.device.type != "cpu"}
+    )
     with ExitStack() as undo:
-        undo.enter_context(torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cpu"))
+        undo.enter_context(
+            torch.random.fork_rng(
+                devices, device_type=devices[0].type if devices else "cpu"
+            )
+        )
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
-        for seed_with in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+        for seed_with in (
+            torch.default_generator.manual_seed,
+            random.seed,
+            np.random.seed,
+        ):
             seed_with(seed)
         yield
 
 
-def run(model: nn.Module, inputs: tuple[Any, ...], training: bool = False, seed: int = 0) -> Trial:
+def run(
+    model: nn.Module, inputs: tuple[Any, ...], training: bool = False, seed: int = 0
+) -> Trial:
     """One pass, which may change the model as any pass may."""
     recorder = _Recorder()
     model.train(training)
     with ExitStack() as undo, seeded(model, seed), torch.set_grad_enabled(training):
         for name, module in model.named_modules():
             undo.enter_context(
-                module.register_forward_pre_hook(partial(recorder.enter, name), with_kwargs=True)
+                module.register_forward_pre_hook(
+                    partial(recorder.enter, name), with_kwargs=True
+                )
             )
             undo.enter_context(module.register_forward_hook(recorder.leave))
             if getattr(module, "running_mean", None) is not None:
-                module.training = False  # batch norm cannot train on an example of one image
+                module.training = (
+                    False  # batch norm cannot train on an example of one image
+                )
         with recorder:
-            output = model(*(value.clone() if isinstance(value, Tensor) else value for value in inputs))
+            output = model(
+                *(
+                    value.clone() if isinstance(value, Tensor) else value
+                    for value in inputs
+                )
+            )
         drawn = _draw()
     with seeded(model, seed):
         is_random = drawn != _draw()
-    outputs = [leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]
+    outputs = [
+        leaf.detach() for leaf in tree_leaves(output) if isinstance(leaf, Tensor)
+    ]
     return Trial(recorder.calls, outputs, is_random)
 
 
@@ -160,7 +210,9 @@ def _draw() -> tuple[float, ...]:
     return torch.rand(()).item(), random.random(), np.random.rand()
 
 
-def trials(model: nn.Module, inputs: tuple[Any, ...]) -> tuple[list[Trial], Exception | None]:
+def trials(
+    model: nn.Module, inputs: tuple[Any, ...]
+) -> tuple[list[Trial], Exception | None]:
     """A pass in evaluation, then passes in training, and the error if the example does not do for those."""
     done = [run(model, inputs)]
     try:
@@ -168,6 +220,8 @@ def trials(model: nn.Module, inputs: tuple[Any, ...]) -> tuple[list[Trial], Exce
             done.append(run(model, inputs, True, seed))
             if not done[-1].is_random:
                 break
-    except Exception as error:  # The user's code may raise anything: a detector wants its targets.
+    except (
+        Exception
+    ) as error:  # The user's code may raise anything: a detector wants its targets.
         return done, error
     return done, None

@@ -32,6 +32,10 @@ class Layer:
 
     def module(self) -> nn.Module:
         """The activation as it was learned. One from a plugin must have been registered first."""
-        module = activation_for(self.activation, Site(self.name, self.channels, self.axis, self.function))
-        module.load_state_dict({name: torch.tensor(value) for name, value in self.parameters.items()})
+        module = activation_for(
+            self.activation, Site(self.name, self.channels, self.axis, self.function)
+        )
+        module.load_state_dict(
+            {name: torch.tensor(value) for name, value in self.parameters.items()}
+        )
         return module

@@ -39,10 +39,14 @@ def replace_activations(
     >>> replace_activations(model, "melu4", torch.ones(1, 5, 4), replacing="all")[1]
     MeLU(8, k=4, max_input=1, axis=-1, base='gelu')
     """
-    activation = canonical_name(activation) if isinstance(activation, str) else activation
+    activation = (
+        canonical_name(activation) if isinstance(activation, str) else activation
+    )
     measured = isinstance(activation, str) and activation.endswith("@auto")
     if measured and example is None:
-        raise ValueError(f"{activation!r} measures its maxInput on your data. Pass one batch as `example`.")
+        raise ValueError(
+            f"{activation!r} measures its maxInput on your data. Pass one batch as `example`."
+        )
     inputs = as_inputs(model, example)
     model, sites = find_sites(model, inputs, where, replacing, axis)
     names = _measured_names(model, sites, str(activation), inputs) if measured else {}
@@ -50,16 +54,22 @@ def replace_activations(
     device = next((value.device for value in inputs if isinstance(value, Tensor)), None)
     by_name = {site.name: site for site in sites}
     for name, module in list(model.named_modules()):
-        device = next((part.device for part in module.parameters(recurse=False)), device)
+        device = next(
+            (part.device for part in module.parameters(recurse=False)), device
+        )
         if name not in by_name:
             continue
         new = activation_for(names.get(name, activation), by_name[name])
         if measured:
             _save_max_input(new)
-        model.set_submodule(name, new.to(device, torch.float64 if wide else None).train(module.training))
+        model.set_submodule(
+            name, new.to(device, torch.float64 if wide else None).train(module.training)
+        )
         owner = model.get_submodule(name.rpartition(".")[0])
         if isinstance(owner, nn.TransformerDecoderLayer):
-            vars(owner).setdefault("activation", owner.activation)  # or torch gives its copies F.relu
+            vars(owner).setdefault(
+                "activation", owner.activation
+            )  # or torch gives its copies F.relu
     # For torch.compile, note the order of the functions' calls, which includes those of the new layers.
     if shared := [routes for routes in routes_in(model) if routes.functions]:
         trials(copy_of(model, shared), inputs)
@@ -72,7 +82,11 @@ def activation_for(activation: str | Callable[..., nn.Module], site: Site) -> nn
     Its parameters lie along `site.axis`. If it is learnable and would start as ReLU, it starts as
     `site.function`. Any other stays what it is, so `relu` is ReLU at a GELU site too.
     """
-    make = partial(make_activation, activation) if isinstance(activation, str) else partial(build, activation)
+    make = (
+        partial(make_activation, activation)
+        if isinstance(activation, str)
+        else partial(build, activation)
+    )
     return adapted(make(site.channels), site.channels, site.axis, site.function)
 
 
@@ -94,9 +108,13 @@ def _measured_names(
 
     scratch = copy_of(model)
     for site in sites:
-        scratch.get_submodule(site.name).register_forward_pre_hook(partial(measure, site))
+        scratch.get_submodule(site.name).register_forward_pre_hook(
+            partial(measure, site)
+        )
     with torch.no_grad(), seeded(scratch, 0):
-        scratch(*(value.clone() if isinstance(value, Tensor) else value for value in inputs))
+        scratch(
+            *(value.clone() if isinstance(value, Tensor) else value for value in inputs)
+        )
     return names
 
 

@@ -54,22 +54,34 @@ def find_sites(
     _unshare_layers(model)
     before, error = trials(copy_of(model), inputs)
     calls = [call for trial in before for call in trial.calls]
-    names = _separate(model, [call for call in calls if kind_of(call.function) in kinds], chosen)
+    names = _separate(
+        model, [call for call in calls if kind_of(call.function) in kinds], chosen
+    )
     uses = defaultdict(list)
     for call in calls:
         if _identity(call) in names and chosen(names[_identity(call)]):
             uses[names[_identity(call)]].append(call)
 
-    left = _tally(call for call in calls if kind_of(call.function) not in kinds and chosen(_path(call)))
+    left = _tally(
+        call
+        for call in calls
+        if kind_of(call.function) not in kinds and chosen(_path(call))
+    )
     if not uses and names:
-        raise ValueError(f"`where` picks none of the sites: {some(dict.fromkeys(names.values()))}.")
+        raise ValueError(
+            f"`where` picks none of the sites: {some(dict.fromkeys(names.values()))}."
+        )
     if not uses:
         wanted = "ReLU" if kinds == ["relu"] else " or ".join(kinds)
-        raise ValueError(f"The model calls no {wanted}." + f" It calls {left}" * bool(left))
+        raise ValueError(
+            f"The model calls no {wanted}." + f" It calls {left}" * bool(left)
+        )
 
     channels_last = any(call.axis == -1 and len(call.shape) > 2 for call in calls)
     sites = [
-        _site(name, uses[name], axis, channels_last) for name, _ in model.named_modules() if name in uses
+        _site(name, uses[name], axis, channels_last)
+        for name, _ in model.named_modules()
+        if name in uses
     ]
     for site in sites:
         _make_replaceable(model, site.name)
@@ -77,7 +89,9 @@ def find_sites(
     shared = [routes for routes in routes_in(model) if not routes.functions]
     _check(before, trials(copy_of(model, shared), inputs)[0], uses)
 
-    if left and (kinds in (["relu"], list(KINDS))):  # any other list says that the rest is left on purpose
+    if left and (
+        kinds in (["relu"], list(KINDS))
+    ):  # any other list says that the rest is left on purpose
         warnings.warn(f"Activations left as they are: {left}", stacklevel=3)
     if error:
         warnings.warn(
@@ -85,16 +99,22 @@ def find_sites(
             stacklevel=3,
         )
     layers = (
-        name for name, module in model.named_modules() if kind_of(layer_function(module) or "") in kinds
+        name
+        for name, module in model.named_modules()
+        if kind_of(layer_function(module) or "") in kinds
     )
     if idle := [name for name in layers if chosen(name) and name not in uses]:
-        warnings.warn(f"The example never reached {some(idle)}, left as it is.", stacklevel=3)
+        warnings.warn(
+            f"The example never reached {some(idle)}, left as it is.", stacklevel=3
+        )
     return model, sites
 
 
 def as_inputs(model: nn.Module, example: Example) -> tuple[Any, ...]:
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
-        raise ValueError("Cannot replace activations inside TorchScript. Pass the model before scripting.")
+        raise ValueError(
+            "Cannot replace activations inside TorchScript. Pass the model before scripting."
+        )
     given = _guess_example(model) if example is None else example
     return given if isinstance(given, tuple) else (given,)
 
@@ -102,12 +122,19 @@ def as_inputs(model: nn.Module, example: Example) -> tuple[Any, ...]:
 def _chooser(where: Where) -> Callable[[str], bool]:
     if callable(where):
         return where
-    patterns = ["*"] if where is None else [where] if isinstance(where, str) else list(where)
-    return lambda name: any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.*") for p in patterns)
+    patterns = (
+        ["*"] if where is None else [where] if isinstance(where, str) else list(where)
+    )
+    return lambda name: any(
+        fnmatchcase(name, p) or fnmatchcase(name, f"{p}.*") for p in patterns
+    )
 
 
 def _kinds(replacing: str | Iterable[str]) -> list[str]:
-    kinds = [str(kind).lower() for kind in ([replacing] if isinstance(replacing, str) else replacing)]
+    kinds = [
+        str(kind).lower()
+        for kind in ([replacing] if isinstance(replacing, str) else replacing)
+    ]
     for kind in kinds or [""]:
         if kind not in ("all", *KINDS):
             raise unknown("activation to replace", kind, ("all", *KINDS))
@@ -124,10 +151,17 @@ def _path(call: Call, child: str | None = None) -> str:
 
 def _tally(calls: Iterable[Call]) -> str:
     """Such as "19 hardswish.", with advice if they can be replaced. Empty if there are none."""
-    kinds = Counter({_identity(call): kind_of(call.function) for call in calls}.values())
-    advice = ' Pass replacing="all" to replace more kinds.' if set(kinds) & set(KINDS) else ""
+    kinds = Counter(
+        {_identity(call): kind_of(call.function) for call in calls}.values()
+    )
+    advice = (
+        ' Pass replacing="all" to replace more kinds.'
+        if set(kinds) & set(KINDS)
+        else ""
+    )
     return (
-        ", ".join(f"{number} {kind}" for kind, number in sorted(kinds.items())) + f".{advice}"
+        ", ".join(f"{number} {kind}" for kind, number in sorted(kinds.items()))
+        + f".{advice}"
         if kinds
         else ""
     )
@@ -152,16 +186,22 @@ def _separate(
         module = model.get_submodule(owner)
         # Only a layer that its owner's code fetches by name can be told apart call by call.
         is_container = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
-        uses = Counter(call.layer for call in distinct.values() if call.lines and not is_container)
+        uses = Counter(
+            call.layer for call in distinct.values() if call.lines and not is_container
+        )
         routed: dict[str, Call] = {}
         for identity, call in distinct.items():
             child = call.layer
             if child is None or (call.lines and uses[child] > 1):
                 stem = kind_of(call.function)
-                numbered = (f"{stem}_{number}" if number else stem for number in count())
+                numbered = (
+                    f"{stem}_{number}" if number else stem for number in count()
+                )
                 if child is None or child in routed:
                     child = next(
-                        name for name in numbered if not hasattr(module, name) and name not in routed
+                        name
+                        for name in numbered
+                        if not hasattr(module, name) and name not in routed
                     )
                 routed[child] = call
             names[identity] = _path(call, child)
@@ -169,7 +209,10 @@ def _separate(
             continue
         for child, call in routed.items():
             if any(function == "checkpoint" for function, _ in call.lines):
-                raise _refusal(_path(call, child), "a checkpoint would recompute the call out of its order")
+                raise _refusal(
+                    _path(call, child),
+                    "a checkpoint would recompute the call out of its order",
+                )
             if child != call.layer:
                 module.add_module(child, Fixed(call.function).train(module.training))
             route(module, call.layer, call.function, call.lines, child)
@@ -199,7 +242,9 @@ def _make_replaceable(model: nn.Module, name: str) -> None:
     if getattr(layer, "inplace", False):
         layer.inplace = False
     parts = name.split(".")
-    for outer in (model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts))):
+    for outer in (
+        model.get_submodule(".".join(parts[:depth])) for depth in range(len(parts))
+    ):
         # In inference these switch to fused code that has ReLU or GELU built in.
         if isinstance(outer, nn.TransformerEncoderLayer):
             outer.activation_relu_or_gelu = 0
@@ -207,21 +252,35 @@ def _make_replaceable(model: nn.Module, name: str) -> None:
             outer.use_nested_tensor = False
 
 
-def _check(before: list[Trial], after: list[Trial], uses: dict[str, list[Call]]) -> None:
+def _check(
+    before: list[Trial], after: list[Trial], uses: dict[str, list[Call]]
+) -> None:
     """The copy must call each site when the model made that call, and give the same outputs."""
     names = {_identity(call): name for name, calls in uses.items() for call in calls}
     loops: dict[tuple[Any, ...], int] = {}
     for i, old in enumerate(before):
-        wanted = Counter(names[_identity(call)] for call in old.calls if _identity(call) in names)
-        got = Counter(_path(call) for call in (after[i].calls if i < len(after) else []) if call.layer)
+        wanted = Counter(
+            names[_identity(call)] for call in old.calls if _identity(call) in names
+        )
+        got = Counter(
+            _path(call)
+            for call in (after[i].calls if i < len(after) else [])
+            if call.layer
+        )
         for name in uses:
             if wanted[name] != got[name]:
-                raise _refusal(name, "the model reaches that call in a way that cannot be redirected")
-        last = {_identity(call)[:-1]: call for call in old.calls if _identity(call) in names}
+                raise _refusal(
+                    name,
+                    "the model reaches that call in a way that cannot be redirected",
+                )
+        last = {
+            _identity(call)[:-1]: call for call in old.calls if _identity(call) in names
+        }
         for lines, call in last.items():
             if loops.setdefault(lines, call.turn) != call.turn:
                 raise _refusal(
-                    names[_identity(call)], "its loop makes more calls in one pass than in another"
+                    names[_identity(call)],
+                    "its loop makes more calls in one pass than in another",
                 )
         for one, other in zip(old.outputs, after[i].outputs, strict=True):
             if not torch.allclose(one, other, rtol=1e-3, atol=1e-5, equal_nan=True):
@@ -238,19 +297,32 @@ def _refusal(name: str, cause: str) -> ValueError:
 
 
 def _guess_example(model: nn.Module) -> Tensor:
-    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)), None)
+    first = next(
+        (
+            module
+            for module in model.modules()
+            if isinstance(module, nn.Conv2d | nn.Linear)
+        ),
+        None,
+    )
     cause = None
     if first is not None:
         if isinstance(first, nn.Conv2d):
-            shapes: list[tuple[int, ...]] = [(1, first.in_channels, n, n) for n in _USUAL_IMAGE_SIZES]
+            shapes: list[tuple[int, ...]] = [
+                (1, first.in_channels, n, n) for n in _USUAL_IMAGE_SIZES
+            ]
         else:
             shapes = [(1, first.in_features)]
         scratch = copy_of(model)
         for shape in shapes:
-            example = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(first.weight)
+            example = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(
+                first.weight
+            )
             try:
                 run(scratch, (example,))
                 return example
             except (RuntimeError, ValueError, TypeError, AssertionError) as error:
                 cause = error
-    raise ValueError("Cannot guess this model's input. Pass one batch as `example`.") from cause
+    raise ValueError(
+        "Cannot guess this model's input. Pass one batch as `example`."
+    ) from cause

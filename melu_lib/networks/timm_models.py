@@ -25,7 +25,9 @@ class Renormalise(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(mean).float().view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).float().view(-1, 1, 1))
-        self.register_buffer("given", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], False)
+        self.register_buffer(
+            "given", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], False
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return (x * self.given[1] + self.given[0] - self.mean) / self.std
@@ -39,7 +41,9 @@ def configuration(backbone: str) -> Any:
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         raise unknown("timm model", architecture, timm.list_models())
-    if tag and name not in (tagged := timm.list_models(f"{architecture}.*", include_tags=True)):
+    if tag and name not in (
+        tagged := timm.list_models(f"{architecture}.*", include_tags=True)
+    ):
         raise unknown("timm model", name, tagged or [architecture])
     return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
 
@@ -59,7 +63,11 @@ def nearest_size(backbone: str, size: int) -> int:
     with torch.device("meta"):
         model = _create(backbone, own)
     # A model of fixed size is built anew for each trial, so fewer are tried.
-    patch = getattr(getattr(model, "patch_embed", None), "patch_size", 8 if published.fixed_input_size else 1)
+    patch = getattr(
+        getattr(model, "patch_embed", None),
+        "patch_size",
+        8 if published.fixed_input_size else 1,
+    )
     step = patch if isinstance(patch, int) else patch[-1]
     near = range(max(8, size - _SEARCHED_PIXELS), size + _SEARCHED_PIXELS + 1)
     for side in sorted({*near, own}, key=lambda side: (abs(side - size), -side)):
@@ -71,19 +79,29 @@ def nearest_size(backbone: str, size: int) -> int:
 def _takes(backbone: str, size: int, model: nn.Module) -> bool:
     try:
         with torch.device("meta"), torch.no_grad():
-            model = _create(backbone, size) if configuration(backbone).fixed_input_size else model
+            model = (
+                _create(backbone, size)
+                if configuration(backbone).fixed_input_size
+                else model
+            )
             model.eval()(torch.empty(2, 3, size, size))
     except Exception:  # Each architecture objects in its own way.
         return False
     return True
 
 
-def build_timm(backbone: str, size: int, state: dict[str, Tensor] | None) -> tuple[nn.Module, int]:
+def build_timm(
+    backbone: str, size: int, state: dict[str, Tensor] | None
+) -> tuple[nn.Module, int]:
     """The model without a head, and the width of its features."""
     published = configuration(backbone)
     model = _create(backbone, size) if state is None else _loaded(backbone, size, state)
     model.reset_classifier(0)
-    parts = OrderedDict(normalise=Renormalise(published.mean, published.std), body=model, fc=nn.Identity())
+    parts = OrderedDict(
+        normalise=Renormalise(published.mean, published.std),
+        body=model,
+        fc=nn.Identity(),
+    )
     return nn.Sequential(parts), getattr(model, "head_hidden_size", model.num_features)
 
 
@@ -91,11 +109,21 @@ def _loaded(backbone: str, size: int, state: dict[str, Tensor]) -> Any:
     """timm resizes position embeddings as it loads. It objects to missing tensors only if the head fits."""
     published = configuration(backbone)
     head = state.get(f"{published.classifier}.weight")
-    for classes in dict.fromkeys([published.num_classes, 0 if head is None else len(head)]):
-        source = {"state_dict": dict(state), "custom_load": False, "num_classes": classes}
+    for classes in dict.fromkeys(
+        [published.num_classes, 0 if head is None else len(head)]
+    ):
+        source = {
+            "state_dict": dict(state),
+            "custom_load": False,
+            "num_classes": classes,
+        }
         try:
             return _create(
-                backbone, size, pretrained=True, pretrained_cfg_overlay=source, num_classes=classes
+                backbone,
+                size,
+                pretrained=True,
+                pretrained_cfg_overlay=source,
+                num_classes=classes,
             )
         except (RuntimeError, KeyError, AssertionError) as error:
             cause = " ".join(str(error).split())[:300]

@@ -13,7 +13,11 @@ from melu_lib.plots.report import (
     plot_losses,
     plot_roc,
 )
-from melu_lib.plots.significance import plot_critical_difference, plot_differences, plot_pvalues
+from melu_lib.plots.significance import (
+    plot_critical_difference,
+    plot_differences,
+    plot_pvalues,
+)
 from melu_lib.plots.style import colour, new_figure, styled
 
 __all__ = [

@@ -29,7 +29,9 @@ _LEVELS = (BLUE, GREEN, PINK, WINE, SKY)
 
 @styled()
 def plot_activations(
-    activations: Mapping[str, nn.Module], span: tuple[float, float] = (-4, 5), axes: Sequence[Axes] = ()
+    activations: Mapping[str, nn.Module],
+    span: tuple[float, float] = (-4, 5),
+    axes: Sequence[Axes] = (),
 ) -> Figure:
     """The value and the derivative of each activation's first channel, on a pair of axes.
 
@@ -42,10 +44,14 @@ def plot_activations(
         right.plot(x, x > 0, ":", color=GREY, lw=1.2)
     for name, activation in activations.items():
         left.plot(x, response(activation, x)[:, 0], color=colour(name), label=name)
-        right.plot(x, response(activation, x, derivative=True)[:, 0], color=colour(name))
+        right.plot(
+            x, response(activation, x, derivative=True)[:, 0], color=colour(name)
+        )
     left.set(title="Value", xlabel="input x", ylabel="f(x)", xlim=span)
     right.set(title="Derivative", xlabel="input x", ylabel="f'(x)", xlim=span)
-    left.legend(handles=left.get_lines(), loc="upper left")  # or matplotlib skips a name like "_mine"
+    left.legend(
+        handles=left.get_lines(), loc="upper left"
+    )  # or matplotlib skips a name like "_mine"
     return figure_of(left)
 
 
@@ -58,9 +64,18 @@ def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
     """
     figure, ax = new_figure(size=(9, 3))
     for j, (centre, half) in enumerate(zip(*hats(k, max_input), strict=True), start=1):
-        _draw_triangle(ax, [centre - half, centre, centre + half], half, hat_colour(j), str(j))
-    ax.set(title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}", xlabel="input x")
-    ax.set(ylabel="height", xticks=np.linspace(0, 4 * max_input, 9), ylim=(0, 2.25 * max_input))
+        _draw_triangle(
+            ax, [centre - half, centre, centre + half], half, hat_colour(j), str(j)
+        )
+    ax.set(
+        title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}",
+        xlabel="input x",
+    )
+    ax.set(
+        ylabel="height",
+        xticks=np.linspace(0, 4 * max_input, 9),
+        ylim=(0, 2.25 * max_input),
+    )
     return figure
 
 
@@ -80,25 +95,45 @@ def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
     """What the slope and each hat add to ReLU, beside the sum."""
     left, right = axes
     scale = melu.max_input
-    x = np.linspace(-2, 5, 897) * scale  # every kink of k <= 16 falls on one of these points
+    x = (
+        np.linspace(-2, 5, 897) * scale
+    )  # every kink of k <= 16 falls on one of these points
     if slope := melu.slope.item():
         _draw_triangle(left, [x[0], x[0], 0], slope * x[0], INK, " slope", align="left")
-    for j, (centre, half) in enumerate(zip(*hats(melu.k, melu.max_input), strict=True), start=1):
+    for j, (centre, half) in enumerate(
+        zip(*hats(melu.k, melu.max_input), strict=True), start=1
+    ):
         if height := melu.coefficients[j - 1].item() * half:
-            _draw_triangle(left, [centre - half, centre, centre + half], height, hat_colour(j), f"c{j}")
+            _draw_triangle(
+                left,
+                [centre - half, centre, centre + half],
+                height,
+                hat_colour(j),
+                f"c{j}",
+            )
     draw_relu(right, x)
     y = response(melu, x)[:, 0]
     right.plot(x, y, color=colour("melu"), label="MeLU")
     right.legend(loc="upper left")
-    reach = np.ceil(max([2, *(np.abs(line.get_ydata()).max() / scale for line in left.lines)])) + 0.5
+    reach = (
+        np.ceil(
+            max([2, *(np.abs(line.get_ydata()).max() / scale for line in left.lines)])
+        )
+        + 0.5
+    )
     left.set(title="The parts", ylim=(-reach * scale, reach * scale))
-    right.set(title="ReLU plus the parts", ylim=(min(-2.5 * scale, y.min()), max(5.5 * scale, y.max())))
+    right.set(
+        title="ReLU plus the parts",
+        ylim=(min(-2.5 * scale, y.min()), max(5.5 * scale, y.max())),
+    )
     for ax in axes:
         ax.set(xlabel="input x", xlim=(x[0], x[-1]), xticks=np.arange(-2, 5, 2) * scale)
         ax.locator_params("y", nbins=5)
 
 
-def draw_fit(axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np.ndarray]) -> float:
+def draw_fit(
+    axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np.ndarray]
+) -> float:
     """A fitted MeLU over its target, beside what is left. Returns the root mean square error."""
     left, right = axes
     x = np.linspace(-2, 4, 769) * melu.max_input
@@ -109,7 +144,10 @@ def draw_fit(axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np
     right.fill_between(x, fitted - wanted, color=colour("melu"), alpha=0.6, lw=0)
     # Limits follow the target alone, so that they hold still while k moves.
     reach = max(1.1 * np.abs(wanted - np.maximum(x, 0)).max(), 0.1)
-    left.set(title="The fit", ylim=(min(wanted.min(), 0) - 0.5, max(wanted.max(), x[-1]) + 0.5))
+    left.set(
+        title="The fit",
+        ylim=(min(wanted.min(), 0) - 0.5, max(wanted.max(), x[-1]) + 0.5),
+    )
     right.set(title="MeLU minus the target", ylim=(-reach, reach))
     for ax in axes:
         ax.set(xlabel="input x", xlim=(x[0], x[-1]))
@@ -127,12 +165,19 @@ def draw_change(ax: Axes, name: str, activation: nn.Module, **settings: Any) -> 
 
 
 def _draw_triangle(
-    ax: Axes, x: list[float], height: float, tint: str, label: str, align: str = "center"
+    ax: Axes,
+    x: list[float],
+    height: float,
+    tint: str,
+    label: str,
+    align: str = "center",
 ) -> None:
     ax.fill(x, [0, height, 0], color=tint, alpha=0.13, lw=0)
     ax.plot(x, [0, height, 0], color=tint)
     offset = (0, np.copysign(9, height))
-    ax.annotate(label, (x[1], height), offset, textcoords="offset points", ha=align, va="center")
+    ax.annotate(
+        label, (x[1], height), offset, textcoords="offset points", ha=align, va="center"
+    )
 
 
 def hat_colour(j: int) -> str:

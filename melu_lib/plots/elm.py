@@ -21,13 +21,19 @@ def hidden_output_figure(count: int) -> tuple[Figure, Sequence[Axes]]:
     figure, (axes,) = new_figure(1, count, size=(9, 3), squeeze=False)
     # An inset is not one of the figure's axes, so an explorer does not empty it.
     scale = axes[-1].inset_axes((1.05, 0, 0.05, 1))
-    bar = figure.colorbar(ScalarMappable(Normalize(-_DECADES, 0), "magma"), cax=scale, label="output")
-    bar.set_ticks([0, -4, -8, -_DECADES], labels=["1", "1e-4", "1e-8", f"≤ 1e-{_DECADES}"])
+    bar = figure.colorbar(
+        ScalarMappable(Normalize(-_DECADES, 0), "magma"), cax=scale, label="output"
+    )
+    bar.set_ticks(
+        [0, -4, -8, -_DECADES], labels=["1", "1e-4", "1e-8", f"≤ 1e-{_DECADES}"]
+    )
     return figure, axes
 
 
 @styled()
-def plot_hidden_outputs(outputs: Mapping[str, np.ndarray], axes: Sequence[Axes] = ()) -> Figure:
+def plot_hidden_outputs(
+    outputs: Mapping[str, np.ndarray], axes: Sequence[Axes] = ()
+) -> Figure:
     """Each named matrix from `hidden_outputs` on a logarithmic colour scale, where a dead unit is black.
 
     >>> figure = plot_hidden_outputs({"a dying unit": np.array([[1, 1e-3, 1e-15]])})
@@ -35,7 +41,14 @@ def plot_hidden_outputs(outputs: Mapping[str, np.ndarray], axes: Sequence[Axes] 
     axes = axes if len(axes) else hidden_output_figure(len(outputs))[1]
     for ax, (name, H) in zip(axes, outputs.items(), strict=True):
         decades = np.log10(np.maximum(H, 10.0**-_DECADES))
-        ax.imshow(decades, "magma", vmin=-_DECADES, vmax=0, aspect="auto", interpolation="nearest")
+        ax.imshow(
+            decades,
+            "magma",
+            vmin=-_DECADES,
+            vmax=0,
+            aspect="auto",
+            interpolation="nearest",
+        )
         ax.set(title=name, xlabel="hidden units", xticks=[], yticks=[])
     axes[0].set_ylabel("rows")
     return cast(Figure, axes[0].figure)
@@ -58,9 +71,20 @@ def plot_boundaries(
     >>> figure = plot_boundaries({"ELM": KernelELMClassifier().fit(points, labels)}, points, labels)
     """
     X, y = np.asarray(points), np.asarray(labels)
-    if X.ndim != 2 or X.shape[1] != 2 or y.shape != (len(X),) or not np.isin(y, (-1, 0, 1)).all():
-        raise ValueError("plot_boundaries needs points of two features, each with the label 0, 1 or -1.")
-    axes = axes if len(axes) else new_figure(1, len(models), (3 * len(models), 3.2), squeeze=False)[1][0]
+    if (
+        X.ndim != 2
+        or X.shape[1] != 2
+        or y.shape != (len(X),)
+        or not np.isin(y, (-1, 0, 1)).all()
+    ):
+        raise ValueError(
+            "plot_boundaries needs points of two features, each with the label 0, 1 or -1."
+        )
+    axes = (
+        axes
+        if len(axes)
+        else new_figure(1, len(models), (3 * len(models), 3.2), squeeze=False)[1][0]
+    )
     side, limits = np.linspace(-extent, extent, 48), (-extent, extent)
     grid = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
     size, rim = (8, 1) if np.count_nonzero(y >= 0) <= 40 else (3.5, 0)
@@ -70,7 +94,15 @@ def plot_boundaries(
         ax.contourf(side, side, margin.clip(-9, 9), [-10, 0, 10], cmap=_REGIONS)
         ax.plot(*X[y < 0].T, "o", color=GREY, ms=2.5, mew=0, label="unlabelled")
         for label, marker, tint in ((0, "o", BLUE), (1, "^", ORANGE)):
-            ax.plot(*X[y == label].T, marker, color=tint, ms=size, mew=rim, mec=INK, label=f"class {label}")
+            ax.plot(
+                *X[y == label].T,
+                marker,
+                color=tint,
+                ms=size,
+                mew=rim,
+                mec=INK,
+                label=f"class {label}",
+            )
         ax.set(title=name, xlim=limits, ylim=limits, xticks=[], yticks=[])
     return cast(Figure, axes[0].figure)
 

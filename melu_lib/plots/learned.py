@@ -16,13 +16,25 @@ from melu_lib.analysis.layers import input_quantiles
 from melu_lib.analysis.shapes import response
 from melu_lib.networks.learned import Layer
 from melu_lib.plots.activations import draw_relu
-from melu_lib.plots.style import BLUE, GREY, INK, ORANGE, colour, figure_of, label_rows, new_figure, styled
+from melu_lib.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    colour,
+    figure_of,
+    label_rows,
+    new_figure,
+    styled,
+)
 
 _OTHERS = 24
 
 
 @styled()
-def plot_learned(layer: Layer, channel: int | None = None, axes: Sequence[Axes] = ()) -> Figure:
+def plot_learned(
+    layer: Layer, channel: int | None = None, axes: Sequence[Axes] = ()
+) -> Figure:
     """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
 
     Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
@@ -32,16 +44,22 @@ def plot_learned(layer: Layer, channel: int | None = None, axes: Sequence[Axes] 
     >>> figure = plot_learned(layers[-1], channel=3)
     """
     module = layer.module()
-    low, high = input_quantiles(layer, [0.01, 0.9995])  # less of the left tail, where little bends
+    low, high = input_quantiles(
+        layer, [0.01, 0.9995]
+    )  # less of the left tail, where little bends
     x = np.union1d(np.linspace(low, high, 60), 0)
     centres = hats(module.k, module.max_input)[0] if isinstance(module, MeLU) else ()
     peaks = [centre for centre in centres if x[0] < centre < x[-1]]
-    x = np.union1d(x, [*peaks, np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])])  # sharp bends
+    x = np.union1d(
+        x, [*peaks, np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])]
+    )  # sharp bends
     values = np.broadcast_to(response(module, x), (len(x), layer.channels))
     change = values - response(Fixed(layer.function), x)
     channel = int(np.abs(change).max(axis=0).argmax()) if channel is None else channel
     if channel not in range(values.shape[1]):
-        raise ValueError(f"{layer.name} has channels 0 to {values.shape[1] - 1}, not {channel}.")
+        raise ValueError(
+            f"{layer.name} has channels 0 to {values.shape[1] - 1}, not {channel}."
+        )
 
     left, right = axes if len(axes) else new_figure(1, 2)[1]
     tint = colour(layer.activation)
@@ -50,17 +68,34 @@ def plot_learned(layer: Layer, channel: int | None = None, axes: Sequence[Axes] 
         ax.set(xlabel="input x", xlim=(x[0], x[-1]))
         ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    left.plot(x, values[:, channel], color=tint, label=f"{layer.activation}, channel {channel}")
+    left.plot(
+        x,
+        values[:, channel],
+        color=tint,
+        label=f"{layer.activation}, channel {channel}",
+    )
     own = _draw_own(left, x, layer)
     if peaks:
         right.vlines(
-            peaks, 0, 1, transform=right.get_xaxis_transform(), color=GREY, lw=0.6, alpha=0.6, zorder=1
+            peaks,
+            0,
+            1,
+            transform=right.get_xaxis_transform(),
+            color=GREY,
+            lw=0.6,
+            alpha=0.6,
+            zorder=1,
         )
     others = change.T[:: max(1, change.shape[1] // _OTHERS)]
-    right.add_collection(LineCollection([np.c_[x, y] for y in others], color=tint, lw=0.6, alpha=0.35))
+    right.add_collection(
+        LineCollection([np.c_[x, y] for y in others], color=tint, lw=0.6, alpha=0.35)
+    )
     right.plot(x, change[:, channel], color=tint, lw=2.5)
     reach, span = 1.1 * np.abs(change).max() or 1, x[-1] - x[0]
-    left.set(title="The activation", ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span))
+    left.set(
+        title="The activation",
+        ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span),
+    )
     right.set(title=f"Its difference from {own}, magnified", ylim=(-reach, reach))
     left.legend(loc="upper left")
     return figure_of(left)
@@ -75,16 +110,24 @@ def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
     3
     """
     if not layers:
-        raise ValueError("plot_gallery needs at least one layer; a read-out or an ELM has none.")
+        raise ValueError(
+            "plot_gallery needs at least one layer; a read-out or an ELM has none."
+        )
     rows, columns = math.ceil(len(layers) / 6), min(len(layers), 6)
-    figure, axes = new_figure(rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False)
+    figure, axes = new_figure(
+        rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False
+    )
     for ax, layer in zip(axes.flat, layers, strict=False):
-        low, high = input_quantiles(layer, [0.05, 0.999])  # less of the left tail, where little bends
+        low, high = input_quantiles(
+            layer, [0.05, 0.999]
+        )  # less of the left tail, where little bends
         limits = min(low, -high / 4), max(high, -low / 4)
         x, tint = np.linspace(*limits, 201), colour(layer.activation)
         values = response(layer.module(), x)
         _draw_inputs(ax, layer)
-        ax.fill_between(x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0)
+        ax.fill_between(
+            x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0
+        )
         ax.plot(x, np.median(values, axis=1), color=tint, lw=1.2)
         _draw_own(ax, x, layer)
         ax.set(xlim=limits, ylim=limits, aspect="equal")
@@ -101,19 +144,37 @@ def _draw_own(ax: Axes, x: np.ndarray, layer: Layer) -> str:
     if layer.function == "relu":
         draw_relu(ax, x)
         return "ReLU"
-    ax.plot(x, response(Fixed(layer.function), x), ":", color=GREY, lw=1.2, label=layer.function)
+    ax.plot(
+        x,
+        response(Fixed(layer.function), x),
+        ":",
+        color=GREY,
+        lw=1.2,
+        label=layer.function,
+    )
     return layer.function
 
 
 def _draw_inputs(ax: Axes, layer: Layer) -> None:
-    heights, behind = np.append(0.68 * layer.counts / layer.counts.max(), 0), ax.get_xaxis_transform()
+    heights, behind = (
+        np.append(0.68 * layer.counts / layer.counts.max(), 0),
+        ax.get_xaxis_transform(),
+    )
     ax.fill_between(
-        layer.edges, heights, step="post", transform=behind, color="#DCE7EE", lw=0, label="inputs"
+        layer.edges,
+        heights,
+        step="post",
+        transform=behind,
+        color="#DCE7EE",
+        lw=0,
+        label="inputs",
     )
 
 
 @styled()
-def plot_input_ranges(layers: pd.DataFrame, title: str = "", ax: Axes | None = None) -> Figure:
+def plot_input_ranges(
+    layers: pd.DataFrame, title: str = "", ax: Axes | None = None
+) -> Figure:
     """Each layer's inputs, from `describe_layers`, against where MeLU bends at maxInput 1 and at 255.
 
     >>> from melu_lib.analysis import describe_layers
@@ -123,9 +184,13 @@ def plot_input_ranges(layers: pd.DataFrame, title: str = "", ax: Axes | None = N
     ax = ax or new_figure(size=(9, 1.8 + 0.17 * len(layers)))[1]
     for max_input, tint in ((1, ORANGE), (255, BLUE)):
         label = f"MeLU's bends, k = 8, maxInput {max_input}"
-        ax.axvspan(max_input / 2, 4 * max_input, color=tint, alpha=0.2, lw=0, label=label)
+        ax.axvspan(
+            max_input / 2, 4 * max_input, color=tint, alpha=0.2, lw=0, label=label
+        )
     rows = range(len(layers))
-    ax.hlines(rows, layers["0.1%"], layers["99.9%"], color=INK, lw=1, label="99.8 % of inputs")
+    ax.hlines(
+        rows, layers["0.1%"], layers["99.9%"], color=INK, lw=1, label="99.8 % of inputs"
+    )
     ax.hlines(rows, layers["25%"], layers["75%"], color=INK, lw=5, label="half of them")
     ax.plot(layers["largest"], rows, "x", color=INK, ms=4, label="the largest")
     ax.set_xscale("symlog", linthresh=1)

@@ -14,11 +14,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import auc, roc_curve
 
-from melu_lib.plots.style import BLUE, GREY, PALE, PALETTE, colour, label_rows, new_figure, styled
+from melu_lib.plots.style import (
+    BLUE,
+    GREY,
+    PALE,
+    PALETTE,
+    colour,
+    label_rows,
+    new_figure,
+    styled,
+)
 
 
 @styled()
-def plot_accuracies(table: pd.DataFrame, title: str = "", marked: str | None = None) -> Figure:
+def plot_accuracies(
+    table: pd.DataFrame, title: str = "", marked: str | None = None
+) -> Figure:
     """A row for each entry of `table`, whose columns are accuracy, low and high. One may be `marked`.
 
     >>> figure = plot_accuracies(pd.DataFrame({"accuracy": 0.9, "low": 0.8, "high": 0.95}, ["relu"]))
@@ -45,10 +56,32 @@ def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
     figure, ax = new_figure(size=(side + 1.6, side))
     shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
     many = len(counts) > 15
-    numbers = counts.astype(str).mask((counts == 0) & many, "") if len(counts) <= 50 else False
-    scale = {"label": "share of the true class", "format": PercentFormatter(1), "shrink": 0.7}
-    options = {"annot": numbers, "fmt": "", "annot_kws": {"size": 7 if many else 10}, "cbar_kws": scale}
-    sns.heatmap(shares, cmap="Blues", vmin=0, vmax=1, xticklabels=False, yticklabels=False, ax=ax, **options)
+    numbers = (
+        counts.astype(str).mask((counts == 0) & many, "")
+        if len(counts) <= 50
+        else False
+    )
+    scale = {
+        "label": "share of the true class",
+        "format": PercentFormatter(1),
+        "shrink": 0.7,
+    }
+    options = {
+        "annot": numbers,
+        "fmt": "",
+        "annot_kws": {"size": 7 if many else 10},
+        "cbar_kws": scale,
+    }
+    sns.heatmap(
+        shares,
+        cmap="Blues",
+        vmin=0,
+        vmax=1,
+        xticklabels=False,
+        yticklabels=False,
+        ax=ax,
+        **options,
+    )
     places = np.arange(len(counts)) + 0.5
     ax.set_xticks(places, names, rotation=40, ha="right", rotation_mode="anchor")
     ax.set_yticks(places, names, rotation=0)
@@ -58,23 +91,37 @@ def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
 
 
 @styled()
-def plot_roc(scores: np.ndarray, labels: np.ndarray, classes: Sequence[str], title: str = "") -> Figure:
+def plot_roc(
+    scores: np.ndarray, labels: np.ndarray, classes: Sequence[str], title: str = ""
+) -> Figure:
     """Each class against the rest. Of many classes, only those with the lowest AUC are named.
 
     >>> figure = plot_roc(np.eye(2)[[0, 1, 1]], np.array([0, 0, 1]), ["a", "b"])
     """
     figure, ax = new_figure(size=(7, 4))
     present, names = np.unique(labels), _short(classes)
-    curves = {k: roc_curve(labels == k, scores[:, k])[:2] for k in present if len(present) > 1}
+    curves = {
+        k: roc_curve(labels == k, scores[:, k])[:2] for k in present if len(present) > 1
+    }
     named = sorted(sorted(curves, key=lambda k: auc(*curves[k]))[: len(PALETTE)])
     for k, (false, found) in curves.items():
         look = (
-            {"label": f"{names[k]} ({auc(false, found):.3f})"} if k in named else {"color": PALE, "zorder": 1}
+            {"label": f"{names[k]} ({auc(false, found):.3f})"}
+            if k in named
+            else {"color": PALE, "zorder": 1}
         )
         ax.plot(100 * false, 100 * found, lw=1.5, **look)
     ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="guessing (0.5)")
-    ax.set(title=title, xlabel="other images taken for the class (%)", ylabel="images of the class found (%)")
-    lines = [line for k, line in zip([*curves, None], ax.lines, strict=True) if k is None or k in named]
+    ax.set(
+        title=title,
+        xlabel="other images taken for the class (%)",
+        ylabel="images of the class found (%)",
+    )
+    lines = [
+        line
+        for k, line in zip([*curves, None], ax.lines, strict=True)
+        if k is None or k in named
+    ]
     ax.legend(
         lines,
         [str(line.get_label()) for line in lines],
@@ -93,17 +140,33 @@ def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
     """
     figure, ax = new_figure(size=(7, 4))
     x, y = 100 * bins["confidence"], 100 * bins["accuracy"]
-    ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="as often right as it is sure")
-    ax.scatter(x, y, 15 + 250 * bins["images"] / bins["images"].max(), BLUE, label="images (number beside)")
+    ax.plot(
+        [0, 100], [0, 100], "--", color=GREY, lw=1, label="as often right as it is sure"
+    )
+    ax.scatter(
+        x,
+        y,
+        15 + 250 * bins["images"] / bins["images"].max(),
+        BLUE,
+        label="images (number beside)",
+    )
     for place, images in zip(zip(x, y, strict=True), bins["images"], strict=True):
         ax.annotate(str(images), place, (7, -13), textcoords="offset points", size=8)
-    ax.set(title=title, xlabel="confidence (%)", ylabel="right (%)", xlim=(0, 108), ylim=(-8, 108))
+    ax.set(
+        title=title,
+        xlabel="confidence (%)",
+        ylabel="right (%)",
+        xlim=(0, 108),
+        ylim=(-8, 108),
+    )
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.5)
     return figure
 
 
 @styled()
-def plot_losses(losses: Mapping[str, Mapping[int, np.ndarray]], title: str = "") -> Figure:
+def plot_losses(
+    losses: Mapping[str, Mapping[int, np.ndarray]], title: str = ""
+) -> Figure:
     """Each member's training loss by epoch, averaged over its folds.
 
     >>> figure = plot_losses({"relu": {0: np.array([1.0, 0.5, 0.3])}})
@@ -111,9 +174,14 @@ def plot_losses(losses: Mapping[str, Mapping[int, np.ndarray]], title: str = "")
     figure, ax = new_figure(size=(8, 3.8))
     for member, folds in losses.items():
         curve = pd.DataFrame(list(folds.values())).mean(skipna=False)
-        style = {"ls": "--" if "@255" in member else "-", "marker": "." if len(curve) < 4 else None}
+        style = {
+            "ls": "--" if "@255" in member else "-",
+            "marker": "." if len(curve) < 4 else None,
+        }
         label = None if "#" in member else member
-        ax.plot(curve.index + 1, curve, color=colour(member), lw=1.3, label=label, **style)
+        ax.plot(
+            curve.index + 1, curve, color=colour(member), lw=1.3, label=label, **style
+        )
     ax.set(title=title, xlabel="epoch", ylabel="training loss", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if ax.get_legend_handles_labels()[0]:
@@ -122,13 +190,18 @@ def plot_losses(losses: Mapping[str, Mapping[int, np.ndarray]], title: str = "")
 
 
 @styled()
-def plot_images(images: np.ndarray, captions: Sequence[str], title: str = "", columns: int = 6) -> Figure:
+def plot_images(
+    images: np.ndarray, captions: Sequence[str], title: str = "", columns: int = 6
+) -> Figure:
     """(N, 1 or 3, H, W) images from 0 to 1, in a grid.
 
     >>> figure = plot_images(np.ones((2, 1, 8, 8)), ["one", "two"])
     """
     captions = [wrapped(caption, 22) for caption in captions]
-    rows, lines = math.ceil(len(images) / columns), max(caption.count("\n") for caption in captions) + 1
+    rows, lines = (
+        math.ceil(len(images) / columns),
+        max(caption.count("\n") for caption in captions) + 1,
+    )
     figure, axes = new_figure(
         rows, columns, (1.5 * columns, 0.4 + rows * (1.5 + 0.14 * lines)), squeeze=False
     )
@@ -142,7 +215,13 @@ def plot_images(images: np.ndarray, captions: Sequence[str], title: str = "", co
 
 
 def draw_image(ax: Axes, image: np.ndarray, **options: Any) -> None:
-    ax.imshow(np.moveaxis(image, 0, -1).astype(np.float32).clip(0, 1), cmap="gray", vmin=0, vmax=1, **options)
+    ax.imshow(
+        np.moveaxis(image, 0, -1).astype(np.float32).clip(0, 1),
+        cmap="gray",
+        vmin=0,
+        vmax=1,
+        **options,
+    )
 
 
 def wrapped(caption: str, width: int) -> str:
@@ -152,12 +231,21 @@ def wrapped(caption: str, width: int) -> str:
 def _short(names: Sequence[str], width: int = 28) -> list[str]:
     """Names that would come out alike keep the place where they differ, or failing that all of their text."""
     short = {
-        name: name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
+        name: name
+        if len(name) <= width
+        else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
         for name in names
     }
     for label in set(short.values()):
         if len(alike := [name for name in names if short[name] == label]) > 1:
-            start = next(i for i in count() if len({name[i : i + 1] for name in alike}) > 1) - 6
-            parts = [f"{name[:8]}…{name[start : start + width - 10]}…" for name in alike]
-            short |= zip(alike, parts if len(set(parts)) == len(alike) else alike, strict=True)
+            start = (
+                next(i for i in count() if len({name[i : i + 1] for name in alike}) > 1)
+                - 6
+            )
+            parts = [
+                f"{name[:8]}…{name[start : start + width - 10]}…" for name in alike
+            ]
+            short |= zip(
+                alike, parts if len(set(parts)) == len(alike) else alike, strict=True
+            )
     return [short[name] for name in names]

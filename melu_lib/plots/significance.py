@@ -11,14 +11,29 @@ from matplotlib.patches import Patch
 
 from melu_lib.analysis.paired import PairedTest
 from melu_lib.analysis.ranks import Friedman
-from melu_lib.plots.style import BLUE, GREY, INK, colour, figure_of, label_rows, new_figure, styled
+from melu_lib.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    colour,
+    figure_of,
+    label_rows,
+    new_figure,
+    styled,
+)
 
-_LEVELS = {"under 0.001": (0.001, BLUE), "under 0.01": (0.01, "#7FBFE5"), "under 0.05": (0.05, "#CFE6F5")}
+_LEVELS = {
+    "under 0.001": (0.001, BLUE),
+    "under 0.01": (0.01, "#7FBFE5"),
+    "under 0.05": (0.05, "#CFE6F5"),
+}
 _LEVELS["0.05 or more"] = (np.inf, "#F3F3F3")
 
 
 @styled()
-def plot_pvalues(pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Axes | None = None) -> Figure:
+def plot_pvalues(
+    pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Axes | None = None
+) -> Figure:
     """The upper triangle of a square table of p-values as a heat map, like the paper's Table 6.
 
     >>> from melu_lib.analysis import paper_table
@@ -26,23 +41,39 @@ def plot_pvalues(pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Ax
     """
     n = len(pvalues) - 1
     if n < 1 or list(pvalues.index) != list(pvalues.columns):
-        raise ValueError("pvalues must have the same methods, two or more, as its rows and its columns.")
+        raise ValueError(
+            "pvalues must have the same methods, two or more, as its rows and its columns."
+        )
     ax = ax or new_figure(size=(2.5 + 0.62 * n, 1.6 + 0.33 * n))[1]
     cells = np.where(np.tri(n, k=-1), np.nan, pvalues.to_numpy(dtype=float)[:-1, 1:])
     bounds, tints = zip(*_LEVELS.values(), strict=True)
     level = np.ma.masked_where(np.isnan(cells), np.digitize(cells, bounds))
-    ax.pcolormesh(level, cmap=ListedColormap(tints), vmin=0, vmax=3, edgecolors="white", lw=1)
+    ax.pcolormesh(
+        level, cmap=ListedColormap(tints), vmin=0, vmax=3, edgecolors="white", lw=1
+    )
     for row, column in np.argwhere(~np.isnan(cells)):
         p = cells[row, column]
-        text, tint = ("<.001", "white") if p < 0.001 else (f"{p:.3f}".removeprefix("0"), INK)
-        ax.text(column + 0.5, row + 0.5, text, color=tint, ha="center", va="center", size=9)
-    ax.set_xticks(np.arange(n) + 0.5, pvalues.columns[1:], rotation=35, ha="right", rotation_mode="anchor")
+        text, tint = (
+            ("<.001", "white") if p < 0.001 else (f"{p:.3f}".removeprefix("0"), INK)
+        )
+        ax.text(
+            column + 0.5, row + 0.5, text, color=tint, ha="center", va="center", size=9
+        )
+    ax.set_xticks(
+        np.arange(n) + 0.5,
+        pvalues.columns[1:],
+        rotation=35,
+        ha="right",
+        rotation_mode="anchor",
+    )
     ax.set_yticks(np.arange(n) + 0.5, pvalues.index[:-1])
     ax.set(title=title, ylim=(n, 0), frame_on=False)
     ax.tick_params(length=0)
     ax.grid(False)
     if n > 4:  # a smaller table has no empty corner to put it in
-        ax.legend([Patch(color=tint) for tint in tints], list(_LEVELS), loc="lower left")
+        ax.legend(
+            [Patch(color=tint) for tint in tints], list(_LEVELS), loc="lower left"
+        )
     return figure_of(ax)
 
 
@@ -69,12 +100,17 @@ def plot_critical_difference(result: Friedman, ax: Axes | None = None) -> Figure
     for text in ax.texts:
         text.set_color(INK)  # the lighter colours are hard to read as text
     ax.grid(False)
-    ax.set_title(f"Mean rank, best on the left; critical difference {result.critical_difference:.2f}", pad=26)
+    ax.set_title(
+        f"Mean rank, best on the left; critical difference {result.critical_difference:.2f}",
+        pad=26,
+    )
     return figure_of(ax)
 
 
 @styled()
-def plot_differences(tests: Mapping[str, PairedTest], title: str = "", ax: Axes | None = None) -> Figure:
+def plot_differences(
+    tests: Mapping[str, PairedTest], title: str = "", ax: Axes | None = None
+) -> Figure:
     """Paired differences of accuracy with their 95 % intervals, one row each.
 
     >>> from melu_lib.analysis import paired_test
@@ -86,5 +122,7 @@ def plot_differences(tests: Mapping[str, PairedTest], title: str = "", ax: Axes 
         points = 100 * np.array([test.low, test.difference, test.high])
         ax.plot(points, [row] * 3, "o-", markevery=[1], color=colour(name))
     label_rows(ax, list(tests))
-    ax.set(title=title, xlabel="difference of accuracy in points, with its 95 % interval")
+    ax.set(
+        title=title, xlabel="difference of accuracy in points, with its 95 % interval"
+    )
     return figure_of(ax)

@@ -68,7 +68,9 @@ _RC: dict[Any, Any] = {
     "text.usetex": False,
     "xtick.labelsize": 9,
     "ytick.labelsize": 9,
-    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
+    **dict.fromkeys(
+        ["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK
+    ),
 }
 
 
@@ -78,7 +80,11 @@ def colour(member: str) -> str:
     >>> colour("melu4@255") == colour("MeLU (k=4)")
     True
     """
-    name = re.sub(r"^readout_|_linear|_sk| seeds$|[\s_()]|k=", "", re.split("[@#]", member)[0].lower())
+    name = re.sub(
+        r"^readout_|_linear|_sk| seeds$|[\s_()]|k=",
+        "",
+        re.split("[@#]", member)[0].lower(),
+    )
     fallback = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
     return _COLOURS.get(name, _COLOURS.get(name.rstrip("0123456789"), fallback))
 
@@ -111,8 +117,12 @@ class _StyledFigure(Figure):
     def savefig(self, *arguments: Any, **options: Any) -> None:
         for text in self.findobj(Text):
             if not text.get_text().isascii():
-                text.set_fontfamily([*text.get_fontfamily(), *fonts_for(text.get_text())])
-        with mpl.rc_context({"pdf.fonttype": 42}):  # Journals refuse the default, Type 3.
+                text.set_fontfamily(
+                    [*text.get_fontfamily(), *fonts_for(text.get_text())]
+                )
+        with mpl.rc_context(
+            {"pdf.fonttype": 42}
+        ):  # Journals refuse the default, Type 3.
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
@@ -123,7 +133,10 @@ class _StyledFigure(Figure):
 
 @styled()
 def new_figure(
-    rows: int = 1, columns: int = 1, size: tuple[float, float] = (9, 3.4), **options: Any
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] = (9, 3.4),
+    **options: Any,
 ) -> tuple[Figure, Any]:
     """Like `pyplot.subplots`, in the project's style. `size` is in inches.
 

@@ -14,7 +14,18 @@ from torch import nn
 from melu_lib.activations import reference_path
 from melu_lib.analysis.shapes import response
 from melu_lib.plots.activations import draw_relu
-from melu_lib.plots.style import BLUE, GREEN, INDIGO, INK, OLIVE, ORANGE, PINK, SKY, WINE, colour
+from melu_lib.plots.style import (
+    BLUE,
+    GREEN,
+    INDIGO,
+    INK,
+    OLIVE,
+    ORANGE,
+    PINK,
+    SKY,
+    WINE,
+    colour,
+)
 from melu_lib.training.toy import EXTENT, ToyRun
 
 _SHADES = LinearSegmentedColormap.from_list("classes", ["#B3D5E8", "white", "#F8E2B3"])
@@ -41,8 +52,16 @@ def draw_epoch(axes: Sequence[Axes], run: ToyRun, epoch: int) -> None:
     if logits.min() < 0 < logits.max():
         plane.contour(_SIDE, _SIDE, logits, [0], colors=INK, linewidths=1.5)
     for label, marker, tint in ((False, "o", BLUE), (True, "^", ORANGE)):
-        plane.plot(*run.points[run.labels == label].T, marker, color=tint, ms=3.5, mew=0)
-    plane.set(title="Boundary on simulated points", xlim=limits, ylim=limits, xticks=[], yticks=[])
+        plane.plot(
+            *run.points[run.labels == label].T, marker, color=tint, ms=3.5, mew=0
+        )
+    plane.set(
+        title="Boundary on simulated points",
+        xlim=limits,
+        ylim=limits,
+        xticks=[],
+        yticks=[],
+    )
 
     draw_relu(shapes, _X)
     for unit, (low, high, y) in enumerate(_units(run, epoch)):
@@ -55,25 +74,53 @@ def draw_epoch(axes: Sequence[Axes], run: ToyRun, epoch: int) -> None:
     tint = colour(run.activation)
     curve.plot(run.losses, color=tint, lw=0.8, alpha=0.4)
     curve.plot(run.losses[: epoch + 1], "o-", color=tint, markevery=[epoch])
-    curve.set(title="Training loss", xlabel="epoch", xlim=(0, len(run.losses) - 1), ylim=(0, 0.9))
+    curve.set(
+        title="Training loss",
+        xlabel="epoch",
+        xlim=(0, len(run.losses) - 1),
+        ylim=(0, 0.9),
+    )
 
 
 def film(run: ToyRun) -> dict[str, Any]:
     """What `draw_epoch` shows, as plain numbers, for every epoch or for 201 of them."""
     frames = []
-    for epoch in np.unique(np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)).tolist():
-        plane = contour_generator(_SIDE, _SIDE, _logits(run.networks[epoch]), fill_type=FillType.OuterOffset)
+    for epoch in np.unique(
+        np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)
+    ).tolist():
+        plane = contour_generator(
+            _SIDE, _SIDE, _logits(run.networks[epoch]), fill_type=FillType.OuterOffset
+        )
         polygons = zip(*plane.filled(0, np.inf), strict=True)
-        rings = [ring for points, starts in polygons for ring in np.split(points, starts[1:-1])]
-        frame = {"epoch": epoch, "accuracy": run.accuracies[epoch], "outline": [_short(r.T) for r in rings]}
-        frames.append(frame | {"units": [list(map(_short, unit)) for unit in _units(run, epoch)]})
+        rings = [
+            ring
+            for points, starts in polygons
+            for ring in np.split(points, starts[1:-1])
+        ]
+        frame = {
+            "epoch": epoch,
+            "accuracy": run.accuracies[epoch],
+            "outline": [_short(r.T) for r in rings],
+        }
+        frames.append(
+            frame | {"units": [list(map(_short, unit)) for unit in _units(run, epoch)]}
+        )
     data = {
         "frames": frames,
         "points": _short(np.c_[run.points, run.labels]),
         "losses": _short(run.losses, 4),
     }
-    data |= {"x": _X.tolist(), "relu": np.maximum(_X, 0).tolist(), "ylim": _heights(run), "extent": EXTENT}
-    return data | {"tints": _UNITS, "classes": (BLUE, ORANGE), "colour": colour(run.activation)}
+    data |= {
+        "x": _X.tolist(),
+        "relu": np.maximum(_X, 0).tolist(),
+        "ylim": _heights(run),
+        "extent": EXTENT,
+    }
+    return data | {
+        "tints": _UNITS,
+        "classes": (BLUE, ORANGE),
+        "colour": colour(run.activation),
+    }
 
 
 def _short(values: Any, decimals: int = 2) -> Any:
@@ -96,5 +143,7 @@ def _units(run: ToyRun, epoch: int) -> list[tuple[float, float, np.ndarray]]:
 
 def _heights(run: ToyRun) -> tuple[float, float]:
     """The last epoch sets the limits, so that they hold still during play."""
-    reached = np.concatenate([y[(low <= _X) & (high >= _X)] for low, high, y in _units(run, -1)])
+    reached = np.concatenate(
+        [y[(low <= _X) & (high >= _X)] for low, high, y in _units(run, -1)]
+    )
     return float(reached.min(initial=-1)) - 1, float(reached.max(initial=5)) + 1

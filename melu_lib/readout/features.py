@@ -9,7 +9,10 @@ from torch import Tensor, nn
 from melu_lib.activations import hats
 from melu_lib.readout.pooling import GRID, Pooled
 
-_COVERED = (0.02, 0.98)  # the quantiles of a channel's inputs between which its hats lie
+_COVERED = (
+    0.02,
+    0.98,
+)  # the quantiles of a channel's inputs between which its hats lie
 _CLIP = 5  # standard deviations
 _STEP = (GRID[1] - GRID[0]).item()
 _CHUNK = 64
@@ -32,7 +35,9 @@ class Features(nn.Module):
         return self.standardise(_combine(pooled, self.basis))
 
     def standardise(self, values: Tensor) -> Tensor:
-        return (((values - self.mean) / self.scale).clamp(-_CLIP, _CLIP) * self.weight).flatten(1)
+        return (
+            ((values - self.mean) / self.scale).clamp(-_CLIP, _CLIP) * self.weight
+        ).flatten(1)
 
 
 def fit_features(
@@ -45,15 +50,20 @@ def fit_features(
     for part, into in zip(parts, values.split(_CHUNK), strict=True):
         into.copy_(_combine(pooled[part], basis))
     mean = values.mean(0)
-    deviation = (sum((part - mean).square().sum(0) for part in values.split(_CHUNK)) / len(rows)) ** 0.5
+    deviation = (
+        sum((part - mean).square().sum(0) for part in values.split(_CHUNK)) / len(rows)
+    ) ** 0.5
     # The floor keeps a hat that hardly any input reaches from being magnified into noise.
     scale = deviation + 0.05 * deviation.median(0).values + 1e-6
     # A hat counts by its height. A layer counts less the wider it is, which favours the early ones.
     shares = [
-        torch.full((width,), (layers is None or i in layers) / width) for i, width in enumerate(pooled.widths)
+        torch.full((width,), (layers is None or i in layers) / width)
+        for i, width in enumerate(pooled.widths)
     ]
     weight = torch.cat(shares)[:, None] * heights
-    features = Features(basis=basis, mean=mean, scale=scale, weight=weight / weight.norm())
+    features = Features(
+        basis=basis, mean=mean, scale=scale, weight=weight / weight.norm()
+    )
     for part in values.split(_CHUNK):
         part.copy_(features.standardise(part).view_as(part))
     return features, values.flatten(1)
@@ -75,10 +85,15 @@ def _basis(average: Tensor, k: int) -> tuple[Tensor, Tensor]:
     def hinge(position: float) -> Tensor:
         """At a position from 0 to 4 along the hats' span: a mix of the two nearest knots."""
         knot = start + (end - start) * position / 4
-        return nn.functional.pad((1 - (knot[:, None] - GRID).abs() / _STEP).relu(), (2, 0))
+        return nn.functional.pad(
+            (1 - (knot[:, None] - GRID).abs() / _STEP).relu(), (2, 0)
+        )
 
     centres, widths = hats(max(k, 1))
-    bumps = [hinge(c - w) - 2 * hinge(c) + hinge(c + w) for c, w in zip(centres, widths, strict=True)]
+    bumps = [
+        hinge(c - w) - 2 * hinge(c) + hinge(c + w)
+        for c, w in zip(centres, widths, strict=True)
+    ]
     heights = torch.tensor([1, 1, *(width / 2 for width in widths)])
     return torch.stack([relu, x - relu, *bumps][: k + 1], 2), heights[: k + 1]
 

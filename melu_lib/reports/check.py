@@ -43,7 +43,11 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
         notes = duplicate_notes(data)
         faults.append(f"The folds cannot be made. {error}")
         print(f"\n{pd.Series(np.bincount(data.labels), data.classes).to_string()}")
-    if notes := data.notes + notes + cautions(data, recipe.size, recipe.crop, recipe.class_weights):
+    if (
+        notes := data.notes
+        + notes
+        + cautions(data, recipe.size, recipe.crop, recipe.class_weights)
+    ):
         print(bullets("\nNotes and warnings:", notes))
     sheet = Path(out or f"{data.name}-check.png")
     _draw_sheet(data, recipe, sheet)
@@ -55,7 +59,9 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
 
 def _describe(data: Dataset) -> list[str]:
     def tally(values: pd.Series) -> str:
-        return some(f"{value} ({count})" for value, count in values.value_counts().items())
+        return some(
+            f"{value} ({count})" for value, count in values.value_counts().items()
+        )
 
     files = data.files
     lines = [
@@ -63,9 +69,16 @@ def _describe(data: Dataset) -> list[str]:
         f"Depths: {tally(files['depth'])}; channels: {tally(files['channels'])}",
         f"Formats: {tally(files['format'])}",
         "Black to white: "
-        + "; ".join(f"{low:g} to {high:g} ({depth})" for depth, (low, high) in data.scaling.items()),
+        + "; ".join(
+            f"{low:g} to {high:g} ({depth})"
+            for depth, (low, high) in data.scaling.items()
+        ),
         "Groups: "
-        + ("none" if data.groups is None else f"{len(set(data.groups))}: {tally(pd.Series(data.groups))}"),
+        + (
+            "none"
+            if data.groups is None
+            else f"{len(set(data.groups))}: {tally(pd.Series(data.groups))}"
+        ),
     ]
     if entry := catalogue().get(data.source):
         lines += [f"Cite: {entry.citation}", f"Licence: {entry.licence}"]
@@ -76,12 +89,17 @@ def _draw_sheet(data: Dataset, recipe: Recipe, path: Path) -> None:
     generator, pictures, captions = torch.Generator().manual_seed(0), [], []
     for label, name in enumerate(data.classes[:_SHEET_CLASSES]):
         rows = np.flatnonzero(data.labels == label)
-        images = data.images[rows[np.linspace(0, len(rows) - 1, _SHEET_IMAGES).astype(int)]]
+        images = data.images[
+            rows[np.linspace(0, len(rows) - 1, _SHEET_IMAGES).astype(int)]
+        ]
         pictures += [
-            render(images, view, recipe.size) for view in (PLAIN, random_view(len(images), recipe, generator))
+            render(images, view, recipe.size)
+            for view in (PLAIN, random_view(len(images), recipe, generator))
         ]
         captions += [name] * len(images) + ["in training"] * len(images)
     title = f"{data.name} at {recipe.size} pixels: each class, whole and as training varies it"
-    figure = plot_images(torch.cat(pictures).numpy(), captions, title, 2 * _SHEET_IMAGES)
+    figure = plot_images(
+        torch.cat(pictures).numpy(), captions, title, 2 * _SHEET_IMAGES
+    )
     with atomic(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:] or "png")

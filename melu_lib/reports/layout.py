@@ -25,7 +25,10 @@ _HEADINGS = METRICS | {
 }
 _FORMS = dict.fromkeys(["macro_f1", "auc", "AUC", "precision", "recall"], "{:.3f}")
 _FORMS |= {"p": "{:.2g}", "p_holm": "{:.2g}"}
-_INTERVAL, _SMALL = re.compile(r"\([-+\d.%e]+ to [-+\d.%e]+\)$"), r"<small>\g<0></small>"
+_INTERVAL, _SMALL = (
+    re.compile(r"\([-+\d.%e]+ to [-+\d.%e]+\)$"),
+    r"<small>\g<0></small>",
+)
 
 
 class Page:
@@ -36,11 +39,17 @@ class Page:
     ['eENS']
     """
 
-    def __init__(self, findings: Sequence[Findings], export: str | Path | None = None) -> None:
+    def __init__(
+        self, findings: Sequence[Findings], export: str | Path | None = None
+    ) -> None:
         self._findings = findings
-        self._export = self._folder = None if export is None else Path(str(export)).expanduser()
+        self._export = self._folder = (
+            None if export is None else Path(str(export)).expanduser()
+        )
 
-    def each(self, scored: bool = True, trained: bool = False) -> Iterator[tuple[Findings, Experiment]]:
+    def each(
+        self, scored: bool = True, trained: bool = False
+    ) -> Iterator[tuple[Findings, Experiment]]:
         """The experiments that have a result, or all; with `trained`, those with a member trained in epochs.
 
         Of several, each gets a heading and a subfolder.
@@ -48,7 +57,9 @@ class Page:
         for found in self._findings:
             if scored and not found.ensemble:
                 continue
-            if trained and not any(map(found.experiment.losses, found.experiment.status())):
+            if trained and not any(
+                map(found.experiment.losses, found.experiment.status())
+            ):
                 continue
             if len(self._findings) > 1:
                 _display(f"<h3>{escape(repr(found.experiment))}</h3>", "lead")
@@ -65,7 +76,9 @@ class Page:
     def draw(self, name: str, figure: Figure, description: str) -> None:
         figure.savefig(png := io.BytesIO(), format="png")
         encoded = base64.b64encode(png.getvalue()).decode()
-        _display(f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">')
+        _display(
+            f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
+        )
         if self._folder:
             for kind in ("pdf", "svg"):
                 with atomic(self._folder / f"{name}.{kind}") as scratch:
@@ -79,7 +92,10 @@ class Page:
         head = "".join(f"<th>{escape(heading)}</th>" for heading in shown)
         rows = ["".join(map(_cell, row)) for row in shown.to_numpy()]
         styles = ["marked" * (first == marked) for first in shown.iloc[:, 0]]
-        lines = (f'<tr class="{style}">{row}</tr>' for style, row in zip(styles, rows, strict=True))
+        lines = (
+            f'<tr class="{style}">{row}</tr>'
+            for style, row in zip(styles, rows, strict=True)
+        )
         _display(f"<table><thead><tr>{head}</tr></thead>{''.join(lines)}</table>")
         self.save(name, table)
         if self._folder:
@@ -96,13 +112,22 @@ class Page:
         for found in self._findings:
             for reason, command in found.next_steps(fitted):
                 steps.setdefault(reason, []).append(f"<code>{escape(command)}</code>")
-        items = (f"<li>{escape(why)}{''.join(dict.fromkeys(codes))}</li>" for why, codes in steps.items())
+        items = (
+            f"<li>{escape(why)}{''.join(dict.fromkeys(codes))}</li>"
+            for why, codes in steps.items()
+        )
         _display(f"<ol>{''.join(items)}</ol>")
 
 
 def _display(markup: str, style: str = "") -> None:
     # Jupyter would take a name with two dollar signs for a formula.
-    display(HTML(printable(f'<div class="{style} tex2jax_ignore mathjax_ignore">{markup}</div>')))
+    display(
+        HTML(
+            printable(
+                f'<div class="{style} tex2jax_ignore mathjax_ignore">{markup}</div>'
+            )
+        )
+    )
 
 
 def _cell(text: str) -> str:
@@ -116,5 +141,8 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
         form = points if name == "difference" else _FORMS.get(name, "{:.1%}").format
         parts = table.filter([name, f"{name}_low", f"{name}_high"])
         layout = "{} ({} to {})" if parts.shape[1] > 1 else "{}"
-        shown[name] = ["-" if pd.isna(row[0]) else layout.format(*map(form, row)) for row in parts.to_numpy()]
+        shown[name] = [
+            "-" if pd.isna(row[0]) else layout.format(*map(form, row))
+            for row in parts.to_numpy()
+        ]
     return shown.filter(regex="(?<!_low)(?<!_high)$").rename(columns=_HEADINGS)

@@ -14,7 +14,12 @@ from melu_lib.networks.timm_models import TIMM
 from melu_lib.study.experiment import Experiment
 from melu_lib.training.recipe import Recipe
 
-_NETWORKS = {"small": "a four-layer CNN", "resnet18": "ResNet18", "resnet50": "ResNet50", "vgg16": "VGG16"}
+_NETWORKS = {
+    "small": "a four-layer CNN",
+    "resnet18": "ResNet18",
+    "resnet50": "ResNet50",
+    "vgg16": "VGG16",
+}
 _NAMES = {
     r"^readout_": "A readout_ member is an extreme learning machine on every layer of a frozen network.",
     r"^(sk)?elm_": "An elm_ or skelm_ member is an extreme learning machine on a frozen last layer.",
@@ -30,7 +35,11 @@ _NAMES = {
 
 
 def explain_names(names: list[str]) -> list[str]:
-    return [words for pattern, words in _NAMES.items() if any(re.search(pattern, name) for name in names)]
+    return [
+        words
+        for pattern, words in _NAMES.items()
+        if any(re.search(pattern, name) for name in names)
+    ]
 
 
 def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
@@ -39,17 +48,28 @@ def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
     for member in experiment.ensembles().get(ensemble or "", list(experiment.status())):
         abouts = [result.about for result in experiment.stored.results[member].values()]
         kinds.setdefault(kind_of(Name.parse(member)), {})[member] = abouts
-    sentences = [*_images(experiment, recipe), *_split(experiment, recipe), _backbone(recipe)]
+    sentences = [
+        *_images(experiment, recipe),
+        *_split(experiment, recipe),
+        _backbone(recipe),
+    ]
     if experiment.outside:
         sentences.append(f"The members were {', '.join(experiment.status())}.")
     else:
         sentences += [
-            sentence for kind, results in kinds.items() for sentence in kind.describe(results, recipe)
+            sentence
+            for kind, results in kinds.items()
+            for sentence in kind.describe(results, recipe)
         ]
     used = pd.DataFrame(
-        about["versions"] for results in kinds.values() for folds in results.values() for about in folds
+        about["versions"]
+        for results in kinds.values()
+        for folds in results.values()
+        for about in folds
     )
-    versions = ", ".join(f"{name} {' and '.join(used[name].dropna().unique())}" for name in used)
+    versions = ", ".join(
+        f"{name} {' and '.join(used[name].dropna().unique())}" for name in used
+    )
     unit = "image" if experiment.groups is None else "group"
     sentences += [
         "An ensemble predicts the class with the highest mean probability over its members (Maguolo, Nanni "
@@ -65,13 +85,16 @@ def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
 def _images(experiment: Experiment, recipe: Recipe) -> list[str]:
     entry = catalogue().get(experiment.stored.dataset.sources[0])
     credit = f" ({entry.citation})" if entry else ""
-    steps = [f"reduced to channels {', '.join(map(str, recipe.channels))} (counted from 0)"] * bool(
-        recipe.channels
+    steps = [
+        f"reduced to channels {', '.join(map(str, recipe.channels))} (counted from 0)"
+    ] * bool(recipe.channels)
+    steps += [f"projected over their planes ({recipe.projection})"] * bool(
+        recipe.projection
     )
-    steps += [f"projected over their planes ({recipe.projection})"] * bool(recipe.projection)
     steps += [f"cropped to the central {recipe.crop} pixels"] * bool(recipe.crop)
     ranges = (
-        f"{low:g} to {high:g} ({depth})" for depth, (low, high) in experiment.stored.record.scaling.items()
+        f"{low:g} to {high:g} ({depth})"
+        for depth, (low, high) in experiment.stored.record.scaling.items()
     )
     steps.append(f"scaled from {' or '.join(ranges)} to the range 0 to 1")
     return [
@@ -83,7 +106,9 @@ def _images(experiment: Experiment, recipe: Recipe) -> list[str]:
 
 def missing_folds(experiment: Experiment) -> list[str]:
     planned, scored = experiment.stored.planned_folds, len(np.unique(experiment.folds))
-    return [f"Only {scored} of the {planned} folds were trained and scored."] * (scored < planned)
+    return [f"Only {scored} of the {planned} folds were trained and scored."] * (
+        scored < planned
+    )
 
 
 def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
@@ -94,7 +119,9 @@ def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
             f"They were classified by a model that had been fitted on {trained_on}, with no further training."
         ]
     elif experiment.stored.split.given:
-        sentences = [f"The set's own {f'{planned} folds were' if planned > 1 else 'test split was'} used."]
+        sentences = [
+            f"The set's own {f'{planned} folds were' if planned > 1 else 'test split was'} used."
+        ]
     else:
         groups = experiment.stored.split.groups
         unit = "image" if groups is None else f"group ({len(set(groups))} groups)"
@@ -107,7 +134,17 @@ def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
 
 def _backbone(recipe: Recipe) -> str:
     weights = resolve_weights(recipe.backbone, recipe.weights)
-    start = {"none": "random weights", "torchvision": "torchvision's ImageNet weights"}.get(weights)
-    name = weights.replace("\\", "/").rpartition("/")[2] if is_weights_file(weights) else weights
-    network = _NETWORKS.get(recipe.backbone, f"timm's {recipe.backbone.removeprefix(TIMM).partition('.')[0]}")
+    start = {
+        "none": "random weights",
+        "torchvision": "torchvision's ImageNet weights",
+    }.get(weights)
+    name = (
+        weights.replace("\\", "/").rpartition("/")[2]
+        if is_weights_file(weights)
+        else weights
+    )
+    network = _NETWORKS.get(
+        recipe.backbone,
+        f"timm's {recipe.backbone.removeprefix(TIMM).partition('.')[0]}",
+    )
     return f"The network was {network}, starting from {start or f'the weights {name}'}."

@@ -40,9 +40,18 @@ def is_current(study: Study) -> bool:
 
 
 def _stamp(study: Study) -> str:
-    files = sorted(path for path in study.folder.glob("datasets/**/*") if path.suffix in (".json", ".npz"))
-    states = [(path.relative_to(study.folder).parts, path.stat().st_mtime_ns) for path in files]
-    made_from = json_hash([__version__, file_hash(resource("notebooks/report.ipynb")), states])
+    files = sorted(
+        path
+        for path in study.folder.glob("datasets/**/*")
+        if path.suffix in (".json", ".npz")
+    )
+    states = [
+        (path.relative_to(study.folder).parts, path.stat().st_mtime_ns)
+        for path in files
+    ]
+    made_from = json_hash(
+        [__version__, file_hash(resource("notebooks/report.ipynb")), states]
+    )
     return f'<meta name="made-from" content="{made_from}">'
 
 
@@ -70,7 +79,10 @@ def write_report(
         raise ValueError(f"The model {model} has other classes than the study.")
     write_csv(opened.summary(), opened.folder / "summary.csv")
     executed = opened.folder / "executed" / f"report_{uuid.uuid4().hex[:6]}.ipynb"
-    parameters = {"study": str(opened.folder), "data": resolve_source(data) if data else None}
+    parameters = {
+        "study": str(opened.folder),
+        "data": resolve_source(data) if data else None,
+    }
     paths = {"export": export, "model": model, "plugin": plugin}
     parameters |= {name: absolute(path) for name, path in paths.items() if path}
     stamp, executor = _stamp(opened), Executor()
@@ -81,24 +93,35 @@ def write_report(
     if cause:
         raise RuntimeError(f"The report failed in {executed}: {cause}")
     # The basic template has no scripts, so the page needs no network and no name is read as a formula.
-    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
+    exporter = HTMLExporter(
+        template_name="basic", exclude_input=True, exclude_output_prompt=True
+    )
     notebook = nbformat.read(executed, 4)
     for cell in notebook.cells:
         if "outputs" in cell:  # Warnings name the files of this machine.
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    pairs = zip(notebook.cells, [*notebook.cells[1:], nbformat.NotebookNode()], strict=True)
+            cell.outputs = [
+                output for output in cell.outputs if output.get("name") != "stderr"
+            ]
+    pairs = zip(
+        notebook.cells, [*notebook.cells[1:], nbformat.NotebookNode()], strict=True
+    )
     # A section that has nothing to show goes, with its explanation.
     notebook.cells = [
         cell
         for cell, after in pairs
-        if not (cell.source.startswith("## ") and cell.cell_type == "markdown" and after.get("outputs") == [])
+        if not (
+            cell.source.startswith("## ")
+            and cell.cell_type == "markdown"
+            and after.get("outputs") == []
+        )
     ]
     body = exporter.from_notebook_node(notebook)[0]
     head = f'<meta charset="utf-8"><title>{html.escape(opened.folder.name)}</title><style>{_STYLE}</style>'
     head += '<meta name="viewport" content="width=device-width, initial-scale=1">'
     with atomic(opened.folder / "report.html") as scratch:
         scratch.write_text(
-            f'<!doctype html><html lang="en"><head>{head}{stamp}</head><body>{body}</body></html>', "utf-8"
+            f'<!doctype html><html lang="en"><head>{head}{stamp}</head><body>{body}</body></html>',
+            "utf-8",
         )
     executed.replace(executed.with_name("report.ipynb"))
     print(f"Report: {opened.folder / 'report.html'}")

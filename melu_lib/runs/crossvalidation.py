@@ -66,7 +66,9 @@ class Training:
             unlabelled=unlabelled,
             device=device,
         )
-        self.in_batch = DEALT in os.environ  # Then `melu run` writes one report for all its jobs.
+        self.in_batch = (
+            DEALT in os.environ
+        )  # Then `melu run` writes one report for all its jobs.
         self.out: Path = self._plan.out
         self.data: Dataset = self._plan.data
         self.notes: list[str] = self._plan.notes
@@ -75,7 +77,11 @@ class Training:
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> "Training":
         """From a notebook's `globals()`. A misspelt parameter is an error."""
-        own = [name for name in inspect.signature(cls).parameters if name not in ("recipe", "settings")]
+        own = [
+            name
+            for name in inspect.signature(cls).parameters
+            if name not in ("recipe", "settings")
+        ]
         names = [*own, *Recipe.model_fields]
         check_parameters(namespace, names)
         return cls(**{name: namespace[name] for name in names if name in namespace})
@@ -98,9 +104,15 @@ class Training:
         self._plan.register()
         missing = self._plan.missing()
         if dealt := os.environ.get(DEALT, "").split():
-            missing = [task for task in missing if f"{task.member.name}:{task.fold}" in dealt]
+            missing = [
+                task for task in missing if f"{task.member.name}:{task.fold}" in dealt
+            ]
         if missing:
-            precision = None if all(task.member.closed_form for task in missing) else self.recipe.precision
+            precision = (
+                None
+                if all(task.member.closed_form for task in missing)
+                else self.recipe.precision
+            )
             say(describe_hardware(self._plan.material.device, precision))
         waiting = deque((task, False) for task in missing)
         progress = Progress(self.data.name, sum(task.steps for task in missing))
@@ -116,14 +128,23 @@ class Training:
                 waiting.append((task, True))
                 continue
             except Exception as error:
-                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                if isinstance(error, OSError) and error.errno in (
+                    errno.ENOSPC,
+                    errno.EDQUOT,
+                ):
                     raise OSError(
-                        error.errno, f"The disk of {self.out} is full. Finished folds are kept"
+                        error.errno,
+                        f"The disk of {self.out} is full. Finished folds are kept",
                     ) from error
                 failures[name] = error
             progress.show(after)
         progress.close()
         if failures:
-            causes = (f"{member}: {type(error).__name__}: {error}" for member, error in failures.items())
-            raise RuntimeError(bullets("These members failed:", causes)) from next(iter(failures.values()))
+            causes = (
+                f"{member}: {type(error).__name__}: {error}"
+                for member, error in failures.items()
+            )
+            raise RuntimeError(bullets("These members failed:", causes)) from next(
+                iter(failures.values())
+            )
         return Experiment(self._plan.folder)

@@ -37,7 +37,14 @@ class Executor:
 
         owner = self
         # -P keeps the working folder off the path: a user's own code.py or random.py must not be imported.
-        launch = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        launch = [
+            sys.executable,
+            "-P",
+            "-m",
+            "ipykernel_launcher",
+            "-f",
+            "{connection_file}",
+        ]
         launch += [
             "--HistoryManager.enabled=False",
             "--InteractiveShell.ignore_cwd=True",
@@ -49,7 +56,9 @@ class Executor:
             def kernel_spec(self) -> KernelSpec:
                 return KernelSpec(argv=launch, language="python")
 
-            async def _async_launch_kernel(self, kernel_cmd: list[str], **options: Any) -> None:
+            async def _async_launch_kernel(
+                self, kernel_cmd: list[str], **options: Any
+            ) -> None:
                 options["env"] = _KEEP_MEMORY | options["env"] | dict(environment or {})
                 await super()._async_launch_kernel(kernel_cmd, **options)
                 owner._adopt(psutil.Process(self.provisioner.pid))  # type: ignore[union-attr]
@@ -68,7 +77,11 @@ class Executor:
                 for path in (resource(f"notebooks/{notebook}"), output)
             ]
             papermill.execute_notebook(
-                *paths, parameters, progress_bar=False, start_timeout=300, kernel_manager_class=Manager
+                *paths,
+                parameters,
+                progress_bar=False,
+                start_timeout=300,
+                kernel_manager_class=Manager,
             )
         except papermill.PapermillExecutionError as error:
             return f"{error.ename}: {error.evalue}"

@@ -37,20 +37,28 @@ class Job:
         return {PROGRESS_FILE: str(self.progress_file), DEALT: self.dealt}
 
     def read_progress(self) -> float:
-        with suppress(OSError, ValueError):  # Not started, or caught while it is written.
+        with suppress(
+            OSError, ValueError
+        ):  # Not started, or caught while it is written.
             self.share = float(self.progress_file.read_text())
         return self.share
 
     def read_said(self) -> list[str]:
         with suppress(OSError, ValueError):
-            return self.said_file.read_text(encoding="utf-8").split("\n")[:-1]  # Whole lines only.
+            return self.said_file.read_text(encoding="utf-8").split("\n")[
+                :-1
+            ]  # Whole lines only.
         return []
 
 
 def refuse_unreachable_code(plan: Plan) -> None:
     """A job runs in a new process, which knows the plugin but not what this one has registered."""
     for task in plan.missing():
-        if plan.codes[task.member.name.base] not in ("", BUILT_IN, plan.plugin and plan.plugin.code):
+        if plan.codes[task.member.name.base] not in (
+            "",
+            BUILT_IN,
+            plan.plugin and plan.plugin.code,
+        ):
             raise ValueError(
                 f"{task.member.name.base} is registered in this process only, and run() trains in others. "
                 "Train it here with Training(...).run(), or save its code in a file and pass that as plugin=."
@@ -61,8 +69,13 @@ def deal(plan: Plan, options: Mapping[str, Any], most: int) -> list[Job]:
     """At most `most` jobs, since each pays for its start and for decoding. They take the folds in turn."""
     missing = plan.missing()
     together = [task for task in missing if task.member.closed_form]
-    lots = [together] * bool(together) + [[task] for task in missing if not task.member.closed_form]
-    hands = ([task for lot in lots[first::most] for task in lot] for first in range(min(most, len(lots))))
+    lots = [together] * bool(together) + [
+        [task] for task in missing if not task.member.closed_form
+    ]
+    hands = (
+        [task for lot in lots[first::most] for task in lot]
+        for first in range(min(most, len(lots)))
+    )
     return [_job(plan, hand, options) for hand in hands]
 
 
@@ -70,10 +83,18 @@ def _job(plan: Plan, hand: list[Task], options: Mapping[str, Any]) -> Job:
     members = dict.fromkeys(task.member for task in hand)
     parameters = {"dataset": plan.data.source, "out": str(plan.out), **options}
     parameters |= plan.recipe.model_dump(mode="json")
-    parameters["activations"] = [str(Name(member.name.base, repeat=member.name.repeat)) for member in members]
+    parameters["activations"] = [
+        str(Name(member.name.base, repeat=member.name.repeat)) for member in members
+    ]
     if not any(member.takes_unlabelled for member in members):
         parameters["unlabelled"] = None
-    stem = "_".join([*plan.folder.parts[-3:], f"{datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:6]])
+    stem = "_".join(
+        [
+            *plan.folder.parts[-3:],
+            f"{datetime.now():%Y%m%d-%H%M%S}",
+            uuid.uuid4().hex[:6],
+        ]
+    )
     return Job(
         parameters,
         plan.out / "executed" / f"{stem}.ipynb",

@@ -23,20 +23,30 @@ def absolute(path: Any) -> str:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     if not str(value).isdecimal() or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise ValueError(
+            f"{name} must be a whole number of at least {least}, not {value!r}."
+        )
     return int(value)
 
 
 def overridden(recipe: Recipe | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(recipe, Recipe | None):
-        raise ValueError(f"recipe must be a Recipe, not {recipe!r}. A preset's name goes in preset=.")
+        raise ValueError(
+            f"recipe must be a Recipe, not {recipe!r}. A preset's name goes in preset=."
+        )
     fields = recipe.model_dump() if recipe else {}
-    if recipe and not settings.get("preset") and recipe.size == Recipe(preset=recipe.preset).size:
+    if (
+        recipe
+        and not settings.get("preset")
+        and recipe.size == Recipe(preset=recipe.preset).size
+    ):
         del fields["size"]  # It is still the preset's, which a backbone may adjust.
     return fields | {k: v for k, v in settings.items() if v is not None}
 
 
-def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -> tuple[str, Recipe]:
+def source_and_recipe(
+    dataset: str | Path | None, settings: Mapping[str, Any]
+) -> tuple[str, Recipe]:
     """With absolute paths, since a worker or a cluster's node may start in another folder."""
     source = resolve_source(SIMULATED if dataset is None else str(dataset))
     preset = settings.get("preset") or ("demo" if source == SIMULATED else "laptop")
@@ -45,8 +55,12 @@ def source_and_recipe(dataset: str | Path | None, settings: Mapping[str, Any]) -
         recipe = recipe.replace(size=own_size(source, recipe))
     if recipe.backbone.startswith(TIMM):
         recipe = _for_timm(recipe, size_given=settings.get("size") is not None)
-    weights = absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
-    return source, recipe.replace(weights=weights, plugin=recipe.plugin and absolute(recipe.plugin))
+    weights = (
+        absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
+    )
+    return source, recipe.replace(
+        weights=weights, plugin=recipe.plugin and absolute(recipe.plugin)
+    )
 
 
 def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
@@ -57,7 +71,11 @@ def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
         if size_given:
             raise ValueError(f"{fault}. The nearest size that works is {size}.")
         warnings.warn(f"{fault}, the preset's size, so it gets {size}.", stacklevel=2)
-    weights = "auto" if recipe.weights in (backbone, Recipe(preset=recipe.preset).weights) else recipe.weights
+    weights = (
+        "auto"
+        if recipe.weights in (backbone, Recipe(preset=recipe.preset).weights)
+        else recipe.weights
+    )
     if weights.startswith(TIMM) and not is_weights_file(weights):
         raise ValueError(
             f"Give {weights} as the backbone, not as weights: it has a normalisation of its own."
@@ -65,16 +83,26 @@ def _for_timm(recipe: Recipe, size_given: bool) -> Recipe:
     return recipe.replace(backbone=backbone, size=size, weights=weights)
 
 
-def choose_members(activations: Any, repeats: Any, preset: str = "laptop") -> list[Member]:
+def choose_members(
+    activations: Any, repeats: Any, preset: str = "laptop"
+) -> list[Member]:
     """Named networks each get `repeats` seeds. Of the default twelve only ReLU does, as the control."""
     seeds = range(1, whole_number("repeats", 1 if repeats is None else repeats, 1))
     names = default_members(preset) if activations is None else as_list(activations)
     members = [member_named(str(name)) for name in names]
     if not members:
         raise ValueError("activations names no member.")
-    if marked := [member.name for member in members if member.name.code or member.name.unlabelled]:
-        raise ValueError(f"The study adds the hash in {marked[0]} by itself. Ask for {marked[0].base}.")
-    repeated = [member.name for member in members if not (member.closed_form or member.name.repeat)]
+    if marked := [
+        member.name for member in members if member.name.code or member.name.unlabelled
+    ]:
+        raise ValueError(
+            f"The study adds the hash in {marked[0]} by itself. Ask for {marked[0].base}."
+        )
+    repeated = [
+        member.name
+        for member in members
+        if not (member.closed_form or member.name.repeat)
+    ]
     repeated = repeated[:1] if activations is None else repeated
     members += [member_named(f"{name}#{seed}") for seed in seeds for name in repeated]
     return list({member.name: member for member in members}.values())

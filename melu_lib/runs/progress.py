@@ -12,7 +12,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-PROGRESS_FILE = "MELU_PROGRESS_FILE"  # Through this a worker tells `melu run` how far it is.
+PROGRESS_FILE = (
+    "MELU_PROGRESS_FILE"  # Through this a worker tells `melu run` how far it is.
+)
 _LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
 
 
@@ -37,7 +39,9 @@ class Progress:
         self.done, self._total = 0.0, total
         self._label, self._started = label, time.monotonic()
         self._shown_at, self._lines, self._handle = self._started, 0, None
-        self._in_notebook = "ipykernel" in sys.modules and hasattr(sys.stdout, "pub_thread")
+        self._in_notebook = "ipykernel" in sys.modules and hasattr(
+            sys.stdout, "pub_thread"
+        )
 
     def step(self) -> None:
         self.show(self.done + 1)
@@ -54,7 +58,12 @@ class Progress:
         elif self._in_notebook:
             self._display(self._meter(share, "|{bar:30}|"))
         elif sys.stderr.isatty():
-            print("\r" + self._meter(share, "|{bar:30}|"), end="\x1b[K", file=sys.stderr, flush=True)
+            print(
+                "\r" + self._meter(share, "|{bar:30}|"),
+                end="\x1b[K",
+                file=sys.stderr,
+                flush=True,
+            )
         elif (due := bisect(_LOGGED_SHARES, share)) > self._lines:
             self._lines = due
             print(self._meter(share, ","), file=sys.stderr, flush=True)
@@ -64,9 +73,13 @@ class Progress:
             print(file=sys.stderr)
 
     def _meter(self, share: float, bar: str) -> str:
-        layout = "{desc}: {percentage:3.0f}%" + bar + " {elapsed} so far, {remaining} left"
+        layout = (
+            "{desc}: {percentage:3.0f}%" + bar + " {elapsed} so far, {remaining} left"
+        )
         elapsed = self._shown_at - self._started
-        return tqdm.format_meter(share, 1, elapsed, prefix=self._label, bar_format=layout)
+        return tqdm.format_meter(
+            share, 1, elapsed, prefix=self._label, bar_format=layout
+        )
 
     def _display(self, text: str) -> None:
         # Updated in place with no widget, so that a batch notebook keeps one line and no state.

@@ -20,12 +20,18 @@ from melu_lib.runs.progress import Progress
 _SLURM_DEFAULTS = {"time": 720, "cpus_per_task": 2, "job_name": "melu"}
 
 
-def execute(job: Job, executor: Executor | None = None, slot: Mapping[str, str] | None = None) -> str | None:
+def execute(
+    job: Job, executor: Executor | None = None, slot: Mapping[str, str] | None = None
+) -> str | None:
     environment = {**job.environment, **(slot or {})}
-    return (executor or Executor()).execute("train.ipynb", job.notebook, job.parameters, environment)
+    return (executor or Executor()).execute(
+        "train.ipynb", job.notebook, job.parameters, environment
+    )
 
 
-def run_locally(jobs: Sequence[Job], workers: int, gpus: Sequence[int]) -> list[str | None]:
+def run_locally(
+    jobs: Sequence[Job], workers: int, gpus: Sequence[int]
+) -> list[str | None]:
     """The cause of each job's failure, or None."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [visible.split(",")[index] if visible else str(index) for index in gpus]
@@ -33,7 +39,10 @@ def run_locally(jobs: Sequence[Job], workers: int, gpus: Sequence[int]) -> list[
     for slot in range(workers):
         # The same share however few jobs are left: another number of threads rounds differently.
         threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
-        slots.put(threads | ({"CUDA_VISIBLE_DEVICES": names[slot % len(names)]} if names else {}))
+        slots.put(
+            threads
+            | ({"CUDA_VISIBLE_DEVICES": names[slot % len(names)]} if names else {})
+        )
     executor = Executor()
 
     def work(job: Job) -> str | None:
@@ -58,11 +67,17 @@ def run_on_slurm(
     try:
         import submitit
     except ImportError:
-        raise RuntimeError('--slurm needs submitit: pip install ".[slurm]" in the checkout.') from None
+        raise RuntimeError(
+            '--slurm needs submitit: pip install ".[slurm]" in the checkout.'
+        ) from None
     executor = submitit.SlurmExecutor(logs)
     options = {**_SLURM_DEFAULTS, "array_parallelism": workers or len(jobs), **options}
     # submitit would take a string in place of one of these lists a letter at a time.
-    for key, split in (("setup", str.splitlines), ("teardown", str.splitlines), ("srun_args", shlex.split)):
+    for key, split in (
+        ("setup", str.splitlines),
+        ("teardown", str.splitlines),
+        ("srun_args", shlex.split),
+    ):
         if isinstance(options.get(key), str):
             options[key] = split(options[key])
     executor.update_parameters(**options)
@@ -75,8 +90,12 @@ def run_on_slurm(
             if all(job.paths.result_pickle.exists() for job in submitted):
                 return True
             time.sleep(1)
-        listed = subprocess.run(["squeue", "--noheader", "--jobs", array], capture_output=True, text=True)
-        return not listed.stdout.strip() and (listed.returncode == 0 or "Invalid job id" in listed.stderr)
+        listed = subprocess.run(
+            ["squeue", "--noheader", "--jobs", array], capture_output=True, text=True
+        )
+        return not listed.stdout.strip() and (
+            listed.returncode == 0 or "Invalid job id" in listed.stderr
+        )
 
     try:
         _watch(jobs, finished)
@@ -104,13 +123,26 @@ def _watch(jobs: Sequence[Job], finished: Callable[[], bool]) -> None:
         done = False
         while not done:
             done = finished()
-            for line in (line for job in jobs for line in job.read_said() if line not in said):
+            for line in (
+                line for job in jobs for line in job.read_said() if line not in said
+            ):
                 said.add(line)
                 if sys.stderr.isatty():
-                    print("\r\x1b[K", end="", file=sys.stderr, flush=True)  # Clears the bar.
-                print(line, file=sys.stderr if line.startswith("Warning") else sys.stdout, flush=True)
+                    print(
+                        "\r\x1b[K", end="", file=sys.stderr, flush=True
+                    )  # Clears the bar.
+                print(
+                    line,
+                    file=sys.stderr if line.startswith("Warning") else sys.stdout,
+                    flush=True,
+                )
             if not done:
-                progress.show(min(0.99 * total, sum(job.steps * job.read_progress() for job in jobs)))
+                progress.show(
+                    min(
+                        0.99 * total,
+                        sum(job.steps * job.read_progress() for job in jobs),
+                    )
+                )
         progress.show(total)
     finally:
         progress.close()

@@ -15,11 +15,22 @@ from melu_lib.support.resources import resource
 Source = Experiment | Study | str | Path | None
 
 _SHIPPED_PRESET = "laptop"  # it has all 12 members on every set
-_ABOUT_THE_IMAGES = ("crop", "channels", "projection", "folds", "given_folds", "groups", "seed")
+_ABOUT_THE_IMAGES = (
+    "crop",
+    "channels",
+    "projection",
+    "folds",
+    "given_folds",
+    "groups",
+    "seed",
+)
 
 
 def open_experiments(
-    study: Source = None, dataset: str | None = None, recipe: str | None = None, backbone: str | None = None
+    study: Source = None,
+    dataset: str | None = None,
+    recipe: str | None = None,
+    backbone: str | None = None,
 ) -> list[Experiment]:
     """The matching experiments of a study, those with most trained networks first, then most members.
 
@@ -31,7 +42,11 @@ def open_experiments(
     if isinstance(study, Experiment):
         found = [study]
     else:
-        opened = study if isinstance(study, Study) else Study.open(study or resource("data/study"))
+        opened = (
+            study
+            if isinstance(study, Study)
+            else Study.open(study or resource("data/study"))
+        )
         found = opened.experiments
     found = matching(found, dataset, recipe, backbone)
     if not any(experiment.scores() for experiment in found):
@@ -41,9 +56,18 @@ def open_experiments(
     def interest(experiment: Experiment) -> tuple[int, ...]:
         members = experiment.scores()
         usual = not study and experiment.settings["preset"] == _SHIPPED_PRESET
-        return usual, sum(bool(experiment.losses(m)) for m in members), len(members), len(experiment.labels)
+        return (
+            usual,
+            sum(bool(experiment.losses(m)) for m in members),
+            len(members),
+            len(experiment.labels),
+        )
 
-    return sorted((experiment for experiment in found if experiment.scores()), key=interest, reverse=True)
+    return sorted(
+        (experiment for experiment in found if experiment.scores()),
+        key=interest,
+        reverse=True,
+    )
 
 
 def learned_members(experiment: Experiment) -> list[str]:
@@ -72,41 +96,67 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
         melu run cho --out study --preset laptop --activations swish
     """
     status = experiment.status()
-    absent = [member for member in wanted if experiment.stored.full_name(member) not in status]
-    unfinished, diverged = ([m for m in status if status[m] == each] for each in ("incomplete", "diverged"))
+    absent = [
+        member for member in wanted if experiment.stored.full_name(member) not in status
+    ]
+    unfinished, diverged = (
+        [m for m in status if status[m] == each] for each in ("incomplete", "diverged")
+    )
     kinds = {
         "Not in this study": absent,
         "Unfinished, so left out": unfinished,
         "Diverged, so left out": diverged,
     }
-    lines = [f"{kind}: {', '.join(members)}." for kind, members in kinds.items() if members]
+    lines = [
+        f"{kind}: {', '.join(members)}." for kind, members in kinds.items() if members
+    ]
     if absent or unfinished:
         shipped = experiment.stored.study == resource("data/study")
         copy = 'Copy the folder melu_lib.resource("data/study") to one named study, then run:'
         lines.append(copy if shipped else "To train what is missing, run:")
         # The quick preset is for read-outs, so networks go into an experiment of their own.
         quick = experiment.settings["preset"] == "quick"
-        apart = [member for member in absent if quick and not member.startswith("readout_")]
+        apart = [
+            member for member in absent if quick and not member.startswith("readout_")
+        ]
         here = [member for member in absent + unfinished if member not in apart]
         out = "study" if shipped else experiment.stored.study
-        lines += [f"    {_command(experiment, each, out, each is apart)}" for each in (here, apart) if each]
+        lines += [
+            f"    {_command(experiment, each, out, each is apart)}"
+            for each in (here, apart)
+            if each
+        ]
     return "\n".join(lines) or "No member is missing."
 
 
-def _command(experiment: Experiment, members: list[str], out: str | Path, apart: bool) -> str:
-    stored, settings, folds = experiment.stored, experiment.settings, np.unique(experiment.folds)
+def _command(
+    experiment: Experiment, members: list[str], out: str | Path, apart: bool
+) -> str:
+    stored, settings, folds = (
+        experiment.stored,
+        experiment.settings,
+        np.unique(experiment.folds),
+    )
     source = stored.dataset.sources[0]
-    source = os.path.normpath(stored.study / source) if source.startswith("./") else source
+    source = (
+        os.path.normpath(stored.study / source) if source.startswith("./") else source
+    )
     changed = changed_settings(settings)
     flags = {"out": out, "preset": settings["preset"]} | changed
     if apart:
-        flags = {"out": out} | {name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed}
+        flags = {"out": out} | {
+            name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed
+        }
     elif len(folds) == 1 < stored.planned_folds:
         flags["only_fold"] = folds[0]
-    elif len(folds) < stored.planned_folds:  # or the new folds would leave the others unfinished
+    elif (
+        len(folds) < stored.planned_folds
+    ):  # or the new folds would leave the others unfinished
         members = [*experiment.scores(), *members]
     names = [Name.parse(member) for member in members]
-    flags["activations"] = [Name(name.base, repeat=name.repeat) for name in names if not name.code]
+    flags["activations"] = [
+        Name(name.base, repeat=name.repeat) for name in names if not name.code
+    ]
     if any(name.base in stored.code.current for name in names):
         flags.setdefault("plugin", "YOUR_PLUGIN.py")
     return command("run", source, **flags, **unlabelled_flag(members))

@@ -16,7 +16,11 @@ def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def unlabelled_flag(members: Iterable[str]) -> dict[str, str]:
     """A study keeps the hash of the unlabelled images, and not their place."""
-    return {"unlabelled": "YOUR_FOLDER"} if any(Name.parse(member).unlabelled for member in members) else {}
+    return (
+        {"unlabelled": "YOUR_FOLDER"}
+        if any(Name.parse(member).unlabelled for member in members)
+        else {}
+    )
 
 
 def command(*start: str, **flags: Any) -> str:
@@ -27,6 +31,12 @@ def command(*start: str, **flags: Any) -> str:
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         elif value is not None:
-            text = (",".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
-            words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+            text = (
+                (",".join(map(str, value)) or "none")
+                if isinstance(value, list)
+                else str(value)
+            )
+            words += (
+                [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+            )
     return shlex.join(words)

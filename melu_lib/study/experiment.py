@@ -16,10 +16,10 @@ from melu_lib.study.commands import changed_settings
 from melu_lib.study.results import Stored
 from melu_lib.support.messages import unknown
 
-METRIC_COLUMNS = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
-_FIRST_COLUMNS = (
-    "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
-)
+METRIC_COLUMNS = [
+    f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")
+]
+_FIRST_COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
 SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + METRIC_COLUMNS[1:]
 
 
@@ -33,11 +33,16 @@ class Experiment:
 
     def __init__(self, folder: Path) -> None:
         self.stored = stored = Stored(folder)
-        self.dataset, self.recipe, self.backbone = *folder.parts[-3:-1], stored.recipe.backbone
+        self.dataset, self.recipe, self.backbone = (
+            *folder.parts[-3:-1],
+            stored.recipe.backbone,
+        )
         self.settings: dict[str, Any] = stored.recipe.model_dump(mode="json")
         self.classes, self.simulated = stored.dataset.classes, stored.dataset.simulated
         self.notes = stored.split.notes
-        self.outside = bool(stored.split.model_dataset)  # scored by a finished model, not cross-validated
+        self.outside = bool(
+            stored.split.model_dataset
+        )  # scored by a finished model, not cross-validated
         self.title = self.dataset + (" images" if self.simulated else "")
 
     def __repr__(self) -> str:
@@ -47,9 +52,14 @@ class Experiment:
     @cached_property
     def _overrides(self) -> str:
         """How the recipe differs from its preset, which its hash does not say."""
-        files = {key: PureWindowsPath(self.settings[key]).name for key in self.stored.record.hashes}
+        files = {
+            key: PureWindowsPath(self.settings[key]).name
+            for key in self.stored.record.hashes
+        }
         changed = changed_settings(self.settings | files)
-        return " ".join(f"{key}={value}" for key, value in changed.items() if key != "backbone")
+        return " ".join(
+            f"{key}={value}" for key, value in changed.items() if key != "backbone"
+        )
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -66,7 +76,9 @@ class Experiment:
     @cached_property
     def groups(self) -> np.ndarray | None:
         return (
-            None if self.stored.split.groups is None else np.array(self.stored.split.groups)[self.stored.rows]
+            None
+            if self.stored.split.groups is None
+            else np.array(self.stored.split.groups)[self.stored.rows]
         )
 
     def status(self) -> dict[str, str]:
@@ -83,9 +95,13 @@ class Experiment:
         """Each member's out-of-fold probabilities, (images, classes), with or without the test views."""
         scores = {}
         for member in self._sound():
-            scores[member] = np.empty((len(self.stored.rows), len(self.classes)), np.float32)
+            scores[member] = np.empty(
+                (len(self.stored.rows), len(self.classes)), np.float32
+            )
             for fold, result in self.stored.results[member].items():
-                scores[member][self.folds == fold] = result.arrays["scores" if views else "scores_plain"]
+                scores[member][self.folds == fold] = result.arrays[
+                    "scores" if views else "scores_plain"
+                ]
         return scores
 
     def ensembles(self) -> dict[str, list[str]]:
@@ -95,13 +111,22 @@ class Experiment:
     def losses(self, member: str) -> dict[int, np.ndarray]:
         """The training loss by epoch, for each fold. A member in closed form has none."""
         return {
-            fold: r.arrays["losses"] for fold, r in self._folds_of(member).items() if "losses" in r.arrays
+            fold: r.arrays["losses"]
+            for fold, r in self._folds_of(member).items()
+            if "losses" in r.arrays
         }
 
     def held_out_losses(self, member: str) -> pd.DataFrame:
         """The `loss` on up to 60 images of each `fold` at four `step`s of training, where it was stored."""
-        stored = {fold: r.arrays.get("held_out_losses", ()) for fold, r in self._folds_of(member).items()}
-        rows = [(fold, int(step), loss) for fold, checks in stored.items() for step, loss in checks]
+        stored = {
+            fold: r.arrays.get("held_out_losses", ())
+            for fold, r in self._folds_of(member).items()
+        }
+        rows = [
+            (fold, int(step), loss)
+            for fold, checks in stored.items()
+            for step, loss in checks
+        ]
         return pd.DataFrame(rows, columns=["fold", "step", "loss"])
 
     def layers(self, member: str, fold: int | None = None) -> list[Layer]:
@@ -114,9 +139,15 @@ class Experiment:
             return []
         layers = []
         histograms = result.arrays["input_ranges"], result.arrays["input_counts"]
-        for site, (low, high), counts in zip(result.about["layers"], *histograms, strict=True):
+        for site, (low, high), counts in zip(
+            result.about["layers"], *histograms, strict=True
+        ):
             prefix = f"{site['name']}:"
-            learned = {k.removeprefix(prefix): v for k, v in result.arrays.items() if k.startswith(prefix)}
+            learned = {
+                k.removeprefix(prefix): v
+                for k, v in result.arrays.items()
+                if k.startswith(prefix)
+            }
             edges = np.linspace(low, high, len(counts) + 1)
             layers.append(Layer(**site, edges=edges, counts=counts, parameters=learned))
         return layers
@@ -129,27 +160,48 @@ class Experiment:
     def _summary(self) -> pd.DataFrame:
         status, scores = self.status(), self.scores()
         plain = {} if self.outside else self.scores(views=False)
-        left_out = ", ".join(f"{member} ({state})" for member, state in status.items() if state != "ok")
-        entries = [("member", member, [member], state) for member, state in status.items()]
+        left_out = ", ".join(
+            f"{member} ({state})" for member, state in status.items() if state != "ok"
+        )
+        entries = [
+            ("member", member, [member], state) for member, state in status.items()
+        ]
         for name, members in self.ensembles().items():
             entries.append(
-                ("ensemble", name, members, f"without {left_out}" if left_out and name == "all" else "ok")
+                (
+                    "ensemble",
+                    name,
+                    members,
+                    f"without {left_out}" if left_out and name == "all" else "ok",
+                )
             )
         rows = []
         for kind, name, members, state in entries:
             parsed = Name.parse(name)
-            row: dict[str, Any] = {"dataset": self.dataset, "recipe": self.recipe, "backbone": self.backbone}
+            row: dict[str, Any] = {
+                "dataset": self.dataset,
+                "recipe": self.recipe,
+                "backbone": self.backbone,
+            }
             row |= {"kind": kind, "method": parsed.method, "repeat": parsed.repeat}
             if members[0] in scores:
-                metrics = overall_metrics(sum_rule([scores[m] for m in members]), self.labels, self.groups)
+                metrics = overall_metrics(
+                    sum_rule([scores[m] for m in members]), self.labels, self.groups
+                )
                 row |= zip(METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
             if members[0] in plain:
                 row["accuracy_plain"] = np.mean(
                     sum_rule([plain[m] for m in members]).argmax(1) == self.labels
                 )
-            folds = f"{len(self.stored.results[members[0]])} of {self.stored.planned_folds}"
-            rows.append(row | {"members": len(members), "folds": folds, "status": state})
-        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS).assign(overrides=self._overrides)
+            folds = (
+                f"{len(self.stored.results[members[0]])} of {self.stored.planned_folds}"
+            )
+            rows.append(
+                row | {"members": len(members), "folds": folds, "status": state}
+            )
+        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS).assign(
+            overrides=self._overrides
+        )
 
     def _sound(self) -> list[str]:
         return [member for member, state in self.status().items() if state == "ok"]

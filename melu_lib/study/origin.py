@@ -16,7 +16,11 @@ def find_dataset(
     stored, fault = experiment.stored, "are not there"
     hints = [str(source)] if source else stored.dataset.sources
     for hint in hints:
-        location = os.path.normpath(stored.study / hint) if hint.startswith("./") and not source else hint
+        location = (
+            os.path.normpath(stored.study / hint)
+            if hint.startswith("./") and not source
+            else hint
+        )
         if needs_download(location):
             continue
         try:

@@ -13,16 +13,31 @@ _CHOOSE = "Choose one by its dataset, recipe and backbone:"
 
 
 def matching(
-    experiments: list[Experiment], dataset: str | None, recipe: str | None, backbone: str | None
+    experiments: list[Experiment],
+    dataset: str | None,
+    recipe: str | None,
+    backbone: str | None,
 ) -> list[Experiment]:
     """None matches anything, and the start of a recipe's name is enough. No match is an error."""
     found = experiments
-    for field, wanted in {"dataset": dataset, "recipe": recipe, "backbone": backbone}.items():
+    for field, wanted in {
+        "dataset": dataset,
+        "recipe": recipe,
+        "backbone": backbone,
+    }.items():
         if wanted is not None:
             match = (
-                str.startswith if field == "recipe" else _is_backbone if field == "backbone" else str.__eq__
+                str.startswith
+                if field == "recipe"
+                else _is_backbone
+                if field == "backbone"
+                else str.__eq__
             )
-            if not (left := [each for each in found if match(getattr(each, field), str(wanted))]):
+            if not (
+                left := [
+                    each for each in found if match(getattr(each, field), str(wanted))
+                ]
+            ):
                 fault = f"No experiment matches: the study has no {field} {wanted!r}."
                 raise ValueError(bullets(f"{fault} {_CHOOSE}", map(repr, found)))
             found = left
@@ -45,9 +60,14 @@ class Study:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
         Marker.read(self.folder / "study.json")
-        trained = {path.parent.parent for path in self.folder.glob("datasets/*/*/*/*/repeat*.npz")}
+        trained = {
+            path.parent.parent
+            for path in self.folder.glob("datasets/*/*/*/*/repeat*.npz")
+        }
         opened = (Experiment(path) for path in natsorted(trained, key=str))
-        self.experiments: list[Experiment] = [experiment for experiment in opened if experiment.status()]
+        self.experiments: list[Experiment] = [
+            experiment for experiment in opened if experiment.status()
+        ]
 
     @classmethod
     def open(cls, folder: str | Path) -> "Study":
@@ -57,17 +77,26 @@ class Study:
         return "\n  ".join([f"Study {self.folder.name}:", *map(repr, self.experiments)])
 
     def experiment(
-        self, dataset: str | None = None, recipe: str | None = None, backbone: str | None = None
+        self,
+        dataset: str | None = None,
+        recipe: str | None = None,
+        backbone: str | None = None,
     ) -> Experiment:
         """The one experiment that matches. The start of a recipe's name is enough."""
         if not self.experiments:
             raise ValueError(f"{self.folder} has no results yet.")
         found = matching(self.experiments, dataset, recipe, backbone)
         if len(found) > 1:
-            raise ValueError(bullets(f"Several experiments match. {_CHOOSE}", map(repr, found)))
+            raise ValueError(
+                bullets(f"Several experiments match. {_CHOOSE}", map(repr, found))
+            )
         return found[0]
 
     def summary(self) -> pd.DataFrame:
         """A row for each member and ensemble of each experiment."""
         tables = [experiment.summary() for experiment in self.experiments]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=SUMMARY_COLUMNS)
+        return (
+            pd.concat(tables, ignore_index=True)
+            if tables
+            else pd.DataFrame(columns=SUMMARY_COLUMNS)
+        )

@@ -17,7 +17,9 @@ class Record(BaseModel):
             return cls.model_validate(read_json(path))
         except ValidationError as error:
             fault = error.errors()[0]
-            raise ValueError(f"{path} is damaged at {list(fault['loc'])}: {fault['msg']}.") from None
+            raise ValueError(
+                f"{path} is damaged at {list(fault['loc'])}: {fault['msg']}."
+            ) from None
 
     def write(self, path: Path) -> None:
         write_json(self.model_dump(), path)
@@ -31,9 +33,13 @@ class Marker(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         if not path.is_file():
-            raise FileNotFoundError(f"{path.parent} is not a {path.stem}: it has no {path.name}.")
+            raise FileNotFoundError(
+                f"{path.parent} is not a {path.stem}: it has no {path.name}."
+            )
         if (found := read_json(path).get("format")) != FORMAT:
-            raise ValueError(f"{path} has format {found}, and this melu-lib reads {FORMAT}. Upgrade it.")
+            raise ValueError(
+                f"{path} has format {found}, and this melu-lib reads {FORMAT}. Upgrade it."
+            )
         return super().read(path)
 
 
@@ -58,7 +64,9 @@ class SplitRecord(Record):
     notes: list[str]
     folds: list[int]
     groups: list[str] | None
-    model_dataset: str = ""  # of an outside set: what the model that scored it was trained on
+    model_dataset: str = (
+        ""  # of an outside set: what the model that scored it was trained on
+    )
 
 
 class CodeRecord(Record):

@@ -8,7 +8,13 @@ import numpy as np
 
 from melu_lib.datasets.load import Dataset
 from melu_lib.networks.backbones import is_weights_file
-from melu_lib.study.records import CodeRecord, DatasetRecord, Marker, RecipeRecord, SplitRecord
+from melu_lib.study.records import (
+    CodeRecord,
+    DatasetRecord,
+    Marker,
+    RecipeRecord,
+    SplitRecord,
+)
 from melu_lib.support.files import file_hash, json_hash, locked, read_json
 from melu_lib.training.recipe import Recipe
 
@@ -26,7 +32,9 @@ def check_destination(study: Path) -> None:
 
 
 def lock(study: Path, subject: Path, wait: bool = True) -> AbstractContextManager[None]:
-    return locked(study / ".locks" / json_hash(subject.relative_to(study).parts)[:16], wait)
+    return locked(
+        study / ".locks" / json_hash(subject.relative_to(study).parts)[:16], wait
+    )
 
 
 def weights_hash(recipe: Recipe) -> dict[str, str]:
@@ -39,7 +47,9 @@ def weights_hash(recipe: Recipe) -> dict[str, str]:
 
 
 def recipe_name(recipe: Recipe, hashes: dict[str, str]) -> str:
-    changed = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"preset", "backbone", "plugin"})
+    changed = recipe.model_dump(
+        mode="json", exclude_defaults=True, exclude={"preset", "backbone", "plugin"}
+    )
     return f"{recipe.preset}-{json_hash(changed | hashes)[:8]}"
 
 
@@ -52,14 +62,25 @@ def locate(study: Path, data: Dataset, recipe: str) -> Path:
         f"{data.name}-{json_hash([fingerprint, split])[:8]}",
     ):
         folder = study / "datasets" / name
-        checks = ((folder / "dataset.json", fingerprint), (folder / recipe / "split.json", split))
-        if all(not path.exists() or read_json(path)["fingerprint"] == wanted for path, wanted in checks):
+        checks = (
+            (folder / "dataset.json", fingerprint),
+            (folder / recipe / "split.json", split),
+        )
+        if all(
+            not path.exists() or read_json(path)["fingerprint"] == wanted
+            for path, wanted in checks
+        ):
             break
     return folder / recipe
 
 
 def register(
-    study: Path, data: Dataset, recipe: Recipe, hashes: dict[str, str], folds: np.ndarray, notes: list[str]
+    study: Path,
+    data: Dataset,
+    recipe: Recipe,
+    hashes: dict[str, str],
+    folds: np.ndarray,
+    notes: list[str],
 ) -> Path:
     """Describes the dataset, the recipe and the folds in the study, and returns the recipe's folder."""
     with lock(study, study):
@@ -74,11 +95,16 @@ def register(
             paths=data.paths,
             labels=data.labels.tolist(),
         )
-        if not (path := folder.parent / "dataset.json").exists() or DatasetRecord.read(path) != described:
+        if (
+            not (path := folder.parent / "dataset.json").exists()
+            or DatasetRecord.read(path) != described
+        ):
             described.write(path)
         if not (folder / "split.json").exists():
             settings = recipe.model_dump(mode="json", exclude={"backbone", "plugin"})
-            RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling).write(folder / "recipe.json")
+            RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling).write(
+                folder / "recipe.json"
+            )
             SplitRecord(
                 fingerprint=_split_hash(data),
                 given=recipe.given_folds and data.given_folds is not None,
@@ -94,7 +120,9 @@ def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
     with lock(study, study):
         known = CodeRecord.read(folder / "code.json")
         if not codes.items() <= known.current.items():
-            CodeRecord(first=codes | known.first, current=known.current | codes).write(folder / "code.json")
+            CodeRecord(first=codes | known.first, current=known.current | codes).write(
+                folder / "code.json"
+            )
 
 
 def source_hints(source: str, study: Path) -> list[str]:
@@ -108,5 +136,8 @@ def source_hints(source: str, study: Path) -> list[str]:
 
 def _split_hash(data: Dataset) -> str:
     return json_hash(
-        [None if column is None else column.tolist() for column in (data.groups, data.given_folds)]
+        [
+            None if column is None else column.tolist()
+            for column in (data.groups, data.given_folds)
+        ]
     )

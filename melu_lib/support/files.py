@@ -14,7 +14,12 @@ from typing import Any
 
 from filelock import FileLock
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # The last is Linux's unnamed ENOTSUPP.
+_NO_LOCKS = (
+    errno.ENOSYS,
+    errno.ENOLCK,
+    errno.EOPNOTSUPP,
+    524,
+)  # The last is Linux's unnamed ENOTSUPP.
 
 
 def file_hash(path: str | Path) -> str:
@@ -50,7 +55,9 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
     """
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(path, fallback_to_soft=False).acquire(blocking=wait))
+            held.enter_context(
+                FileLock(path, fallback_to_soft=False).acquire(blocking=wait)
+            )
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise

@@ -19,13 +19,18 @@ _FILES = {
 def check_memory(needed: float, task: str, advice: str = "") -> None:
     """`needed` is in bytes."""
     if needed > (free := free_memory()):
-        amounts = f"{needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
+        amounts = (
+            f"{needed / 2**30:,.1f} GiB of memory and {free / 2**30:,.1f} GiB is free"
+        )
         raise MemoryError(f"{task} needs {amounts}. {advice}".strip())
 
 
 def free_memory() -> int:
     """The bytes left to this process by the machine, its container and its Slurm job."""
-    return max(0, min([psutil.virtual_memory().available, *_left_in_cgroups(), *_left_in_job()]))
+    return max(
+        0,
+        min([psutil.virtual_memory().available, *_left_in_cgroups(), *_left_in_job()]),
+    )
 
 
 def _left_in_cgroups() -> Iterator[int]:
@@ -38,14 +43,24 @@ def _left_in_cgroups() -> Iterator[int]:
         own = Path(group.lstrip("/"))
         for folder in (CGROUPS / controller / each for each in (own, *own.parents)):
             with suppress(OSError, ValueError):  # No such file, or the limit "max".
-                left = int((folder / limit).read_text()) - int((folder / use).read_text())
-                stat = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                left = int((folder / limit).read_text()) - int(
+                    (folder / use).read_text()
+                )
+                stat = dict(
+                    row.split()
+                    for row in (folder / "memory.stat").read_text().splitlines()
+                )
                 # Cached files count as used, but give way.
-                yield left + sum(int(stat.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+                yield left + sum(
+                    int(stat.get(f"{prefix}{age}_file", 0))
+                    for age in ("active", "inactive")
+                )
 
 
 def _left_in_job() -> Iterator[int]:
     """Some clusters enforce a job's limit without cgroups."""
-    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(
+        os.environ.get("SLURM_CPUS_ON_NODE", 0)
+    )
     if mebibytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu:
         yield (mebibytes << 20) - psutil.Process().memory_info().rss

@@ -8,7 +8,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
     """The error for a name that does not exist, with the nearest one that does."""
     choices = list(known)
     near = get_close_matches(name, choices, n=1)
-    advice = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
+    advice = (
+        f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
+    )
     return ValueError(f"Unknown {kind} {name!r}. {advice}")
 
 

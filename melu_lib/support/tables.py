@@ -27,6 +27,10 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
     try:
         with atomic(Path(path)) as scratch:
             # Excel needs the BOM to read anything but ASCII; other programs are happier without it.
-            scratch.write_text(text, encoding="ascii" if text.isascii() else "utf-8-sig")
+            scratch.write_text(
+                text, encoding="ascii" if text.isascii() else "utf-8-sig"
+            )
     except PermissionError:
-        raise PermissionError(f"Cannot write {path}. If it is open in a spreadsheet, close it.") from None
+        raise PermissionError(
+            f"Cannot write {path}. If it is open in a spreadsheet, close it."
+        ) from None

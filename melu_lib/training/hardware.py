@@ -21,24 +21,41 @@ def survey_gpus() -> tuple[list[int], list[str]]:
     """The GPUs that torch can use, and what is wrong with the others."""
     count = torch.cuda.device_count()
     if not count and shutil.which("nvidia-smi") and not torch.backends.cuda.is_built():
-        return [], ["This torch was built without CUDA. To use a GPU, install a CUDA build from pytorch.org."]
-    if count and not torch.cuda.is_available():  # Cards are counted without starting CUDA.
+        return [], [
+            "This torch was built without CUDA. To use a GPU, install a CUDA build from pytorch.org."
+        ]
+    if (
+        count and not torch.cuda.is_available()
+    ):  # Cards are counted without starting CUDA.
         return [], [
             f"CUDA {torch.version.cuda}, which this torch was built for, does not start. The NVIDIA driver "
             f"is probably too old: update it, or {_OLDER_BUILD}."
         ]
     faults = [_missing_code(index) for index in range(count)]
-    return [index for index, fault in enumerate(faults) if not fault], [fault for fault in faults if fault]
+    return [index for index, fault in enumerate(faults) if not fault], [
+        fault for fault in faults if fault
+    ]
 
 
 def _missing_code(index: int) -> str | None:
     """Machine code (sm) runs on later cards of its own generation, and PTX (compute) on every later one."""
     major, minor = torch.cuda.get_device_capability(index)
     card = 10 * major + minor
-    built = [(kind, int(n)) for kind, n in re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))]
-    if not built or any(n <= card and (kind == "compute" or n // 10 == major) for kind, n in built):
+    built = [
+        (kind, int(n))
+        for kind, n in re.findall(
+            r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list())
+        )
+    ]
+    if not built or any(
+        n <= card and (kind == "compute" or n // 10 == major) for kind, n in built
+    ):
         return None
-    advice = _OLDER_BUILD if card < max(n for _, n in built) else "install a build for a newer CUDA"
+    advice = (
+        _OLDER_BUILD
+        if card < max(n for _, n in built)
+        else "install a build for a newer CUDA"
+    )
     name = torch.cuda.get_device_name(index)
     return f"This torch has no code for GPU {index}, {name} (sm_{card}). To use it, {advice}."
 
@@ -47,9 +64,13 @@ def pick_device(name: str | None = None) -> torch.device:
     """`auto` warns of a GPU that it cannot use. Asking for that GPU is an error."""
     name = "auto" if name is None else str(name)
     if not re.fullmatch(r"auto|mps|(cpu|cuda)(:\d+)?", name):
-        raise ValueError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+        raise ValueError(
+            f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps."
+        )
     if name == "mps" and not torch.backends.mps.is_available():
-        raise ValueError("There is no device 'mps': it needs a Mac with a supported GPU.")
+        raise ValueError(
+            "There is no device 'mps': it needs a Mac with a supported GPU."
+        )
     if name.startswith(("cpu", "mps")):
         return torch.device(name)
     usable, faults = survey_gpus()
@@ -61,12 +82,16 @@ def pick_device(name: str | None = None) -> torch.device:
         return torch.device(name)
     for fault in faults:
         warnings.warn(fault + " The CPU is used instead." * (not usable), stacklevel=1)
-    return torch.device("cpu" if not usable else f"cuda:{usable[0]}" if faults else "cuda")
+    return torch.device(
+        "cpu" if not usable else f"cuda:{usable[0]}" if faults else "cuda"
+    )
 
 
 def describe_hardware(device: torch.device, precision: str | None) -> str:
     """What a run says at its start. It has no precision if it trains no network."""
-    detail = {"cpu": f"threads: {torch.get_num_threads()}", "mps": "untested"}.get(device.type)
+    detail = {"cpu": f"threads: {torch.get_num_threads()}", "mps": "untested"}.get(
+        device.type
+    )
     where = f"Training on {device} ({detail or torch.cuda.get_device_name(device)})"
     if precision is None:
         return f"{where}."
@@ -81,7 +106,11 @@ def precision_on(device: torch.device, precision: str) -> str:
             return "bf16"
         return "tf32" if modern and _tf32_is_asked_for() else "fp32"
     if precision == "auto":
-        return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return (
+            "bf16"
+            if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            else "fp32"
+        )
     return precision
 
 
@@ -107,7 +136,10 @@ def exact_convolutions() -> Iterator[None]:
 
         change(cudnn, "deterministic", True)
         change(cudnn, "benchmark", False)
-        for owner in (cudnn, cudnn.conv):  # The second follows the first only in newer releases of torch.
+        for owner in (
+            cudnn,
+            cudnn.conv,
+        ):  # The second follows the first only in newer releases of torch.
             if cudnn.conv.fp32_precision == "tf32" and not _tf32_is_asked_for():
                 change(owner, "fp32_precision", "ieee")
         yield
@@ -124,8 +156,13 @@ def move_if_room(images: Tensor, device: torch.device) -> Tensor:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable inside; the caller's random state is untouched outside."""
     gpus = [device] if device.type in ("cuda", "mps") else []
-    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cpu"), exact_convolutions():
-        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every other GPU too.
+    with (
+        torch.random.fork_rng(gpus, device_type=device.type if gpus else "cpu"),
+        exact_convolutions(),
+    ):
+        torch.default_generator.manual_seed(
+            seed
+        )  # torch.manual_seed would reseed every other GPU too.
         for gpu in gpus:
             torch.get_device_module(gpu).set_rng_state(
                 torch.Generator(gpu).manual_seed(seed).get_state(), gpu

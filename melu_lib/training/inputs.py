@@ -16,7 +16,9 @@ _LEAST_SIZE, _SIZE_STEP, _SIZED_IMAGES = 64, 16, 49
 def own_size(source: str, recipe: Recipe) -> int:
     """The images' usual side, but at most the recipe's size. Tiny ones gain from enlarging up to a point."""
     listing = list_source(source, recipe.groups)
-    sample = listing.subset(range(0, len(listing.paths), 1 + len(listing.paths) // _SIZED_IMAGES))
+    sample = listing.subset(
+        range(0, len(listing.paths), 1 + len(listing.paths) // _SIZED_IMAGES)
+    )
     files = decode(sample, 1, reading_of(recipe)[1]).files
     if files.empty:  # Loading the set will say what is wrong with it.
         return recipe.size
@@ -26,7 +28,9 @@ def own_size(source: str, recipe: Recipe) -> int:
 
 def reading_of(recipe: Recipe) -> tuple[int, Reading]:
     """The size at which images are kept, and how they are read."""
-    return recipe.size * recipe.oversample, Reading(recipe.channels, recipe.projection, recipe.crop)
+    return recipe.size * recipe.oversample, Reading(
+        recipe.channels, recipe.projection, recipe.crop
+    )
 
 
 def load_for(source: str | Path, recipe: Recipe, size: int | None = None) -> Dataset:

@@ -33,7 +33,12 @@ Layers = list[LayerRecord]
 
 
 def site_of(layer: LayerRecord) -> Site:
-    return Site(layer["name"], layer["channels"], layer.get("axis", 1), layer.get("function", "relu"))
+    return Site(
+        layer["name"],
+        layer["channels"],
+        layer.get("axis", 1),
+        layer.get("function", "relu"),
+    )
 
 
 def network_with_sites(
@@ -47,7 +52,9 @@ def network_with_sites(
     if own := BACKBONES.get(recipe.backbone):
         network, sites = find_sites(backbone, torch.zeros(1, 3, 32, 32), own.replaced)
     else:
-        network, sites = find_sites(backbone, torch.zeros(2, 3, recipe.size, recipe.size), replacing="all")
+        network, sites = find_sites(
+            backbone, torch.zeros(2, 3, recipe.size, recipe.size), replacing="all"
+        )
     layers = [LayerRecord(name=site.name, channels=site.channels) for site in sites]
     for layer, site in zip(layers, sites, strict=True):
         if site.axis != 1:
@@ -57,9 +64,13 @@ def network_with_sites(
     return network, layers
 
 
-def install(network: nn.Module, layers: Layers, device: torch.device | None = None) -> nn.Module:
+def install(
+    network: nn.Module, layers: Layers, device: torch.device | None = None
+) -> nn.Module:
     for layer in layers:
-        network.set_submodule(layer["name"], activation_for(layer["activation"], site_of(layer)))
+        network.set_submodule(
+            layer["name"], activation_for(layer["activation"], site_of(layer))
+        )
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -67,12 +78,23 @@ def measured_names(
     name: str, network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe
 ) -> list[str]:
     """For each layer, `name` with a maxInput for its `auto` that fits the inputs when training starts."""
-    return _watch(network, layers, sample, recipe, partial(measured_name, name), batch_statistics=True)
+    return _watch(
+        network,
+        layers,
+        sample,
+        recipe,
+        partial(measured_name, name),
+        batch_statistics=True,
+    )
 
 
-def layer_arrays(network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe) -> dict[str, np.ndarray]:
+def layer_arrays(
+    network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe
+) -> dict[str, np.ndarray]:
     """The learned parameters of each activation, and a histogram of its inputs."""
-    ranges, counts = zip(*_watch(network, layers, sample, recipe, _histogram), strict=True)
+    ranges, counts = zip(
+        *_watch(network, layers, sample, recipe, _histogram), strict=True
+    )
     arrays: dict[str, np.ndarray] = {
         "input_ranges": np.array(ranges, np.float32),
         "input_counts": np.array(counts, np.int64),
@@ -106,7 +128,9 @@ def _watch(
     with ExitStack() as undo:
         for layer in layers:
             module = network.get_submodule(layer["name"])
-            undo.enter_context(module.register_forward_pre_hook(partial(record, layer["name"])))
+            undo.enter_context(
+                module.register_forward_pre_hook(partial(record, layer["name"]))
+            )
         for norm in network.modules():
             # Without running statistics batch norm uses the batch's, as it will in training.
             if batch_statistics and isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -114,5 +138,9 @@ def _watch(
                     undo.callback(setattr, norm, buffer, getattr(norm, buffer))
                     setattr(norm, buffer, None)
         view = random_view(len(sample), recipe, torch.Generator().manual_seed(0))
-        in_batches(Viewed(network, recipe, [view]), sample, recipe.replace(batch_size=max(2, len(sample))))
+        in_batches(
+            Viewed(network, recipe, [view]),
+            sample,
+            recipe.replace(batch_size=max(2, len(sample))),
+        )
     return [seen[layer["name"]] for layer in layers]

@@ -16,17 +16,25 @@ from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.views import IMAGENET, View, network_input, random_view
 
 
-def recipe_groups(network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()) -> list[dict[str, Any]]:
+def recipe_groups(
+    network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()
+) -> list[dict[str, Any]]:
     """`sites` names the activations. What the recipe does not train is frozen, which saves its gradient."""
     rates = {network.get_submodule(site): recipe.activation_rate for site in sites}
     rates[network.get_submodule(head_of(recipe.backbone))] = recipe.head_rate
     if recipe.trainable == "activations":
         network.requires_grad_(False)
         for module in network.modules():
-            if module in rates or isinstance(module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm):
+            if module in rates or isinstance(
+                module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm
+            ):
                 module.requires_grad_(True)
     return parameter_groups(
-        network, recipe.learning_rate, recipe.weight_decay, rates=rates, decay_all=recipe.decay == "all"
+        network,
+        recipe.learning_rate,
+        recipe.weight_decay,
+        rates=rates,
+        decay_all=recipe.decay == "all",
     )
 
 
@@ -35,7 +43,11 @@ def rate_factor(step: int, steps: int, schedule: str) -> float:
     if schedule == "constant":
         return 1.0
     done = (step + 0.5) / steps
-    return done / 0.25 if done < 0.25 else (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
+    return (
+        done / 0.25
+        if done < 0.25
+        else (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
+    )
 
 
 def train(
@@ -70,13 +82,25 @@ def train(
     for start in range(0, steps, in_epoch):
         # A copy to a GPU waits for it, so a whole epoch's choices are drawn and copied before its steps.
         shuffled = torch.tensor(rows)[torch.randperm(len(rows), generator=generator)]
-        batches = torch.stack(shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)])
+        batches = torch.stack(
+            shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)]
+        )
         views = [random_view(len(batch), recipe, generator) for batch in batches]
-        zooms, offsets = (torch.stack(part).to(device) for part in zip(*views, strict=True))
-        epoch = zip(batches.to(images.device), targets[batches].to(device), zooms, offsets, strict=True)
+        zooms, offsets = (
+            torch.stack(part).to(device) for part in zip(*views, strict=True)
+        )
+        epoch = zip(
+            batches.to(images.device),
+            targets[batches].to(device),
+            zooms,
+            offsets,
+            strict=True,
+        )
         losses = []
         for batch, wanted, zoom, offset in epoch:
-            inputs = network_input(images[batch], View(zoom, offset), recipe.size, device, statistics)
+            inputs = network_input(
+                images[batch], View(zoom, offset), recipe.size, device, statistics
+            )
             with autocast(recipe.precision, device):
                 loss = F.cross_entropy(network(inputs).float(), wanted, weights)
             (loss + activation_penalty(network)).backward()
@@ -85,7 +109,9 @@ def train(
             schedule.step()
             losses.append(loss.detach())
             on_step()
-        curve.append(torch.stack(losses).mean().item())  # The only wait for a GPU in an epoch.
+        curve.append(
+            torch.stack(losses).mean().item()
+        )  # The only wait for a GPU in an epoch.
         if not math.isfinite(curve[-1]):
             break
     return np.array(curve, dtype=np.float32)

@@ -4,7 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from melu_lib.networks.backbones import BACKBONES
 from melu_lib.networks.timm_models import TIMM
@@ -30,9 +37,15 @@ _LAPTOP = {
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "laptop": _LAPTOP,
-    "quick": _LAPTOP | {"backbone": "timm/convnext_atto.d2_in1k", "size": 224, "oversample": 1},
+    "quick": _LAPTOP
+    | {"backbone": "timm/convnext_atto.d2_in1k", "size": 224, "oversample": 1},
     "tuned": _LAPTOP
-    | {"weights": "timm/resnet18.tv_in1k", "learning_rate": 3e-4, "activation_rate": 100, "min_steps": 100},
+    | {
+        "weights": "timm/resnet18.tv_in1k",
+        "learning_rate": 3e-4,
+        "activation_rate": 100,
+        "min_steps": 100,
+    },
     "demo": {
         "backbone": "small",
         "weights": "auto",
@@ -53,7 +66,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 def as_list(value: Any) -> list[Any]:
     """Flags and `papermill -p` give a list as one string, with or without brackets, or as one number."""
     if isinstance(value, str):
-        return [] if value.lower() == "none" else re.findall(r"""[^\s,\[\]()'"]+""", value)
+        return (
+            [] if value.lower() == "none" else re.findall(r"""[^\s,\[\]()'"]+""", value)
+        )
     return list(value) if hasattr(value, "__iter__") else [value]
 
 
@@ -68,7 +83,9 @@ class Recipe(BaseModel):
     ('resnet18', 5)
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
     # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
     # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
@@ -76,13 +93,26 @@ class Recipe(BaseModel):
     preset: Literal["paper", "laptop", "quick", "tuned", "demo"] = Field(
         "laptop", description="the starting values"
     )
-    backbone: str = Field("resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME")
-    weights: str = Field("torchvision", description="auto, torchvision, none, a Hugging Face name or a file")
-    plugin: str | None = Field(None, description="a Python file that registers activations")
+    backbone: str = Field(
+        "resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME"
+    )
+    weights: str = Field(
+        "torchvision",
+        description="auto, torchvision, none, a Hugging Face name or a file",
+    )
+    plugin: str | None = Field(
+        None, description="a Python file that registers activations"
+    )
 
-    size: int = Field(224, ge=8, le=2048, description="side of the network's input, in pixels")
-    oversample: int = Field(1, ge=1, le=4, description="keep images this much larger, for sharp zooms")
-    crop: int = Field(0, ge=0, description="side of a central square to cut out first; 0 keeps all")
+    size: int = Field(
+        224, ge=8, le=2048, description="side of the network's input, in pixels"
+    )
+    oversample: int = Field(
+        1, ge=1, le=4, description="keep images this much larger, for sharp zooms"
+    )
+    crop: int = Field(
+        0, ge=0, description="side of a central square to cut out first; 0 keeps all"
+    )
     channels: Annotated[tuple[Annotated[int, Field(ge=0)], ...], _Listed] = Field(
         (), max_length=3, description="one to three channels to use, counted from 0"
     )
@@ -91,33 +121,64 @@ class Recipe(BaseModel):
     )
 
     folds: int = Field(5, ge=2, description="number of cross-validation folds")
-    given_folds: bool = Field(True, description="use a set's own folds or split where it has them")
-    groups: str | None = Field(None, description="a column, a pattern in the file name, 'folder' or 'none'")
+    given_folds: bool = Field(
+        True, description="use a set's own folds or split where it has them"
+    )
+    groups: str | None = Field(
+        None, description="a column, a pattern in the file name, 'folder' or 'none'"
+    )
     seed: int = Field(0, ge=0, description="seed of the folds and of every member")
 
     epochs: int = Field(30, ge=1, description="passes over the training images")
-    max_steps: int = Field(0, ge=0, description="cap on the steps of one training; 0 for no cap")
+    max_steps: int = Field(
+        0, ge=0, description="cap on the steps of one training; 0 for no cap"
+    )
     min_steps: int = Field(
-        0, ge=0, description="floor on the steps, reached by more epochs; the cap outranks it"
+        0,
+        ge=0,
+        description="floor on the steps, reached by more epochs; the cap outranks it",
     )
     batch_size: int = Field(30, ge=2, description="images in a step")
-    optimiser: Literal["sgd", "adamw"] = Field("sgd", description="SGD has momentum 0.9")
-    schedule: Literal["constant", "one_cycle"] = Field("constant", description="course of the learning rate")
-    learning_rate: float = Field(1e-4, gt=0, description="the rate, or the peak of its cycle")
-    head_rate: float = Field(20, gt=0, description="factor on the rate of the new last layer")
-    activation_rate: float = Field(1, gt=0, description="factor on the rate of the activations' parameters")
-    trainable: Literal["all", "activations"] = Field(
-        "all", description="'activations' trains only them, the normalisation layers and the last layer"
+    optimiser: Literal["sgd", "adamw"] = Field(
+        "sgd", description="SGD has momentum 0.9"
     )
-    weight_decay: float = Field(1e-4, ge=0, description="strength of the decay; biases have none")
-    decay: Literal["all", "weights"] = Field("all", description="'weights' spares activations and batch norm")
-    class_weights: bool = Field(False, description="weight each class by the inverse of its size")
-    precision: Literal["auto", "fp32", "bf16"] = Field("fp32", description="auto is bf16 where it is native")
+    schedule: Literal["constant", "one_cycle"] = Field(
+        "constant", description="course of the learning rate"
+    )
+    learning_rate: float = Field(
+        1e-4, gt=0, description="the rate, or the peak of its cycle"
+    )
+    head_rate: float = Field(
+        20, gt=0, description="factor on the rate of the new last layer"
+    )
+    activation_rate: float = Field(
+        1, gt=0, description="factor on the rate of the activations' parameters"
+    )
+    trainable: Literal["all", "activations"] = Field(
+        "all",
+        description="'activations' trains only them, the normalisation layers and the last layer",
+    )
+    weight_decay: float = Field(
+        1e-4, ge=0, description="strength of the decay; biases have none"
+    )
+    decay: Literal["all", "weights"] = Field(
+        "all", description="'weights' spares activations and batch norm"
+    )
+    class_weights: bool = Field(
+        False, description="weight each class by the inverse of its size"
+    )
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "fp32", description="auto is bf16 where it is native"
+    )
 
-    read_layers: Literal["all", "last"] = Field("all", description="the layers that read-outs pool")
+    read_layers: Literal["all", "last"] = Field(
+        "all", description="the layers that read-outs pool"
+    )
 
     flip: bool = Field(True, description="mirror each axis at random")
-    zoom: float = Field(2, ge=1, description="zoom each axis by a random factor from 1 to this")
+    zoom: float = Field(
+        2, ge=1, description="zoom each axis by a random factor from 1 to this"
+    )
     shift: bool = Field(False, description="zoom on a random point, not on the centre")
     views: Annotated[tuple[Annotated[float, Field(ge=1, le=8)], ...], _Listed] = Field(
         (), description="zooms of the test views, or 'none'"
@@ -128,19 +189,27 @@ class Recipe(BaseModel):
             if name not in Recipe.model_fields:
                 raise unknown("setting", name, Recipe.model_fields)
         given = {name: value for name, value in fields.items() if value is not None}
-        given |= {name: str(given[name]) for name in ("weights", "plugin") if name in given}
+        given |= {
+            name: str(given[name]) for name in ("weights", "plugin") if name in given
+        }
         try:
-            super().__init__(**PRESETS.get(str(given.get("preset", "laptop")), {}) | given)
+            super().__init__(
+                **PRESETS.get(str(given.get("preset", "laptop")), {}) | given
+            )
         except ValidationError as error:
             faults = (
-                f"{e['loc'][0]} = {e['input']!r}: {e['msg']}" if e["loc"] else str(e["ctx"]["error"])
+                f"{e['loc'][0]} = {e['input']!r}: {e['msg']}"
+                if e["loc"]
+                else str(e["ctx"]["error"])
                 for e in error.errors()
             )
             raise ValueError(f"Invalid setting. {'; '.join(faults)}") from None
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> "Recipe":
-        if self.backbone not in BACKBONES and not re.fullmatch(rf"{TIMM}\w+(\.[\w-]+)?", self.backbone):
+        if self.backbone not in BACKBONES and not re.fullmatch(
+            rf"{TIMM}\w+(\.[\w-]+)?", self.backbone
+        ):
             raise ValueError(
                 f"backbone = {self.backbone!r}: choose {', '.join(BACKBONES)}, or a model of timm's, "
                 "such as timm/convnext_atto"
@@ -156,7 +225,10 @@ class Recipe(BaseModel):
 
 def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
     """A field that is newer than the stored recipe takes the class's default, never the preset's value."""
-    return Recipe(**{name: field.default for name, field in Recipe.model_fields.items()} | dict(settings))
+    return Recipe(
+        **{name: field.default for name, field in Recipe.model_fields.items()}
+        | dict(settings)
+    )
 
 
 def count_steps(recipe: Recipe, images: int) -> tuple[int, int]:

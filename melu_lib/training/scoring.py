@@ -11,14 +11,29 @@ from melu_lib.training.views import View, network_input, scoring_views
 class Viewed(nn.Module):
     """From images of any size, 0 black and 1 white, to the network's (images, views, outputs)."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe, views: list[View] | None = None) -> None:
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, views: list[View] | None = None
+    ) -> None:
         super().__init__()
-        self.network, self.recipe, self.views = network, recipe, views or scoring_views(recipe)
+        self.network, self.recipe, self.views = (
+            network,
+            recipe,
+            views or scoring_views(recipe),
+        )
 
     def forward(self, images: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # As one batch, so that the graph holds the network once.
-            seen = [network_input(images, view, self.recipe.size, images.device) for view in self.views]
-            return self.network(torch.cat(seen)).unflatten(0, (len(seen), -1)).transpose(0, 1)
+        if (
+            torch.compiler.is_exporting()
+        ):  # As one batch, so that the graph holds the network once.
+            seen = [
+                network_input(images, view, self.recipe.size, images.device)
+                for view in self.views
+            ]
+            return (
+                self.network(torch.cat(seen))
+                .unflatten(0, (len(seen), -1))
+                .transpose(0, 1)
+            )
         outputs = []
         for view in self.views:
             inputs = network_input(images, view, self.recipe.size, images.device)
@@ -29,7 +44,9 @@ class Viewed(nn.Module):
 
 class MeanSoftmax(nn.Module):
     def forward(self, logits: Tensor) -> Tensor:
-        return torch.stack([view.contiguous().softmax(1) for view in logits.unbind(1)]).mean(0)
+        return torch.stack(
+            [view.contiguous().softmax(1) for view in logits.unbind(1)]
+        ).mean(0)
 
 
 @torch.no_grad()
@@ -37,4 +54,6 @@ class MeanSoftmax(nn.Module):
 def in_batches(module: nn.Module, images: Tensor, recipe: Recipe) -> Tensor:
     device = next(module.parameters()).device
     module.eval()
-    return torch.cat([module(batch.to(device)) for batch in images.split(recipe.batch_size)]).cpu()
+    return torch.cat(
+        [module(batch.to(device)) for batch in images.split(recipe.batch_size)]
+    ).cpu()

@@ -34,7 +34,11 @@ class ToyRun:
 
 
 def train_toy(
-    activation: str = "melu8", problem: str = "wave", width: int = 4, epochs: int = 200, seed: int = 0
+    activation: str = "melu8",
+    problem: str = "wave",
+    width: int = 4,
+    epochs: int = 200,
+    seed: int = 0,
 ) -> ToyRun:
     """Train on 400 simulated points, one step an epoch. A seed gives every activation the same start.
 
@@ -43,15 +47,23 @@ def train_toy(
     True
     """
     if problem not in PROBLEMS:
-        raise ValueError(f"Unknown toy problem {problem!r}. Known: {', '.join(PROBLEMS)}.")
+        raise ValueError(
+            f"Unknown toy problem {problem!r}. Known: {', '.join(PROBLEMS)}."
+        )
     if width < 1 or epochs < 1:
-        raise ValueError(f"width and epochs must be at least 1, not {width} and {epochs}.")
+        raise ValueError(
+            f"width and epochs must be at least 1, not {width} and {epochs}."
+        )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         points, unseen = (EXTENT * (2 * torch.rand(n, 2) - 1) for n in (400, 1000))
         hidden, output = nn.Linear(2, width), nn.Linear(width, 1)
-        network = nn.Sequential(hidden, make_activation(activation, width), output, nn.Flatten(0))
-    nn.init.constant_(hidden.bias, 1.0)  # MeLU's hats lie right of zero, so start the inputs among them
+        network = nn.Sequential(
+            hidden, make_activation(activation, width), output, nn.Flatten(0)
+        )
+    nn.init.constant_(
+        hidden.bias, 1.0
+    )  # MeLU's hats lie right of zero, so start the inputs among them
     labels, unseen_labels = (PROBLEMS[problem](*p.T) > 0 for p in (points, unseen))
 
     optimiser = torch.optim.Adam(network.parameters(), lr=0.04)
@@ -59,12 +71,22 @@ def train_toy(
     with reference_path(), torch.enable_grad():
         for _ in range(epochs + 1):
             networks.append(copy.deepcopy(network).requires_grad_(False))
-            accuracies.append(((networks[-1](unseen) > 0) == unseen_labels).float().mean().item())
-            loss = nn.functional.binary_cross_entropy_with_logits(network(points), labels.float())
+            accuracies.append(
+                ((networks[-1](unseen) > 0) == unseen_labels).float().mean().item()
+            )
+            loss = nn.functional.binary_cross_entropy_with_logits(
+                network(points), labels.float()
+            )
             losses.append(loss.item())
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
     return ToyRun(
-        activation, problem, points.numpy(), labels.numpy(), networks, np.array(losses), np.array(accuracies)
+        activation,
+        problem,
+        points.numpy(),
+        labels.numpy(),
+        networks,
+        np.array(losses),
+        np.array(accuracies),
     )

@@ -17,9 +17,12 @@ class View(NamedTuple):
     offset: Tensor  # -1 to 1 over the room that the zoom leaves
 
 
-def _fixed(zoom: float, signs: tuple[int, int] = (1, 1), offset: tuple[int, int] = (0, 0)) -> View:
+def _fixed(
+    zoom: float, signs: tuple[int, int] = (1, 1), offset: tuple[int, int] = (0, 0)
+) -> View:
     return View(
-        zoom * torch.tensor([signs], dtype=torch.float32), torch.tensor([offset], dtype=torch.float32)
+        zoom * torch.tensor([signs], dtype=torch.float32),
+        torch.tensor([offset], dtype=torch.float32),
     )
 
 
@@ -40,7 +43,10 @@ def scoring_views(recipe: Recipe) -> list[View]:
         views.append(_fixed(zoom))
         if recipe.shift:
             corners = ((1, 1), (1, -1), (-1, 1), (-1, -1))
-            views += [_fixed(zoom, corner if recipe.flip else (1, 1), corner) for corner in corners]
+            views += [
+                _fixed(zoom, corner if recipe.flip else (1, 1), corner)
+                for corner in corners
+            ]
         elif recipe.flip:
             views.append(_fixed(zoom, (-1, 1)))
     return views or [PLAIN]
@@ -50,18 +56,28 @@ def render(images: Tensor, view: View, size: int) -> Tensor:
     """`images` as seen through `view`, still on their own scale."""
     scale = 1 / view.zoom
     centre = view.offset * (1 - scale.abs())
-    affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(images.device)
+    affine = torch.cat([torch.diag_embed(scale), centre[:, :, None]], dim=2).to(
+        images.device
+    )
     grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
     grid = grid.expand(images.shape[0], -1, -1, -1)
     # The two agree for a view inside the image, and mps lacks "border" before torch 2.13.
     padding = "reflection" if images.device.type == "mps" else "border"
-    return F.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False)
+    return F.grid_sample(
+        images.float(), grid, padding_mode=padding, align_corners=False
+    )
 
 
 def network_input(
-    images: Tensor, view: View, size: int, device: torch.device, statistics: Tensor = IMAGENET
+    images: Tensor,
+    view: View,
+    size: int,
+    device: torch.device,
+    statistics: Tensor = IMAGENET,
 ) -> Tensor:
     """Whatever is not on `device` yet is copied there, which makes a GPU wait."""
     batch = render(images.to(device), view, size)
     mean, std = statistics.to(device)
-    return ((batch - mean) / std).contiguous(memory_format=torch.channels_last)  # Grey broadcasts to RGB.
+    return ((batch - mean) / std).contiguous(
+        memory_format=torch.channels_last
+    )  # Grey broadcasts to RGB.

@@ -7,7 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import APLU, SReLU, activation_names, canonical_name, hats, make_activation
+from melu_lib.activations import (
+    APLU,
+    SReLU,
+    activation_names,
+    canonical_name,
+    hats,
+    make_activation,
+)
 from melu_lib.analysis.shapes import build_melu, fit_melu
 from melu_lib.plots.activations import draw_change, draw_fit, plot_activations
 from melu_lib.plots.style import new_figure
@@ -36,7 +43,9 @@ class _FixedShape(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         left = x.clamp(max=0).expm1() if self.exponential else x
-        return getattr(self, "s", 1) * torch.where(x > 0, x, self.get_parameter("a") * left)
+        return getattr(self, "s", 1) * torch.where(
+            x > 0, x, self.get_parameter("a") * left
+        )
 
 
 def _adjustable(name: str) -> nn.Module:
@@ -47,7 +56,9 @@ def _adjustable(name: str) -> nn.Module:
         return _FixedShape(False, a=module.negative_slope)
     if isinstance(module, nn.ELU):
         return _FixedShape(True, a=module.alpha)
-    return _FixedShape(True, a=1.6733, s=1.0507) if isinstance(module, nn.SELU) else module
+    return (
+        _FixedShape(True, a=1.6733, s=1.0507) if isinstance(module, nn.SELU) else module
+    )
 
 
 def activation_explorer(name: str = "melu4") -> Explorer:
@@ -58,20 +69,32 @@ def activation_explorer(name: str = "melu4") -> Explorer:
     name = canonical_name(name)
     names = [*(canonical_name(known) for known in activation_names()), name]
     modules = {known: _adjustable(known) for known in names}
-    choice = widgets.Dropdown(options=list(modules), value=name, description="activation")
+    choice = widgets.Dropdown(
+        options=list(modules), value=name, description="activation"
+    )
     cells: dict[str, Tensor] = {}  # each slider's own entry of a parameter
     sliders = {}
     for known, module in modules.items():
         for field, parameter in module.named_parameters():
-            reach = 4 * getattr(module, "max_input", 1) if field.endswith(("threshold", "locations")) else 2
+            reach = (
+                4 * getattr(module, "max_input", 1)
+                if field.endswith(("threshold", "locations"))
+                else 2
+            )
             for j, cell in enumerate(parameter.detach().view(-1), start=1):
                 label = (
-                    field.replace("_", " ") if parameter.numel() == 1 else f"{field.removesuffix('s')} {j}"
+                    field.replace("_", " ")
+                    if parameter.numel() == 1
+                    else f"{field.removesuffix('s')} {j}"
                 )
                 limit = max(reach, 2 * abs(cell.item()) // 2 + 1)
-                highest = 20 if field == "beta" else limit  # far enough for Swish to become ReLU
+                highest = (
+                    20 if field == "beta" else limit
+                )  # far enough for Swish to become ReLU
                 cells[f"{known} {label}"] = cell
-                sliders[f"{known} {label}"] = slider(label, cell.item(), -limit, highest, step=0.01)
+                sliders[f"{known} {label}"] = slider(
+                    label, cell.item(), -limit, highest, step=0.01
+                )
     figure, axes = new_figure(1, 2)
 
     def draw(activation: str, **values: float) -> str:
@@ -89,11 +112,17 @@ def activation_explorer(name: str = "melu4") -> Explorer:
         if isinstance(module, _FixedShape):
             return f"{activation} learns nothing: these constants are chosen before training."
         hint = " A threshold or a location shows only once its slope has moved."
-        return f"{activation} learns {len(own)} of these numbers for each channel of each layer." + (
-            hint * isinstance(module, APLU | SReLU)
+        return (
+            f"{activation} learns {len(own)} of these numbers for each channel of each layer."
+            + (hint * isinstance(module, APLU | SReLU))
         )
 
-    return Explorer(figure, {"activation": choice, **sliders}, draw, [choice, row(list(sliders.values()))])
+    return Explorer(
+        figure,
+        {"activation": choice, **sliders},
+        draw,
+        [choice, row(list(sliders.values()))],
+    )
 
 
 def fit_explorer(target: Function | None = None) -> Explorer:
@@ -129,8 +158,15 @@ def locality_explorer() -> Explorer:
         half, end = half_widths[j], place + half_widths[j]
         parameters = np.eye(8)[j + 1] * lift / half
         aplu = APLU(1, hinges=1)
-        aplu.load_state_dict({"slopes": torch.tensor([[lift / half]]), "locations": torch.tensor([[end]])})
-        draw_change(axes[0], "melu", build_melu(parameters, 1), title="MeLU: one coefficient")
+        aplu.load_state_dict(
+            {
+                "slopes": torch.tensor([[lift / half]]),
+                "locations": torch.tensor([[end]]),
+            }
+        )
+        draw_change(
+            axes[0], "melu", build_melu(parameters, 1), title="MeLU: one coefficient"
+        )
         draw_change(axes[1], "aplu", aplu, title="APLU: one hinge")
         for ax in axes:
             ax.plot(place, place + lift, "ko")

@@ -18,7 +18,9 @@ from PIL import Image
 from melu_lib.plots.style import styled
 
 # In a reopened notebook, JupyterLab puts an error where the widget was. The still below it takes its place.
-_HIDE_DEAD_WIDGET = ".jp-OutputArea-child:has(+ * .melu-still):not(:has(.melu-live)) { display: none }"
+_HIDE_DEAD_WIDGET = (
+    ".jp-OutputArea-child:has(+ * .melu-still):not(:has(.melu-live)) { display: none }"
+)
 # A slider over a list of options lets one type in its readout, and then ignores it.
 _NO_TYPING = ".melu-options .widget-readout { pointer-events: none; -webkit-user-modify: read-only }"
 
@@ -52,16 +54,25 @@ class Explorer(widgets.VBox):
         panel: Sequence[widgets.Widget] | None = None,
     ) -> None:
         self.figure, self.controls, self._draw = figure, dict(controls), draw
-        self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self.image = widgets.Image(
+            format="png", layout={"max_width": "100%", "align_self": "flex-start"}
+        )
         self.caption = widgets.HTML()
         self._frame: tuple[Any, ...] = (None, None)
         self._paused = self._shown = False
         self._sentence = ""
         super().__init__()
         self._still_id = f"melu-{self.model_id}"
-        style = widgets.HTML(f"<style>.{self._still_id} {{ display: none }} {_NO_TYPING}</style>")
+        style = widgets.HTML(
+            f"<style>.{self._still_id} {{ display: none }} {_NO_TYPING}</style>"
+        )
         style.layout.display = "none"
-        self.children = [row(panel or list(controls.values())), self.image, self.caption, style]
+        self.children = [
+            row(panel or list(controls.values())),
+            self.image,
+            self.caption,
+            style,
+        ]
         self.add_class("melu-live")
         for control in controls.values():
             control.observe(lambda _: self.redraw(), names="value")
@@ -111,23 +122,36 @@ class Explorer(widgets.VBox):
         frame = _frame(self.figure)
         if frame != self._frame:
             if frame[0] == self._frame[0]:
-                self.figure.set_layout_engine("none")  # it takes longer than the drawing
+                self.figure.set_layout_engine(
+                    "none"
+                )  # it takes longer than the drawing
             else:
-                self.figure.set_layout_engine("constrained", w_pad=0.2)  # room for ticks to grow longer
+                self.figure.set_layout_engine(
+                    "constrained", w_pad=0.2
+                )  # room for ticks to grow longer
             canvas.draw()
             # A new layout can change the ticks, so look again.
-            self._frame, self._background = _frame(self.figure), canvas.copy_from_bbox(self.figure.bbox)
+            self._frame, self._background = (
+                _frame(self.figure),
+                canvas.copy_from_bbox(self.figure.bbox),
+            )
         canvas.restore_region(self._background)
         for artist in data:
             self.figure.draw_artist(artist)
         png = io.BytesIO()
-        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(png, "png", compress_level=1)
+        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(
+            png, "png", compress_level=1
+        )
         return png.getvalue()
 
     def _still(self) -> dict[str, str]:
         """What a notebook stores: the present picture, its settings and its caption."""
         png = base64.b64encode(self.image.value).decode()
-        shown = [control for control in self.controls.values() if control.layout.display != "none"]
+        shown = [
+            control
+            for control in self.controls.values()
+            if control.layout.display != "none"
+        ]
         lines = [", ".join(filter(None, map(_setting, shown))), self._sentence]
         page = (
             f'<div class="melu-still {self._still_id}"><style>{_HIDE_DEAD_WIDGET}</style>'
@@ -143,18 +167,30 @@ class Explorer(widgets.VBox):
         self._shown = True
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return super()._repr_mimebundle_(**options) | self._still() | {"image/png": bytes(self.image.value)}
+        return (
+            super()._repr_mimebundle_(**options)
+            | self._still()
+            | {"image/png": bytes(self.image.value)}
+        )
 
 
 def row(children: Sequence[widgets.Widget]) -> widgets.Box:
     """Widgets side by side, wrapping at the edge of the page."""
-    return widgets.Box(list(children), layout={"flex_flow": "row wrap", "max_width": "920px"})
+    return widgets.Box(
+        list(children), layout={"flex_flow": "row wrap", "max_width": "920px"}
+    )
 
 
-def slider(label: str, value: float, low: float, high: float, step: float = 0.05) -> widgets.FloatSlider:
+def slider(
+    label: str, value: float, low: float, high: float, step: float = 0.05
+) -> widgets.FloatSlider:
     """A slider for a real number."""
-    style = {"description_width": "100px"} if len(label) > 12 else {}  # or the label is cut short
-    return widgets.FloatSlider(value, min=low, max=high, step=step, description=label, style=style)
+    style = (
+        {"description_width": "100px"} if len(label) > 12 else {}
+    )  # or the label is cut short
+    return widgets.FloatSlider(
+        value, min=low, max=high, step=step, description=label, style=style
+    )
 
 
 def show_only(controls: Mapping[str, widgets.Widget], names: Sequence[str]) -> None:
@@ -193,9 +229,15 @@ def _empty(ax: Axes) -> None:
 
 def _frame(figure: Figure) -> tuple[list[Any], list[Any]]:
     """All that the background shows: what needs a new layout when it changes, and what does not."""
-    titles = [(ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel()) for ax in figure.axes]
+    titles = [
+        (ax.get_title("left"), ax.get_title(), ax.get_xlabel(), ax.get_ylabel())
+        for ax in figure.axes
+    ]
     scales = [
-        (*axis.get_view_interval(), axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs())))
+        (
+            *axis.get_view_interval(),
+            axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs())),
+        )
         for ax in figure.axes
         for axis in (ax.xaxis, ax.yaxis)
     ]

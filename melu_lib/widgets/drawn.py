@@ -25,7 +25,10 @@ class Scene(anywidget.AnyWidget):
 
     def __init__(self, script: str, data: dict[str, Any]) -> None:
         # A widget is one module, so the script's import gives way to the file that it names.
-        shared, own = ((_STATIC / name).read_text(encoding="utf-8") for name in ("scene.js", script))
+        shared, own = (
+            (_STATIC / name).read_text(encoding="utf-8")
+            for name in ("scene.js", script)
+        )
         super().__init__(_esm=shared + re.sub(r"(?m)^import .*$", "", own), data=data)
 
 

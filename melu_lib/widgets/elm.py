@@ -10,7 +10,11 @@ from sklearn.semi_supervised import LabelSpreading
 from melu_lib.elm import ELMClassifier, KernelELMClassifier, SemiSupervisedKernelELM
 from melu_lib.elm.checks import check_choice
 from melu_lib.elm.kernels import hidden_layer
-from melu_lib.plots.elm import hidden_output_figure, plot_boundaries, plot_hidden_outputs
+from melu_lib.plots.elm import (
+    hidden_output_figure,
+    plot_boundaries,
+    plot_hidden_outputs,
+)
 from melu_lib.plots.style import new_figure
 from melu_lib.widgets.base import Explorer, slider
 
@@ -27,8 +31,12 @@ def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
     if options[0] < 1:
         raise ValueError(f"dimensions must be at least 1, not {dimensions}.")
     controls = {
-        "dimensions": widgets.SelectionSlider(options=options, value=dimensions, description="dimensions"),
-        "gamma": widgets.FloatLogSlider(1, min=-3, max=1, step=0.25, description="gamma"),
+        "dimensions": widgets.SelectionSlider(
+            options=options, value=dimensions, description="dimensions"
+        ),
+        "gamma": widgets.FloatLogSlider(
+            1, min=-3, max=1, step=0.25, description="gamma"
+        ),
     }
     random = np.random.default_rng(0)
     X, a = np.split(random.uniform(-1, 1, (140, options[-1])), [100])
@@ -39,7 +47,9 @@ def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
         layer = X[:, :dimensions], a[:, :dimensions], b, gamma
         outputs = {name: hidden_layer(kind, *layer) for name, kind in _UNITS.items()}
         plot_hidden_outputs(outputs, axes)
-        numbers = ", ".join(f"{name} {np.linalg.cond(H):.0e}" for name, H in outputs.items())
+        numbers = ", ".join(
+            f"{name} {np.linalg.cond(H):.0e}" for name, H in outputs.items()
+        )
         return f"Simulated points, units sorted by b. Condition number of H: {numbers}."
 
     return Explorer(figure, controls, draw)
@@ -59,12 +69,19 @@ def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
     figure, axes = new_figure(1, 2, size=(7.2, 3.7))
 
     def draw(problem: str, share: float, stretch: float) -> str:
-        controls["stretch"].layout.display = None if share else "none"  # there is nothing to stretch
-        (X, y), (X_new, y_new) = _simulate(problem, 200, seed=0), _simulate(problem, 500, seed=1)
+        controls["stretch"].layout.display = (
+            None if share else "none"
+        )  # there is nothing to stretch
+        (X, y), (X_new, y_new) = (
+            _simulate(problem, 200, seed=0),
+            _simulate(problem, 500, seed=1),
+        )
         for points in (X, X_new):
             points[: round(share * len(points))] *= stretch
         models = {
-            name: ELMClassifier(60, activation=kind, C=100, gamma=4, random_state=0).fit(X, y)
+            name: ELMClassifier(
+                60, activation=kind, C=100, gamma=4, random_state=0
+            ).fit(X, y)
             for name, kind in _UNITS.items()
             if kind != "sigmoid"
         }
@@ -90,19 +107,32 @@ def few_labels_explorer(problem: str = "moons") -> Explorer:
     figure, axes = new_figure(1, 3, size=(9, 3.2))
 
     @cache
-    def spread(problem: str, labels: int, seed: int) -> tuple[np.ndarray, np.ndarray, LabelSpreading]:
+    def spread(
+        problem: str, labels: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray, LabelSpreading]:
         X, y = _simulate(problem, 300, seed=0)
-        order, partial = np.random.default_rng(seed).permutation(len(y)), np.full(len(y), -1)
+        order, partial = (
+            np.random.default_rng(seed).permutation(len(y)),
+            np.full(len(y), -1),
+        )
         for label in (0, 1):
             partial[order[y[order] == label][:labels]] = label
-        return X, partial, LabelSpreading(gamma=60, alpha=0.99, max_iter=1000).fit(X, partial)
+        return (
+            X,
+            partial,
+            LabelSpreading(gamma=60, alpha=0.99, max_iter=1000).fit(X, partial),
+        )
 
     def draw(problem: str, labels: int, lam: float, seed: int) -> str:
         X, partial, spreading = spread(problem, labels, seed)
         graph = SemiSupervisedKernelELM(lam=lam).fit(X, partial)
-        plain = KernelELMClassifier(C=graph.C, gamma=graph.gamma_)  # so that only lambda sets them apart
+        plain = KernelELMClassifier(
+            C=graph.C, gamma=graph.gamma_
+        )  # so that only lambda sets them apart
         models = {
-            "Kernel ELM, labels only": plain.fit(X[partial >= 0], partial[partial >= 0]),
+            "Kernel ELM, labels only": plain.fit(
+                X[partial >= 0], partial[partial >= 0]
+            ),
             "SK-ELM (reconstructed)": graph,
             "LabelSpreading": spreading,
         }
@@ -122,12 +152,16 @@ def _simulate(problem: str, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     if problem == "rings":
         return make_circles(n, noise=0.06, factor=0.45, random_state=seed)
     if problem == "clouds":
-        return make_blobs(n, centers=[[-0.7, -0.3], [0.7, 0.3]], cluster_std=0.3, random_state=seed)
+        return make_blobs(
+            n, centers=[[-0.7, -0.3], [0.7, 0.3]], cluster_std=0.3, random_state=seed
+        )
     X, y = make_moons(n, noise=0.08, random_state=seed)
     # "halves" cuts across both moons, so the clusters say nothing about the classes.
     return X - (0.5, 0.25), y if problem == "moons" else (X[:, 0] > 0.5).astype(int)
 
 
 def _accuracies(models: dict, X: np.ndarray, y: np.ndarray) -> str:
-    scores = "; ".join(f"{name} {np.mean(model.predict(X) == y):.1%}" for name, model in models.items())
+    scores = "; ".join(
+        f"{name} {np.mean(model.predict(X) == y):.1%}" for name, model in models.items()
+    )
     return f"Right on {len(y)} new simulated points: {scores}."

@@ -46,7 +46,10 @@ class MeLUExplorer(DrawnExplorer):
         """A new layer, each of whose channels starts as the present shape."""
         drawn = _shape(**self._values())
         melu = MeLU(channels, drawn.k, drawn.max_input)
-        melu.slope.data[:], melu.coefficients.data[:] = drawn.slope.data, drawn.coefficients.data
+        melu.slope.data[:], melu.coefficients.data[:] = (
+            drawn.slope.data,
+            drawn.coefficients.data,
+        )
         return melu
 
     def save_plugin(self, name: str = "drawn", folder: str | Path = ".") -> Path:
@@ -55,12 +58,20 @@ class MeLUExplorer(DrawnExplorer):
         No file is overwritten: if one holds something else, the name becomes `NAME_2`, and so on.
         """
         if not re.fullmatch(r"[a-z0-9_]+", name):
-            raise ValueError(f"An activation's name is lower-case letters, digits and underscores: {name!r}")
+            raise ValueError(
+                f"An activation's name is lower-case letters, digits and underscores: {name!r}"
+            )
         values = self._values()
-        slope, *coefficients = (round(values[each], 6) for each in _NAMES[: values["k"]])
-        for free in itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2))):
+        slope, *coefficients = (
+            round(values[each], 6) for each in _NAMES[: values["k"]]
+        )
+        for free in itertools.chain(
+            [name], (f"{name}_{n}" for n in itertools.count(2))
+        ):
             path = Path(folder).expanduser() / f"{free}.py"
-            code = _PLUGIN.format_map(values | {"name": free, "slope": slope, "coefficients": coefficients})
+            code = _PLUGIN.format_map(
+                values | {"name": free, "slope": slope, "coefficients": coefficients}
+            )
             if not path.exists() or path.read_bytes() == code.encode():
                 break
         path.write_bytes(code.encode())
@@ -78,10 +89,14 @@ def melu_explorer() -> MeLUExplorer:
     -1.0
     """
     start = {"slope": 0.25, "c1": 0.5, "c2": -0.9, "c7": -1.0}
-    parameters = {name: slider(name, start.get(name, 0), -_LIMIT, _LIMIT) for name in _NAMES}
+    parameters = {
+        name: slider(name, start.get(name, 0), -_LIMIT, _LIMIT) for name in _NAMES
+    }
     controls = {
         "k": widgets.IntSlider(8, min=1, max=len(_NAMES), description="k"),
-        "max_input": widgets.SelectionSlider(options=_SCALES, value=1, description="maxInput"),
+        "max_input": widgets.SelectionSlider(
+            options=_SCALES, value=1, description="maxInput"
+        ),
     }
     figure, axes = new_figure(1, 2)
 
@@ -100,15 +115,25 @@ def _shape(k: int, max_input: float, **values: float) -> MeLU:
 def _basis() -> dict[str, Any]:
     """All that the browser knows of MeLU, read off the layer itself at every point where it can bend."""
     k, x = len(_NAMES), np.linspace(-2, 5, 29)
-    relu, *moved = (response(build_melu(each, 1), x)[:, 0] for each in np.eye(k + 1, k, -1))
+    relu, *moved = (
+        response(build_melu(each, 1), x)[:, 0] for each in np.eye(k + 1, k, -1)
+    )
     basis = np.array(moved) - relu
     peaks = np.searchsorted(x, [x[0], *hats(k)[0]])
     # No hat reaches the peak of a wider one, so the first rows of this inverse serve a smaller k too.
     pulls = np.linalg.inv(basis[:, peaks])
     tints = [INK, *map(hat_colour, range(1, k))]
     parts = [
-        {"name": name, "basis": own.tolist(), "peak": int(peak), "pull": pull.tolist(), "tint": tint}
-        for name, own, peak, pull, tint in zip(_NAMES, basis, peaks, pulls, tints, strict=True)
+        {
+            "name": name,
+            "basis": own.tolist(),
+            "peak": int(peak),
+            "pull": pull.tolist(),
+            "tint": tint,
+        }
+        for name, own, peak, pull, tint in zip(
+            _NAMES, basis, peaks, pulls, tints, strict=True
+        )
     ]
     fixed = {"scales": _SCALES, "limit": _LIMIT, "colour": colour("melu")}
     return {"x": x.tolist(), "relu": relu.tolist(), "parts": parts, **fixed}

@@ -63,29 +63,56 @@ class PooledImages:
         `k` is MeLU's, so it has k - 1 hats; 1 is PReLU and 0 is ReLU alone. `layers` count from 0.
         """
         learned = self.training if training is None else np.asarray(training)
-        if learned.dtype != bool or learned.shape != (len(self.data),) or learned.all() or not learned.any():
-            raise ValueError(f"training must mark some, but not all, of {len(self.data)} images as True.")
+        if (
+            learned.dtype != bool
+            or learned.shape != (len(self.data),)
+            or learned.all()
+            or not learned.any()
+        ):
+            raise ValueError(
+                f"training must mark some, but not all, of {len(self.data)} images as True."
+            )
         rows, classes = np.flatnonzero(~learned), np.array(self.data.classes)
-        scores = self._solve(Design(k, kernel, layers=layers), learned, labels_per_class).probabilities(
-            self._pooled, rows
-        )
+        scores = self._solve(
+            Design(k, kernel, layers=layers), learned, labels_per_class
+        ).probabilities(self._pooled, rows)
         table = pd.DataFrame(
-            {"path": np.array(self.data.paths)[rows], "label": classes[self.data.labels[rows]]}, rows
+            {
+                "path": np.array(self.data.paths)[rows],
+                "label": classes[self.data.labels[rows]],
+            },
+            rows,
         )
-        table = table.assign(prediction=classes[scores.argmax(1)], confidence=scores.max(1))
+        table = table.assign(
+            prediction=classes[scores.argmax(1)], confidence=scores.max(1)
+        )
         return table.assign(right=table["label"] == table["prediction"])
 
     @styled()
     def plot_shapes(self, k: int = 8, layer: int = 0, channels: int = 3) -> Figure:
         """The MeLU that each class learns with a linear kernel, for a layer's most weighted channels."""
         self._check(Design(k, layers=[layer]))
-        readout, widths = self._solve(Design(k, "linear"), self.training), self._pooling.widths
+        readout, widths = (
+            self._solve(Design(k, "linear"), self.training),
+            self._pooling.widths,
+        )
         features, first = readout.features, sum(widths[:layer])
         weights = readout.centres.view(-1, *features.weight.shape) * features.weight
-        chosen = first + weights[:, first : first + widths[layer]].norm(dim=(0, 2)).topk(channels).indices
-        figure, axes = new_figure(1, channels, (3 * channels + 1.5, 3.2), sharey=True, squeeze=False)
+        chosen = (
+            first
+            + weights[:, first : first + widths[layer]]
+            .norm(dim=(0, 2))
+            .topk(channels)
+            .indices
+        )
+        figure, axes = new_figure(
+            1, channels, (3 * channels + 1.5, 3.2), sharey=True, squeeze=False
+        )
         for ax, channel in zip(axes.flat, chosen, strict=True):
-            centre, spread = self._pooling.centres[channel], self._pooling.spreads[channel]
+            centre, spread = (
+                self._pooling.centres[channel],
+                self._pooling.spreads[channel],
+            )
             bends = GRID[features.basis[channel, 2:].any(1)] if k > 1 else GRID
             x = torch.linspace(bends.min(), bends.max(), 200)[:, None] + centre / spread
             pooled = torch.cat([x, x.relu(), (x - centre / spread - GRID).relu()], 1)
@@ -95,26 +122,39 @@ class PooledImages:
             ax.set(title=f"Channel {channel - first}", xlabel="the activation's input")
         axes[0, 0].set_ylabel("evidence for the class")
         figure.legend(
-            ax.lines, np.array(self.data.classes)[readout.columns.argmax(1)], loc="outside right center"
+            ax.lines,
+            np.array(self.data.classes)[readout.columns.argmax(1)],
+            loc="outside right center",
         )
-        figure.suptitle(f"{self.data.name}, layer {layer} ({self.layers[layer]})", x=0.01, ha="left")
+        figure.suptitle(
+            f"{self.data.name}, layer {layer} ({self.layers[layer]})", x=0.01, ha="left"
+        )
         return figure
 
     def _check(self, design: Design) -> None:
         if design.k not in range(17) or design.kernel not in ("raf", "linear"):
-            raise ValueError("k runs from 0 to 16, and the kernel is 'raf' or 'linear'.")
+            raise ValueError(
+                "k runs from 0 to 16, and the kernel is 'raf' or 'linear'."
+            )
         if design.layers is not None and not (
             design.layers and set(design.layers) <= set(range(len(self.layers)))
         ):
             raise ValueError(f"Layers are numbered from 0 to {len(self.layers) - 1}.")
 
-    def _solve(self, design: Design, training: np.ndarray, most: int | None = None) -> Readout:
+    def _solve(
+        self, design: Design, training: np.ndarray, most: int | None = None
+    ) -> Readout:
         self._check(design)
-        labels, rows = self.data.labels, np.random.default_rng(0).permutation(np.flatnonzero(training))
+        labels, rows = (
+            self.data.labels,
+            np.random.default_rng(0).permutation(np.flatnonzero(training)),
+        )
         if most is not None:
             rows = rows[pd.Series(rows).groupby(labels[rows]).cumcount() < max(1, most)]
         groups = self._material.groups[rows]
-        return fit_readout(design, self._pooled, rows, labels[rows], len(self.data.classes), groups)
+        return fit_readout(
+            design, self._pooled, rows, labels[rows], len(self.data.classes), groups
+        )
 
 
 @styled()
@@ -123,14 +163,23 @@ def readout_explorer(images: PooledImages) -> Explorer:
 
     >>> readout_explorer(PooledImages("kather_sample"))  # doctest: +SKIP
     """
-    last, most = len(images.layers) - 1, int(np.bincount(images.data.labels[images.training]).max())
+    last, most = (
+        len(images.layers) - 1,
+        int(np.bincount(images.data.labels[images.training]).max()),
+    )
     counts = [count for count in (1, 2, 5, 10, 25, 100) if count < most] + [most]
     # A solve takes up to a second, so a slider acts when it is let go.
     slow = {"continuous_update": False, "style": {"description_width": "initial"}}
     controls = {
-        "layers": widgets.IntRangeSlider(value=(0, last), max=last, description="layers", **slow),
-        "k": widgets.SelectionSlider(options=_FUNCTIONS, value=4, description="hats", **slow),
-        "labels": widgets.SelectionSlider(options=counts, value=most, description="labels a class", **slow),
+        "layers": widgets.IntRangeSlider(
+            value=(0, last), max=last, description="layers", **slow
+        ),
+        "k": widgets.SelectionSlider(
+            options=_FUNCTIONS, value=4, description="hats", **slow
+        ),
+        "labels": widgets.SelectionSlider(
+            options=counts, value=most, description="labels a class", **slow
+        ),
     }
     figure, ax = new_figure(size=(9, 3.3))
     ax.axis("off")
@@ -140,8 +189,13 @@ def readout_explorer(images: PooledImages) -> Explorer:
         errors = table[~table["right"]].sort_values("confidence", ascending=False)
         for number, (row, error) in enumerate(errors.head(_SHOWN).iterrows()):
             x, y = number % (_SHOWN // 2), number // (_SHOWN // 2) * 1.3
-            draw_image(ax, images.data.images[row].numpy(), extent=(x, x + 0.94, y + 0.94, y))
-            names = (textwrap.wrap(name, 14)[0] for name in (error["label"], error["prediction"]))
+            draw_image(
+                ax, images.data.images[row].numpy(), extent=(x, x + 0.94, y + 0.94, y)
+            )
+            names = (
+                textwrap.wrap(name, 14)[0]
+                for name in (error["label"], error["prediction"])
+            )
             ax.text(x, y + 0.98, "\ncalled ".join(names), size=8, va="top")
         ax.set(xlim=(0, _SHOWN // 2), ylim=(2.6, 0))
         return (

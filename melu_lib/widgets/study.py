@@ -29,7 +29,9 @@ def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[
     return figure, list(axes)
 
 
-def shape_explorer(study: Source = None, dataset: str | None = None, member: str | None = None) -> Explorer:
+def shape_explorer(
+    study: Source = None, dataset: str | None = None, member: str | None = None
+) -> Explorer:
     """The activations that a study's networks learned, by member, fold, layer and channel.
 
     >>> shapes = shape_explorer(dataset="cho", member="prelu")
@@ -39,15 +41,23 @@ def shape_explorer(study: Source = None, dataset: str | None = None, member: str
     experiment = open_experiments(study, dataset)[0]
     members = learned_members(experiment)
     if not members:
-        raise ValueError(f"No member of {experiment.title} has a registered, learnable activation.")
+        raise ValueError(
+            f"No member of {experiment.title} has a registered, learnable activation."
+        )
     if member is not None and member not in members:
-        raise ValueError(f"{member!r} has no learned shapes here. These have: {', '.join(members)}.")
-    member = member or next((name for name in members if name.startswith("melu8")), members[0])
+        raise ValueError(
+            f"{member!r} has no learned shapes here. These have: {', '.join(members)}."
+        )
+    member = member or next(
+        (name for name in members if name.startswith("melu8")), members[0]
+    )
     layers = cache(experiment.layers)
     last = len(layers(member)) - 1
     controls = {
         "member": widgets.Dropdown(options=members, value=member, description="member"),
-        "fold": widgets.Dropdown(options=np.unique(experiment.folds).tolist(), description="fold"),
+        "fold": widgets.Dropdown(
+            options=np.unique(experiment.folds).tolist(), description="fold"
+        ),
         "layer": widgets.IntSlider(last, max=last, description="layer"),
         "channel": widgets.IntSlider(0, max=1, description="channel"),
     }
@@ -60,7 +70,9 @@ def shape_explorer(study: Source = None, dataset: str | None = None, member: str
         return (
             f"Layer {shown.name} of the network tested on fold {fold}. The histogram covers all channels. "
             "Faint curves are other channels."
-        ) + isinstance(shown.module(), MeLU) * " Upright lines, if any, are the peaks of hats."
+        ) + isinstance(
+            shown.module(), MeLU
+        ) * " Upright lines, if any, are the peaks of hats."
 
     return Explorer(figure, controls, draw)
 
@@ -76,7 +88,9 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
     experiment = open_experiments(study, dataset)[0]
     scores, presets = experiment.scores(), experiment.ensembles()
     presets["none"] = []
-    correct = pd.DataFrame({name: s.argmax(axis=1) == experiment.labels for name, s in scores.items()})
+    correct = pd.DataFrame(
+        {name: s.argmax(axis=1) == experiment.labels for name, s in scores.items()}
+    )
     start = presets.get("eENS", presets.get("all", []))
     boxes = {name: widgets.Checkbox(name in start, description=name) for name in scores}
     figure, axes = _titled_figure(experiment, max(3.6, 1.1 + 0.16 * len(scores)))
@@ -86,7 +100,10 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
         if not ticked:
             draw_ensemble(axes, correct, ticked, np.empty(0))
             return "Tick at least one member."
-        hits = sum_rule([scores[name] for name in ticked]).argmax(axis=1) == experiment.labels
+        hits = (
+            sum_rule([scores[name] for name in ticked]).argmax(axis=1)
+            == experiment.labels
+        )
         draw_ensemble(axes, correct, ticked, hits)
         low, high = accuracy_interval(hits, experiment.groups)
         average = correct[ticked].mean(axis=None)
@@ -96,11 +113,23 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
             f"(95 % interval {low:.1%} to {high:.1%}), its average member on {average:.1%}."
         ) + by_hand * " Members picked by watching this number flatter it."
 
-    packed = {name: base64.b64encode(s.astype("<f4").tobytes()).decode() for name, s in scores.items()}
+    packed = {
+        name: base64.b64encode(s.astype("<f4").tobytes()).decode()
+        for name, s in scores.items()
+    }
     members = [
-        {"name": name, "row": Name.parse(name).method, "tint": colour(name), "scores": packed[name]}
+        {
+            "name": name,
+            "row": Name.parse(name).method,
+            "tint": colour(name),
+            "scores": packed[name],
+        }
         for name in scores
     ]
-    data = {"members": members, "labels": experiment.labels.tolist(), "presets": list(presets.items())}
+    data = {
+        "members": members,
+        "labels": experiment.labels.tolist(),
+        "presets": list(presets.items()),
+    }
     data |= {"title": experiment.title, "right": BLUE, "wrong": ORANGE}
     return DrawnExplorer(figure, boxes, draw, Scene("ensemble.js", data))

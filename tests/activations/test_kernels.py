@@ -16,8 +16,19 @@ from melu_lib.activations.bases import Fixed
 from melu_lib.activations.kernels import cpu, cpu_codegen, paths
 
 FAMILIES = ["melu8@255", "galu4", "srelu", "aplu"]
-NAMES = [*FAMILIES, "prelu", "melu4", "melu6@0.75", "melu8", "galu3@255", "srelu@255", "aplu@255"]
-LAYOUTS = pytest.mark.parametrize("channels_last", [False, True], ids=["contiguous", "channels_last"])
+NAMES = [
+    *FAMILIES,
+    "prelu",
+    "melu4",
+    "melu6@0.75",
+    "melu8",
+    "galu3@255",
+    "srelu@255",
+    "aplu@255",
+]
+LAYOUTS = pytest.mark.parametrize(
+    "channels_last", [False, True], ids=["contiguous", "channels_last"]
+)
 # Triton chooses its interpreter when it is imported, so the last test runs this file in another process.
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 NEEDS_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
@@ -25,14 +36,20 @@ BACKENDS = ["interpreter"] if INTERPRETING else ["llvm", "portable", "fallback",
 portable_kernels = {}
 
 
-@pytest.fixture(params=[pytest.param(name, marks=[NEEDS_CARD] * (name == "cuda")) for name in BACKENDS])
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[NEEDS_CARD] * (name == "cuda")) for name in BACKENDS
+    ]
+)
 def device(request, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.delenv("MELU_REFERENCE", raising=False)
     if request.param == "interpreter":
         gpu = importlib.import_module("melu_lib.activations.kernels.gpu")
         monkeypatch.setattr(paths, "kernels", lambda _: gpu)
-        monkeypatch.setattr(gpu, "_PROGRAMS", 4)  # so that small tensors loop within a program too
+        monkeypatch.setattr(
+            gpu, "_PROGRAMS", 4
+        )  # so that small tensors loop within a program too
     elif request.param == "fallback":
         monkeypatch.setattr(paths, "kernels", lambda _: None)
     elif request.param == "portable":  # no vector extensions and no OpenMP
@@ -48,7 +65,9 @@ def randomised(name, channels, device):
     layer = make_activation(name, channels) if isinstance(name, str) else name
     with torch.no_grad():
         for key, parameter in layer.named_parameters():
-            parameter.normal_(std=1 if "slope" in key or key == "coefficients" else layer.max_input)
+            parameter.normal_(
+                std=1 if "slope" in key or key == "coefficients" else layer.max_input
+            )
     return layer.to(device)
 
 
@@ -72,7 +91,13 @@ def expected(layer, x, g):
 def assert_near(got, want):
     """Up to one rounding to the result's dtype, and float32 arithmetic on numbers of its size."""
     size = want.nan_to_num(0, 0, 0).abs().max().item() if want.numel() else 0
-    assert_close(got.double(), want, rtol=torch.finfo(got.dtype).eps, atol=5e-6 * size, equal_nan=True)
+    assert_close(
+        got.double(),
+        want,
+        rtol=torch.finfo(got.dtype).eps,
+        atol=5e-6 * size,
+        equal_nan=True,
+    )
 
 
 def compare(layer, x, g=None):
@@ -94,7 +119,9 @@ def test_values_and_gradients(device, name, channels_last):
 
 
 @LAYOUTS
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str
+)
 def test_other_dtypes(device, dtype, channels_last):
     layer = randomised("melu8", 19, device)
     compare(layer, spread(layer, (2, 19, 5, 7), channels_last, dtype))
@@ -103,7 +130,16 @@ def test_other_dtypes(device, dtype, channels_last):
 @LAYOUTS
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1), (7, 3), (3, 70, 1, 1), (3, 1, 17), (2, 16, 4, 4), (2, 3, 3, 2, 5), (0, 3, 2), (2, 3, 0)],
+    [
+        (1, 1),
+        (7, 3),
+        (3, 70, 1, 1),
+        (3, 1, 17),
+        (2, 16, 4, 4),
+        (2, 3, 3, 2, 5),
+        (0, 3, 2),
+        (2, 3, 0),
+    ],
     ids=str,
 )
 def test_odd_and_empty_shapes(device, shape, channels_last):
@@ -113,7 +149,9 @@ def test_odd_and_empty_shapes(device, shape, channels_last):
 
 @LAYOUTS
 @pytest.mark.parametrize("size", [32, 19])
-def test_results_that_are_written_past_the_cache(device, size, channels_last, monkeypatch):
+def test_results_that_are_written_past_the_cache(
+    device, size, channels_last, monkeypatch
+):
     monkeypatch.setattr(cpu, "_STREAMING_BYTES", 0)
     layer = randomised("melu4", size, device)
     compare(layer, spread(layer, (2, size, size), channels_last))
@@ -124,17 +162,28 @@ def test_results_that_are_written_past_the_cache(device, size, channels_last, mo
     [
         *(
             (PReLU, base)
-            for base in ("relu6", "leaky_relu-0.2", "gelu-tanh", "gelu-quick", "hardswish", "mish")
+            for base in (
+                "relu6",
+                "leaky_relu-0.2",
+                "gelu-tanh",
+                "gelu-quick",
+                "hardswish",
+                "mish",
+            )
         ),
         (MeLU, "gelu"),
         (APLU, "silu"),
     ],
 )
 def test_other_bases(device, family, base):
-    x = torch.cat([torch.linspace(-12, 12, 187), torch.tensor([-1e4, -100, 0, 100, 1e4])]).to(device)
+    x = torch.cat(
+        [torch.linspace(-12, 12, 187), torch.tensor([-1e4, -100, 0, 100, 1e4])]
+    ).to(device)
     x = x.reshape(-1, 3)
     fresh, g = family(3, base=base).to(device), torch.randn_like(x)
-    for got, want in zip(results(fresh, x, g), expected(Fixed(base), x, g), strict=False):
+    for got, want in zip(
+        results(fresh, x, g), expected(Fixed(base), x, g), strict=False
+    ):
         assert_close(got.double(), want, rtol=2e-6, atol=5e-6)
     compare(randomised(fresh, 3, device), x[:-2])
     assert fresh(x * torch.nan).isnan().all()
@@ -147,7 +196,9 @@ def test_channels_on_another_axis_or_shared(device, channels, axis):
     y, *_ = compare(layer, x)
     assert y.is_contiguous() or axis == 2
     one = MeLU(1, k=4).to(device)
-    one.load_state_dict({key: value[..., -1:] for key, value in layer.state_dict().items()})
+    one.load_state_dict(
+        {key: value[..., -1:] for key, value in layer.state_dict().items()}
+    )
     assert_close(y.select(axis, -1), one(x.select(axis, -1)))
 
 
@@ -160,7 +211,14 @@ def test_unusual_sizes_of_activation(device):
 def test_strided_inputs_and_gradients(device):
     layer = randomised("melu8", 6, device)
     x = spread(layer, (2, 6, 6, 6))
-    views = [x, x[1:], x[..., ::2], x.transpose(2, 3), x.transpose(1, 3), x[:1].expand(3, -1, -1, -1)]
+    views = [
+        x,
+        x[1:],
+        x[..., ::2],
+        x.transpose(2, 3),
+        x.transpose(1, 3),
+        x[:1].expand(3, -1, -1, -1),
+    ]
     for view in views:
         compare(layer, view, torch.ones((), device=device).expand(view.shape))
     g = spread(layer, x.shape, channels_last=True)
@@ -173,7 +231,10 @@ def test_strided_inputs_and_gradients(device):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_inputs_on_the_kinks(device, name, channels_last):
     layer = randomised(name, 3, device)
-    grid = torch.arange(-1, 5, 0.25, device=device)[:, None].expand(-1, 3) * layer.max_input
+    grid = (
+        torch.arange(-1, 5, 0.25, device=device)[:, None].expand(-1, 3)
+        * layer.max_input
+    )
     x = torch.vstack([grid, *layer.parameters()]).detach()
     compare(layer, x if channels_last else x.T[None].contiguous())
 
@@ -197,7 +258,9 @@ def test_at_the_start_it_is_relu_to_the_last_bit(device, name):
     x = spread(layer, (50, 19)) * torch.logspace(-9, 9, 50, device=device)[:, None]
     x[0] = 0
     g = torch.randn_like(x)
-    for got, want in zip(results(layer, x, g), results(torch.nn.ReLU(), x, g), strict=False):
+    for got, want in zip(
+        results(layer, x, g), results(torch.nn.ReLU(), x, g), strict=False
+    ):
         assert torch.equal(got, want)
 
 
@@ -233,7 +296,9 @@ def test_only_the_input_and_the_parameters_are_kept(device, name):
     with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
         layer(x)
     others = [tensor for tensor in kept if tensor.data_ptr() != x.data_ptr()]
-    assert sum(tensor.numel() for tensor in others) == sum(p.numel() for p in layer.parameters())
+    assert sum(tensor.numel() for tensor in others) == sum(
+        p.numel() for p in layer.parameters()
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -241,7 +306,9 @@ def test_second_derivatives(device, name):
     def penalty_gradients(layer, x):
         inputs = [x.requires_grad_(), *layer.parameters()]
         first = torch.autograd.grad(layer(x).square().sum(), inputs, create_graph=True)
-        return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), inputs)
+        return torch.autograd.grad(
+            sum(gradient.square().sum() for gradient in first), inputs
+        )
 
     layer = randomised(name, 3, device)
     x = spread(layer, (30, 3))
@@ -254,6 +321,19 @@ def test_second_derivatives(device, name):
 @pytest.mark.skipif(INTERPRETING, reason="this is that run")
 def test_the_triton_kernels_pass_this_file_in_the_interpreter():
     pytest.importorskip("triton")
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", __file__]
-    run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        __file__,
+    ]
+    run = subprocess.run(
+        command,
+        env=os.environ | {"TRITON_INTERPRET": "1"},
+        capture_output=True,
+        text=True,
+    )
     assert run.returncode == 0, run.stdout + run.stderr

@@ -11,7 +11,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from melu_lib.activations import APLU, GaLU, MeLU, SReLU, hats, make_activation, reference_path
+from melu_lib.activations import (
+    APLU,
+    GaLU,
+    MeLU,
+    SReLU,
+    hats,
+    make_activation,
+    reference_path,
+)
 
 LEARNABLE = ["prelu", "melu8", "galu4@0.5", "srelu", "aplu", "swish", "mish"]
 
@@ -47,8 +55,14 @@ def assert_same_step(function, model, x):
 
 def test_initial_values_are_table_3():
     x = torch.linspace(-5, 5, 42).reshape(-1, 2)
-    starts = {"leaky_relu": lambda x: F.leaky_relu(x, 0.01), "elu": F.elu, "selu": F.selu}
-    starts |= {"swish": F.silu, "mish": F.mish} | dict.fromkeys(["relu", *LEARNABLE[:5]], F.relu)
+    starts = {
+        "leaky_relu": lambda x: F.leaky_relu(x, 0.01),
+        "elu": F.elu,
+        "selu": F.selu,
+    }
+    starts |= {"swish": F.silu, "mish": F.mish} | dict.fromkeys(
+        ["relu", *LEARNABLE[:5]], F.relu
+    )
     for name, function in starts.items():
         assert_close(make_activation(name, 2)(x), function(x))
     assert {name: p.item() for name, p in SReLU(1, 255).named_parameters()} == {
@@ -91,7 +105,10 @@ def test_melu_with_no_hats_is_prelu():
         (lambda: SReLU(4, max_input=float("nan")), "max_input must be"),
         (lambda: APLU(4, hinges=0), "hinges must be"),
         (lambda: MeLU(4)(torch.ones(2, 3, 4)), r"\(N, 4, \.\.\.\), got \(2, 3, 4\)"),
-        (lambda: MeLU(4, axis=-1)(torch.ones(2, 4, 3)), r"\(\.\.\., 4\), got \(2, 4, 3\)"),
+        (
+            lambda: MeLU(4, axis=-1)(torch.ones(2, 4, 3)),
+            r"\(\.\.\., 4\), got \(2, 4, 3\)",
+        ),
         (lambda: MeLU(4, axis="last"), "axis must be"),
         (lambda: MeLU(4, base="tanh"), "base must be"),
         (lambda: MeLU(4)(torch.ones(4)), r"got \(4,\)"),
@@ -118,7 +135,11 @@ def test_copies_and_saved_models(chain):
     fresh.load_state_dict(chain.state_dict())
     file = io.BytesIO()
     torch.save(chain, file)
-    for other in (fresh, copy.deepcopy(chain), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
+    for other in (
+        fresh,
+        copy.deepcopy(chain),
+        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
+    ):
         assert torch.equal(other(x), chain(x))
 
 
@@ -142,10 +163,14 @@ def test_half_precision_parameters_inference_mode_and_meta_tensors(chain):
 
 
 def test_compiles_as_one_graph_for_any_shape(chain, device):
-    compiled = torch.compile(chain.to(device), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(
+        chain.to(device), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
     for size in (5, 7):
         x = torch.randn(2, 4, size, 3, device=device)
-        assert_same_step(compiled, chain, x.contiguous(memory_format=torch.channels_last))
+        assert_same_step(
+            compiled, chain, x.contiguous(memory_format=torch.channels_last)
+        )
 
 
 def test_the_operator_tells_the_compiler_the_truth_about_its_results():
@@ -156,17 +181,23 @@ def test_the_operator_tells_the_compiler_the_truth_about_its_results():
             arguments = (*(tensor.detach() for tensor in first), table, "melu", 1.0)
             with torch.no_grad():
                 tests = ("test_schema", "test_faketensor")
-                torch.library.opcheck(getattr(torch.ops.melu_lib, operator), arguments, test_utils=tests)
+                torch.library.opcheck(
+                    getattr(torch.ops.melu_lib, operator), arguments, test_utils=tests
+                )
 
 
 def test_an_exported_model_needs_nothing_of_this_library(chain):
-    program = torch.export.export(chain, (torch.randn(3, 4, 5),), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    program = torch.export.export(
+        chain, (torch.randn(3, 4, 5),), dynamic_shapes=[{0: torch.export.Dim("n")}]
+    )
     assert not any("melu_lib" in str(node.target) for node in program.graph.nodes)
     x = torch.randn(6, 4, 5)
     assert_close(program.module()(x), chain(x))
 
 
-@pytest.mark.filterwarnings("ignore")  # torch.jit is deprecated, and warns of every shape check
+@pytest.mark.filterwarnings(
+    "ignore"
+)  # torch.jit is deprecated, and warns of every shape check
 def test_tracers_record_the_work_and_not_its_result(chain):
     example, x = torch.randn(2, 9, 4)
     for traced in (make_fx(chain)(example), torch.jit.trace(chain, example)):
@@ -176,5 +207,7 @@ def test_tracers_record_the_work_and_not_its_result(chain):
 def test_checkpointing_and_function_transforms(chain):
     x = torch.randn(9, 4)
     assert_same_step(lambda x: checkpoint(chain, x, use_reentrant=False), chain, x)
-    per_sample = torch.vmap(torch.func.grad(lambda row: chain(row[None]).square().sum()))(x)
+    per_sample = torch.vmap(
+        torch.func.grad(lambda row: chain(row[None]).square().sum())
+    )(x)
     assert_close(per_sample, output_and_gradients(chain, chain, x)[1])

@@ -26,7 +26,9 @@ def test_the_reference_path_is_taken_on_request_only(monkeypatch):
 
 def test_tokens_stay_on_the_fused_path_with_no_copy():
     x, kept = torch.randn(2, 5, 3, requires_grad=True), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.data_ptr()), id):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: kept.append(tensor.data_ptr()), id
+    ):
         y = MeLU(3, axis=-1, base="gelu")(x)
     assert len(kept) == 2 and kept[0] == x.data_ptr() and y.is_contiguous()
 

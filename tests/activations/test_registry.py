@@ -56,10 +56,16 @@ def test_canonical_names(name, stored):
         ("melu", "Did you mean 'melu4' or 'melu8'"),
         ("elu-beta=2", "no argument 'beta'. It has: alpha, inplace"),
         ("melu4-k=8", "no argument 'k'"),
-        *((f"elu-alpha={value}", "is no value for alpha") for value in ("", "big", "nan", "../x", "1,2")),
+        *(
+            (f"elu-alpha={value}", "is no value for alpha")
+            for value in ("", "big", "nan", "../x", "1,2")
+        ),
         ("melu0", "Unknown activation"),
         ("", "Unknown activation"),
-        *((f"melu4@{m}", "number above 0") for m in ("", "0", "-1", "nan", "inf", "big", "1@2")),
+        *(
+            (f"melu4@{m}", "number above 0")
+            for m in ("", "0", "-1", "nan", "inf", "big", "1@2")
+        ),
     ],
 )
 def test_bad_names(name, message):
@@ -69,7 +75,12 @@ def test_bad_names(name, message):
 
 def test_a_name_sets_the_family_k_and_max_input():
     layer = make_activation("galu5@0.734", 6)
-    assert (type(layer), layer.channels, layer.k, layer.max_input) == (GaLU, 6, 5, 0.734)
+    assert (type(layer), layer.channels, layer.k, layer.max_input) == (
+        GaLU,
+        6,
+        5,
+        0.734,
+    )
     with pytest.raises(ValueError, match="training measures one"):
         make_activation("melu8@auto", 6)
 
@@ -96,9 +107,15 @@ def test_a_factory_gets_the_channels_if_its_first_argument_is_for_them():
 
 
 def test_a_users_own_gelu_wins():
-    assert type(make_activation("gelu", 3)) is nn.GELU and registered_factory("gelu") is None
+    assert (
+        type(make_activation("gelu", 3)) is nn.GELU
+        and registered_factory("gelu") is None
+    )
     register_activation("gelu", Plain)
-    assert type(make_activation("gelu", 3)) is Plain and activation_names().count("gelu") == 1
+    assert (
+        type(make_activation("gelu", 3)) is Plain
+        and activation_names().count("gelu") == 1
+    )
 
 
 def test_registering_in_both_forms_and_again():
@@ -128,7 +145,17 @@ def test_bad_registrations(arguments, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["stochastic", "all", "eens", "none", "backbone", "unchanged", "elm_raf", "skelm_rbf2"]
+    "name",
+    [
+        "stochastic",
+        "all",
+        "eens",
+        "none",
+        "backbone",
+        "unchanged",
+        "elm_raf",
+        "skelm_rbf2",
+    ],
 )
 def test_a_name_that_a_study_reads_otherwise_cannot_be_registered(name):
     with pytest.raises(ValueError, match="means something else in a study"):

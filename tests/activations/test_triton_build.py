@@ -12,7 +12,9 @@ from triton.compiler import ASTSource  # noqa: E402
 from melu_lib.activations.kernels import gpu  # noqa: E402
 
 
-@pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter builds nothing")
+@pytest.mark.skipif(
+    os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter builds nothing"
+)
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize(
     ("family", "parameters", "dtype", "channels_last", "index"),
@@ -23,16 +25,27 @@ from melu_lib.activations.kernels import gpu  # noqa: E402
         ("aplu on silu", 6, "bf16", False, "int64"),
     ],
 )
-def test_builds_for_sm_90_without_atomics(family, parameters, dtype, channels_last, index, backward):
+def test_builds_for_sm_90_without_atomics(
+    family, parameters, dtype, channels_last, index, backward
+):
     constants = {
         "CHANNELS_LAST": channels_last,
         "INDEX": getattr(triton.language, index),
         "PIXELS": gpu._TILE // 64 if channels_last else gpu._TILE,
         "CHANNELS": 64 if channels_last else 1,
     }
-    types = [*[f"*{dtype}"] * 3, "*fp32", "*fp32", "fp32", *["i32"] * 4, *["constexpr"] * 4]
+    types = [
+        *[f"*{dtype}"] * 3,
+        "*fp32",
+        "*fp32",
+        "fp32",
+        *["i32"] * 4,
+        *["constexpr"] * 4,
+    ]
     kernel = gpu.kernel(family, parameters, backward)
-    source = ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), constants)
+    source = ASTSource(
+        kernel, dict(zip(kernel.arg_names, types, strict=True)), constants
+    )
     built = triton.compile(source, target=GPUTarget("cuda", 90, 32))
     assert built.asm["cubin"]
     assert "atomic_" not in built.asm["ttir"]

@@ -15,23 +15,30 @@ def simulated(skills, images=200, classes=3, seed=0):
     """Members with independent errors. One of skill 0 knows nothing."""
     rng = np.random.default_rng(seed)
     labels = rng.integers(0, classes, images)
-    logits = [skill * np.eye(classes)[labels] + rng.normal(0, 2, (images, classes)) for skill in skills]
+    logits = [
+        skill * np.eye(classes)[labels] + rng.normal(0, 2, (images, classes))
+        for skill in skills
+    ]
     return Pool(
-        {f"m{i}": special.softmax(x, axis=1) for i, x in enumerate(logits)}, labels, np.arange(images) % 4
+        {f"m{i}": special.softmax(x, axis=1) for i, x in enumerate(logits)},
+        labels,
+        np.arange(images) % 4,
     )
 
 
 def true_class(pool):
     images = len(pool.labels)
-    return np.array([s[range(images), pool.labels] for s in pool.scores.values()]).T, np.full(
-        images, 1 / images
-    )
+    return np.array(
+        [s[range(images), pool.labels] for s in pool.scores.values()]
+    ).T, np.full(images, 1 / images)
 
 
 def test_a_confident_member_outweighs_two_doubtful_ones():
     scores = [[[0.45, 0.55]], [[0.45, 0.55]], [[0.9, 0.1]]]
     assert sum_rule(scores) == pytest.approx(np.array([[0.6, 0.4]]))
-    assert sum_rule(np.array(scores), [2, 0, 1]) == pytest.approx(np.array([[0.6, 0.4]]))
+    assert sum_rule(np.array(scores), [2, 0, 1]) == pytest.approx(
+        np.array([[0.6, 0.4]])
+    )
     assert sum_rule(scores, [1, 1, 0]).argmax() == 1
 
 
@@ -43,12 +50,17 @@ def test_disagreement_counts_different_predictions():
 @pytest.mark.parametrize(("gamma", "strength"), [(1, 0), (0.5, 0.02), (0.75, 0.1)])
 def test_a_general_solver_cannot_improve_the_weights(gamma, strength):
     truth, importance = true_class(simulated([3, 3, 2.5, 2, 0]))
-    (found,) = penalised_weights(truth, importance, np.array([gamma]), np.array([strength], dtype=float))
+    (found,) = penalised_weights(
+        truth, importance, np.array([gamma]), np.array([strength], dtype=float)
+    )
 
     def loss(w):
         return cross_entropy(truth, importance, w) + strength * np.sum(w**gamma)
 
-    simplex = {"bounds": [(1e-30, 1)] * 5, "constraints": {"type": "eq", "fun": lambda w: w.sum() - 1}}
+    simplex = {
+        "bounds": [(1e-30, 1)] * 5,
+        "constraints": {"type": "eq", "fun": lambda w: w.sum() - 1},
+    }
     assert loss(found) < optimize.minimize(loss, np.full(5, 0.2), **simplex).fun + 1e-5
 
 
@@ -76,20 +88,27 @@ def test_each_size_has_that_many_members_and_the_skilled_come_first(method):
 def test_the_fold_that_is_scored_has_no_say_in_the_choice(method):
     pool = simulated([2, 2, 2, 2])
     relabelled = replace(
-        pool, labels=np.where(pool.folds == 0, pool.scores["m3"].argmax(axis=1), pool.labels)
+        pool,
+        labels=np.where(pool.folds == 0, pool.scores["m3"].argmax(axis=1), pool.labels),
     )
-    before, after = (np.array(list(size_curve(p, method).weights)) for p in (pool, relabelled))
+    before, after = (
+        np.array(list(size_curve(p, method).weights)) for p in (pool, relabelled)
+    )
     assert (before[:, 0] == after[:, 0]).all()
     assert not np.allclose(before[:, 1:], after[:, 1:])
 
 
 @CHOOSERS
 def test_several_datasets_are_left_out_whole_and_count_alike(method):
-    pools = [simulated([30, 0], 300, classes=2), simulated([0, 30], 60, classes=5, seed=1)]
+    pools = [
+        simulated([30, 0], 300, classes=2),
+        simulated([0, 30], 60, classes=5, seed=1),
+    ]
     first = size_curve(pools, method).iloc[0]
     assert list(first.weights.idxmax(axis=1)) == ["m1", "m0"]
     chance = [
-        np.mean(p.scores[m].argmax(axis=1) == p.labels) for p, m in zip(pools, ["m1", "m0"], strict=True)
+        np.mean(p.scores[m].argmax(axis=1) == p.labels)
+        for p, m in zip(pools, ["m1", "m0"], strict=True)
     ]
     assert first.accuracy == pytest.approx(np.mean(chance))
 
@@ -97,7 +116,12 @@ def test_several_datasets_are_left_out_whole_and_count_alike(method):
 def test_one_fold_is_split_by_whole_groups():
     # Each member is perfect on one group and wrong on the other, so any mixing of groups would score.
     labels, groups = np.zeros(40, dtype=int), np.arange(40) % 2
-    pool = Pool({"a": np.eye(2)[groups], "b": np.eye(2)[1 - groups]}, labels, np.zeros(40), groups)
+    pool = Pool(
+        {"a": np.eye(2)[groups], "b": np.eye(2)[1 - groups]},
+        labels,
+        np.zeros(40),
+        groups,
+    )
     assert size_curve(pool, "forward").accuracy[0] == 0
     with pytest.raises(ValueError, match="one group"):
         size_curve(replace(pool, groups=np.zeros(40)), "forward")
@@ -110,7 +134,9 @@ def test_the_random_curve_runs_from_the_average_member_to_the_sum():
     assert list(curve.loc[0, ["low", "accuracy", "high"]]) == pytest.approx(
         [min(single), np.mean(single), max(single)]
     )
-    assert curve.accuracy[3] == pytest.approx(np.mean(sum_rule(pool.scores).argmax(axis=1) == pool.labels))
+    assert curve.accuracy[3] == pytest.approx(
+        np.mean(sum_rule(pool.scores).argmax(axis=1) == pool.labels)
+    )
     assert curve.equals(size_curve(pool))
 
 
@@ -140,7 +166,10 @@ def test_the_two_pools_hold_one_seed_of_each_activation_and_every_seed_of_relu()
     pool = simulated([1] * len(names))
     scores = dict(zip(names, pool.scores.values(), strict=True))
     pools = ensemble_pools(
-        SimpleNamespace(**vars(pool) | {"scores": lambda: scores, "losses": lambda name: "elm" not in name})
+        SimpleNamespace(
+            **vars(pool)
+            | {"scores": lambda: scores, "losses": lambda name: "elm" not in name}
+        )
     )
     assert {name: list(each.scores) for name, each in pools.items()} == {
         "ACT ENS": ["relu", "elu", "melu8@auto"],

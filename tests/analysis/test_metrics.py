@@ -13,15 +13,27 @@ def by_scikit_learn(scores, labels):
         metrics.accuracy_score(labels, predicted),
         metrics.balanced_accuracy_score(labels, predicted),
         metrics.f1_score(labels, predicted, average="macro"),
-        np.mean([metrics.roc_auc_score(labels == k, scores[:, k]) for k in range(scores.shape[1])]),
+        np.mean(
+            [
+                metrics.roc_auc_score(labels == k, scores[:, k])
+                for k in range(scores.shape[1])
+            ]
+        ),
     ]
 
 
 def slides(random, count=10, size=30):
     """Three unequal classes, on slides that differ in how easy they are. Rounding makes ties."""
-    groups, labels = np.repeat(range(count), size), random.choice(3, count * size, p=[0.6, 0.3, 0.1])
+    groups, labels = (
+        np.repeat(range(count), size),
+        random.choice(3, count * size, p=[0.6, 0.3, 0.1]),
+    )
     ease = random.uniform(0, 3, count)[groups, None]
-    return (random.normal(size=(len(labels), 3)) + ease * np.eye(3)[labels]).round(1), labels, groups
+    return (
+        (random.normal(size=(len(labels), 3)) + ease * np.eye(3)[labels]).round(1),
+        labels,
+        groups,
+    )
 
 
 def test_values_are_scikit_learns_and_intervals_those_of_leaving_out_each_group():
@@ -29,10 +41,20 @@ def test_values_are_scikit_learns_and_intervals_those_of_leaving_out_each_group(
     table = overall_metrics(scores, labels, groups)
     values = np.array(by_scikit_learn(scores, labels))
     np.testing.assert_allclose(table["value"], values)
-    variances = 9 * np.var([by_scikit_learn(scores[groups != g], labels[groups != g]) for g in range(10)], 0)
-    n, alpha = values * (1 - values) / variances, 2 * stats.norm.sf(stats.t.ppf(0.975, 9))
-    np.testing.assert_allclose(table[["low", "high"]].T, proportion_confint(values * n, n, alpha, "wilson"))
-    assert tuple(table.iloc[0, 1:]) == accuracy_interval(scores.argmax(1) == labels, groups)
+    variances = 9 * np.var(
+        [by_scikit_learn(scores[groups != g], labels[groups != g]) for g in range(10)],
+        0,
+    )
+    n, alpha = (
+        values * (1 - values) / variances,
+        2 * stats.norm.sf(stats.t.ppf(0.975, 9)),
+    )
+    np.testing.assert_allclose(
+        table[["low", "high"]].T, proportion_confint(values * n, n, alpha, "wilson")
+    )
+    assert tuple(table.iloc[0, 1:]) == accuracy_interval(
+        scores.argmax(1) == labels, groups
+    )
 
 
 def test_intervals_cover_the_truth_only_if_they_know_the_groups():
@@ -42,7 +64,9 @@ def test_intervals_cover_the_truth_only_if_they_know_the_groups():
         scores, labels, groups = slides(random, size=60)
         for missed, units in zip(misses, (groups, None), strict=True):
             table = overall_metrics(scores, labels, units)
-            missed += (table["low"].to_numpy() > truth) | (table["high"].to_numpy() < truth)
+            missed += (table["low"].to_numpy() > truth) | (
+                table["high"].to_numpy() < truth
+            )
     assert misses[0].max() / 150 < 0.09 and misses[1].min() / 150 > 0.2
 
 
@@ -53,4 +77,7 @@ def test_perfect_scores_and_absent_or_lone_classes_claim_little():
     assert (perfect["value"] == 1).all() and perfect["low"]["balanced_accuracy"] < 0.85
     assert (overall_metrics(np.eye(3)[labels], labels, labels)["low"] < 0.1).all()
     one_class = overall_metrics(np.eye(3)[labels], np.zeros(100, int))
-    assert one_class.loc["auc"].isna().all() and one_class["value"]["balanced_accuracy"] == 0.95
+    assert (
+        one_class.loc["auc"].isna().all()
+        and one_class["value"]["balanced_accuracy"] == 0.95
+    )

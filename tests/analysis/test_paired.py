@@ -30,8 +30,12 @@ def test_with_groups_every_swap_of_whole_groups_is_counted():
     groups = rng.integers(0, 10, 300)
     a, b = rng.random((2, 300)) < [[0.8], [0.7]]
     sums = np.bincount(groups, a.astype(int) - b)
-    expected = stats.permutation_test([sums], np.sum, permutation_type="samples", n_resamples=np.inf).pvalue
-    assert paired_test(a, b, [f"patient {g}" for g in groups]).pvalue == pytest.approx(expected)
+    expected = stats.permutation_test(
+        [sums], np.sum, permutation_type="samples", n_resamples=np.inf
+    ).pvalue
+    assert paired_test(a, b, [f"patient {g}" for g in groups]).pvalue == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize("sizes", [[40] * 10, [150, 80, 50, 30, 30, 20, 20, 10, 5, 5]])
@@ -43,7 +47,12 @@ def test_ten_groups_keep_the_error_rates_that_ignoring_them_loses(sizes):
         low, high = accuracy_interval(a, groups)
         test = paired_test(a, b, groups)
         naive = paired_test(a, b).pvalue < 0.05
-        errors += [not low < 0.75 < high, not test.low < 0 < test.high, test.pvalue < 0.05, naive]
+        errors += [
+            not low < 0.75 < high,
+            not test.low < 0 < test.high,
+            test.pvalue < 0.05,
+            naive,
+        ]
     assert errors[:3].max() / trials < 0.08
     assert errors[3] / trials > 0.2
 

@@ -6,7 +6,14 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from melu_lib.analysis import friedman, holm, pairwise_wilcoxon, paper_accuracy, paper_table, wilcoxon
+from melu_lib.analysis import (
+    friedman,
+    holm,
+    pairwise_wilcoxon,
+    paper_accuracy,
+    paper_table,
+    wilcoxon,
+)
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "paper"
 
@@ -15,32 +22,55 @@ SHARED = Path(__file__).resolve().parents[3] / "shared" / "paper"
 def test_table_6_follows_from_tables_4_and_5_except_for_aplu(unit):
     printed = paper_table(6)
     recomputed = pairwise_wilcoxon(paper_accuracy()[printed.columns] * unit).round(3)
-    agrees = {pair: recomputed.loc[pair] == p for pair, p in printed.stack().dropna().items()}
-    assert [same for pair, same in agrees.items() if "aplu@255" not in pair] == [True] * 36
-    assert sorted(same for pair, same in agrees.items() if "aplu@255" in pair) == [False] * 8 + [True]
+    agrees = {
+        pair: recomputed.loc[pair] == p for pair, p in printed.stack().dropna().items()
+    }
+    assert [same for pair, same in agrees.items() if "aplu@255" not in pair] == [
+        True
+    ] * 36
+    assert sorted(same for pair, same in agrees.items() if "aplu@255" in pair) == [
+        False
+    ] * 8 + [True]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the reference copy of the paper's tables is absent")
+@pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the reference copy of the paper's tables is absent"
+)
 def test_the_shipped_tables_match_the_reference_copy():
-    reference = pd.read_csv(SHARED / "accuracy.csv").drop_duplicates(["backbone", "method", "Avg"])
-    assert (pd.concat([paper_table(4), paper_table(5)]).to_numpy() == reference.iloc[:, 3:].to_numpy()).all()
-    assert list(paper_table(6).stack().dropna()) == list(pd.read_csv(SHARED / "wilcoxon.csv").p)
+    reference = pd.read_csv(SHARED / "accuracy.csv").drop_duplicates(
+        ["backbone", "method", "Avg"]
+    )
+    assert (
+        pd.concat([paper_table(4), paper_table(5)]).to_numpy()
+        == reference.iloc[:, 3:].to_numpy()
+    ).all()
+    assert list(paper_table(6).stack().dropna()) == list(
+        pd.read_csv(SHARED / "wilcoxon.csv").p
+    )
 
 
 @pytest.mark.parametrize("number", [4, 5])
 def test_the_printed_averages_follow_from_their_rows(number):
     table = paper_table(number)
-    assert table.drop(columns="Avg").mean(axis=1).to_numpy() == pytest.approx(table.Avg, abs=0.01)
+    assert table.drop(columns="Avg").mean(axis=1).to_numpy() == pytest.approx(
+        table.Avg, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(
-    ("n", "used", "scipys"), [(5, "exact", "exact"), (20, "exact", "exact"), (21, "approx", "asymptotic")]
+    ("n", "used", "scipys"),
+    [(5, "exact", "exact"), (20, "exact", "exact"), (21, "approx", "asymptotic")],
 )
 def test_the_default_is_exact_up_to_20_unequal_pairs(n, used, scipys):
     a, b = np.random.default_rng(n).random((2, n))
-    result, expected = wilcoxon([*a, 1, 1], [*b, 1, 1]), stats.wilcoxon(a, b, method=scipys)
+    result, expected = (
+        wilcoxon([*a, 1, 1], [*b, 1, 1]),
+        stats.wilcoxon(a, b, method=scipys),
+    )
     assert (result.method, result.pairs) == (used, n)
-    assert (result.statistic, result.pvalue) == pytest.approx((expected.statistic, expected.pvalue))
+    assert (result.statistic, result.pvalue) == pytest.approx(
+        (expected.statistic, expected.pvalue)
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -54,7 +84,11 @@ def test_ties_survive_any_unit(seed, method):
 
 
 def test_equal_methods_do_not_differ():
-    assert wilcoxon([0, 0], [0, 0]).pvalue == wilcoxon([1, 2], [1, 2], "approx").pvalue == 1
+    assert (
+        wilcoxon([0, 0], [0, 0]).pvalue
+        == wilcoxon([1, 2], [1, 2], "approx").pvalue
+        == 1
+    )
     assert friedman(pd.DataFrame(np.ones((4, 3)))).pvalue == 1
 
 
@@ -63,7 +97,9 @@ def test_holm_agrees_with_statsmodels_and_counts_each_pair_once():
     upper = np.triu_indices(6, 1)
     raw = pairwise_wilcoxon(table).to_numpy()[upper]
     assert holm(raw) == pytest.approx(multipletests(raw, method="holm")[1])
-    assert pairwise_wilcoxon(table, corrected=True).to_numpy()[upper] == pytest.approx(holm(raw))
+    assert pairwise_wilcoxon(table, corrected=True).to_numpy()[upper] == pytest.approx(
+        holm(raw)
+    )
 
 
 def test_the_critical_difference_separates_what_nemenyi_does():
@@ -71,9 +107,10 @@ def test_the_critical_difference_separates_what_nemenyi_does():
     assert result.ranks.index[0] == "eENS"
     assert result.pvalue < 1e-6
     ranks = result.ranks[result.nemenyi.index].to_numpy()
-    assert ((abs(ranks - ranks[:, None]) > result.critical_difference) == (result.nemenyi < 0.05)).all(
-        axis=None
-    )
+    assert (
+        (abs(ranks - ranks[:, None]) > result.critical_difference)
+        == (result.nemenyi < 0.05)
+    ).all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +121,14 @@ def test_the_critical_difference_separates_what_nemenyi_does():
         (lambda: wilcoxon([1], [2], "fast"), "'fast'"),
         (lambda: holm([0.1, 2]), "from 0 to 1"),
         (lambda: friedman(pd.DataFrame([[1, 2, 3]])), "use paired_test"),
-        (lambda: pairwise_wilcoxon(pd.DataFrame({"a": [1], "b": [None]})), r"missing for \['b'\]"),
-        (lambda: pairwise_wilcoxon(pd.DataFrame([[1, 2]], columns=["a", "a"])), "twice"),
+        (
+            lambda: pairwise_wilcoxon(pd.DataFrame({"a": [1], "b": [None]})),
+            r"missing for \['b'\]",
+        ),
+        (
+            lambda: pairwise_wilcoxon(pd.DataFrame([[1, 2]], columns=["a", "a"])),
+            "twice",
+        ),
         (lambda: paper_table(3), "Tables 4 to 8"),
     ],
 )

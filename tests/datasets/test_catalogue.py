@@ -30,13 +30,19 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """Points `cho` at an archive on a loopback server, and returns that archive."""
-    archive = Path(shutil.make_archive(tmp_path / "site/cho", "gztar", class_folders(tmp_path / "images")))
+    archive = Path(
+        shutil.make_archive(
+            tmp_path / "site/cho", "gztar", class_folders(tmp_path / "images")
+        )
+    )
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=archive.parent)
     ) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{server.server_port}/cho.tar.gz"
-        entry = replace(catalogue()["cho"], url=url, checksum=f"sha256:{file_hash(archive)}")
+        entry = replace(
+            catalogue()["cho"], url=url, checksum=f"sha256:{file_hash(archive)}"
+        )
         monkeypatch.setitem(catalogue(), "cho", entry)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield archive
@@ -52,7 +58,12 @@ def test_the_shipped_sample_is_small_spread_over_the_slides_and_called_a_subset(
     data = load_dataset("kather_sample", 8, groups=r"CRC-Prim-HE-(\d+)")
     assert np.bincount(data.labels).tolist() == [50] * 8 and len(set(data.groups)) == 10
     assert "a subset" in data.notes[0] and "CC BY 4.0" in data.notes[0]
-    assert sum(path.stat().st_size for path in (ROOT / "data/kather_sample").rglob("*.jpg")) < 4e6
+    assert (
+        sum(
+            path.stat().st_size for path in (ROOT / "data/kather_sample").rglob("*.jpg")
+        )
+        < 4e6
+    )
     assert not needs_download("kather_sample") and needs_download("kather2016")
 
 
@@ -98,8 +109,13 @@ def test_unknown_and_unobtainable_names():
 
 
 def test_a_zip_reads_like_its_folder(tmp_path):
-    archive = shutil.make_archive(tmp_path / "set", "zip", class_folders(tmp_path / "images"))
-    assert load_dataset(archive, 8).fingerprint == load_dataset(tmp_path / "images", 8).fingerprint
+    archive = shutil.make_archive(
+        tmp_path / "set", "zip", class_folders(tmp_path / "images")
+    )
+    assert (
+        load_dataset(archive, 8).fingerprint
+        == load_dataset(tmp_path / "images", 8).fingerprint
+    )
 
 
 def test_a_zip_with_backslashes_reads_like_its_folder(tmp_path):
@@ -108,7 +124,10 @@ def test_a_zip_with_backslashes_reads_like_its_folder(tmp_path):
         zipped.writestr("dark\\", "")
         for path in images.glob("*/*"):
             zipped.writestr(f"{path.parent.name}\\{path.name}", path.read_bytes())
-    assert load_dataset(tmp_path / "set.zip", 8).fingerprint == load_dataset(images, 8).fingerprint
+    assert (
+        load_dataset(tmp_path / "set.zip", 8).fingerprint
+        == load_dataset(images, 8).fingerprint
+    )
 
 
 def test_a_tar_with_linked_files_reads_like_its_folder(tmp_path):
@@ -131,7 +150,10 @@ def test_archives_cannot_write_outside_their_folder(tmp_path, kind):
                 link = tarfile.TarInfo("up")
                 link.type, link.linkname = tarfile.SYMTYPE, ".."
                 tarred.addfile(link)
-            tarred.addfile(tarfile.TarInfo("up/escaped" if kind == "link" else "../escaped"), io.BytesIO())
+            tarred.addfile(
+                tarfile.TarInfo("up/escaped" if kind == "link" else "../escaped"),
+                io.BytesIO(),
+            )
     with pytest.raises(ValueError, match="outside"):
         archives.unpack(archive, tmp_path / "into/folder")
     assert not list((tmp_path / "into").iterdir())

@@ -23,9 +23,14 @@ def test_kathers_slides_are_pointed_out_with_an_option_that_works():
 
 def names(template):
     """Two classes of four subjects with five images each."""
-    rows = [(label, 4 * place + i // 5, i) for place, label in enumerate("ab") for i in range(20)]
+    rows = [
+        (label, 4 * place + i // 5, i)
+        for place, label in enumerate("ab")
+        for i in range(20)
+    ]
     paths = [
-        f"{label}/" + template.format(label=label, subject=subject, tile=i % 5, serial=i)
+        f"{label}/"
+        + template.format(label=label, subject=subject, tile=i % 5, serial=i)
         for label, subject, i in rows
     ]
     return paths, [row[0] for row in rows], [row[1] for row in rows]
@@ -69,7 +74,10 @@ def test_blank_images_and_masks_are_named(tmp_path):
     save(tmp_path / "light/0_mask.png", noise(1))
     blank, masks = said(tmp_path)
     assert "1 of 19 images are blank as read: dark/nothing.png" in blank
-    assert "2 files look like masks" in masks and "dark/outline.png, light/0_mask.png" in masks
+    assert (
+        "2 files look like masks" in masks
+        and "dark/outline.png, light/0_mask.png" in masks
+    )
 
 
 def test_class_weights_are_suggested_only_to_those_without_them(tmp_path):

@@ -15,13 +15,29 @@ from melu_lib.support.tables import write_csv
 def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):
     clean = load_dataset(class_folders(tmp_path / "clean"), 8)
     inner = class_folders(tmp_path / "messy/wrapper")
-    write_images(inner, [".ipynb_checkpoints/0.png", "dark/._0.png", "../__MACOSX/wrapper/0.png", "logo.png"])
+    write_images(
+        inner,
+        [
+            ".ipynb_checkpoints/0.png",
+            "dark/._0.png",
+            "../__MACOSX/wrapper/0.png",
+            "logo.png",
+        ],
+    )
     (inner / "empty").mkdir()
     (inner / "dark/Thumbs.db").touch()
     (inner / "README").touch()
     messy = load_dataset(tmp_path / "messy", 8)
     assert messy.fingerprint == clean.fingerprint
-    for name in (".ipynb_checkpoints", "._0.png", "__MACOSX", "logo.png", "empty", "Thumbs.db", "README"):
+    for name in (
+        ".ipynb_checkpoints",
+        "._0.png",
+        "__MACOSX",
+        "logo.png",
+        "empty",
+        "Thumbs.db",
+        "README",
+    ):
         assert name in messy.notes[0]
 
 
@@ -36,7 +52,8 @@ def test_links_that_lead_in_circles_are_passed_over(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_names_in_latin_1_can_be_printed_and_saved(tmp_path):
     write_images(
-        tmp_path / "set", [os.fsdecode(name) for name in (b"a/10\xb5m.png", b"\xe9/1.png", b"\xb5.png")]
+        tmp_path / "set",
+        [os.fsdecode(name) for name in (b"a/10\xb5m.png", b"\xe9/1.png", b"\xb5.png")],
     )
     data = load_dataset(tmp_path / "set", 8)
     assert set(data.classes) == {"a", r"\xe9"} and r"\xb5.png" in data.notes[0]
@@ -55,18 +72,28 @@ def test_a_study_may_lie_beside_the_images_but_not_in_their_place(tmp_path):
 
 
 def test_classes_are_in_natural_order(tmp_path):
-    assert load_dataset(class_folders(tmp_path, ("10", "2", "1"), 1), 8).classes == ["1", "2", "10"]
+    assert load_dataset(class_folders(tmp_path, ("10", "2", "1"), 1), 8).classes == [
+        "1",
+        "2",
+        "10",
+    ]
 
 
 def test_subfolders_of_a_class_are_groups(tmp_path):
-    write_images(tmp_path, ["a/p1/1.png", "a/p2/day1/1.png", "b/p2/1.png", "b/p3/1.png"])
+    write_images(
+        tmp_path, ["a/p1/1.png", "a/p2/day1/1.png", "b/p2/1.png", "b/p3/1.png"]
+    )
     assert load_dataset(tmp_path, 8).groups.tolist() == ["p1", "p2", "p2", "p3"]
     assert load_dataset(tmp_path, 8, groups="none").groups is None
 
 
 def test_groups_from_a_pattern_in_the_name(tmp_path):
     write_images(tmp_path, ["a/s01_x.png", "a/s02_x.png", "b/s01_y.png"])
-    assert load_dataset(tmp_path, 8, groups=r"s(\d+)").groups.tolist() == ["01", "02", "01"]
+    assert load_dataset(tmp_path, 8, groups=r"s(\d+)").groups.tolist() == [
+        "01",
+        "02",
+        "01",
+    ]
     with pytest.raises(ValueError, match=r"does not match b/s01_y\.png"):
         load_dataset(tmp_path, 8, groups="_x")
     with pytest.raises(ValueError, match="not a regular expression"):
@@ -82,9 +109,16 @@ def test_groups_from_a_pattern_in_the_name(tmp_path):
     ],
 )
 def test_named_splits(tmp_path, splits, folds):
-    data = load_dataset(write_images(tmp_path, [f"{split}/{c}/1.png" for split in splits for c in "ab"]), 8)
+    data = load_dataset(
+        write_images(
+            tmp_path, [f"{split}/{c}/1.png" for split in splits for c in "ab"]
+        ),
+        8,
+    )
     assert data.classes == ["a", "b"]
-    assert (None if data.given_folds is None else data.given_folds[::2].tolist()) == folds
+    assert (
+        None if data.given_folds is None else data.given_folds[::2].tolist()
+    ) == folds
 
 
 @pytest.mark.parametrize(
@@ -108,16 +142,24 @@ def test_folders_that_look_like_a_split_are_pointed_out(tmp_path):
 
 
 def test_a_class_may_be_called_test(tmp_path):
-    assert load_dataset(class_folders(tmp_path, ("control", "test"), 1), 8).classes == ["control", "test"]
+    assert load_dataset(class_folders(tmp_path, ("control", "test"), 1), 8).classes == [
+        "control",
+        "test",
+    ]
 
 
 def test_npz_joins_validation_to_training(tmp_path):
-    arrays = {f"{s}_images": noise(i, (2, 8, 8, 3)) for i, s in enumerate(("train", "val", "test"))}
+    arrays = {
+        f"{s}_images": noise(i, (2, 8, 8, 3))
+        for i, s in enumerate(("train", "val", "test"))
+    }
     arrays |= {f"{s}_labels": np.array([[0], [1]]) for s in ("train", "val", "test")}
     np.savez(tmp_path / "set.npz", **arrays)
     data = load_dataset(tmp_path / "set.npz", 8)
     assert (data.name, data.given_folds.tolist()) == ("set", [-1, -1, -1, -1, 0, 0])
-    np.testing.assert_allclose(data.images[4].permute(1, 2, 0), arrays["test_images"][0] / 255, atol=1e-3)
+    np.testing.assert_allclose(
+        data.images[4].permute(1, 2, 0), arrays["test_images"][0] / 255, atol=1e-3
+    )
     np.savez(tmp_path / "set.npz", **arrays | {"val_labels": np.eye(2)})
     with pytest.raises(ValueError, match="one label for each image"):
         load_dataset(tmp_path / "set.npz")
@@ -126,7 +168,11 @@ def test_npz_joins_validation_to_training(tmp_path):
 @needs_real_data
 @pytest.mark.parametrize(
     ("name", "count", "warning"),
-    [("cho", 327, "Image size"), ("laryngeal", 1320, "File format"), ("lymphoma", 374, "")],
+    [
+        ("cho", 327, "Image size"),
+        ("laryngeal", 1320, "File format"),
+        ("lymphoma", 374, ""),
+    ],
 )
 def test_real_sets_by_name(monkeypatch, name, count, warning):
     monkeypatch.setenv("MELU_DATA", str(REAL_DATA))

@@ -30,7 +30,11 @@ def described(labels, groups=None, given_folds=None, pictures=None):
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
-@given(st.lists(st.integers(5, 40), min_size=2, max_size=5), st.integers(2, 5), st.integers(0, 99))
+@given(
+    st.lists(st.integers(5, 40), min_size=2, max_size=5),
+    st.integers(2, 5),
+    st.integers(0, 99),
+)
 def test_folds_are_stratified_and_repeatable(sizes, count, seed):
     data = described(np.repeat(range(len(sizes)), sizes))
     folds = make_folds(data, count, seed)[0]
@@ -60,8 +64,13 @@ def test_duplicates_in_any_format_share_a_fold_and_are_reported(tmp_path, seed):
     save(tmp_path / "light/copy.tif", np.dstack([noise(9)] * 3))
     data = load_dataset(tmp_path, 8)
     folds, notes = make_folds(data, 5, seed)
-    assert folds[data.paths.index("dark/copy.bmp")] == folds[data.paths.index("light/copy.tif")]
-    assert notes == ["Duplicate images under different labels (1): dark/copy.bmp = light/copy.tif."]
+    assert (
+        folds[data.paths.index("dark/copy.bmp")]
+        == folds[data.paths.index("light/copy.tif")]
+    )
+    assert notes == [
+        "Duplicate images under different labels (1): dark/copy.bmp = light/copy.tif."
+    ]
 
 
 def test_a_duplicate_ties_its_groups_together():
@@ -72,7 +81,9 @@ def test_a_duplicate_ties_its_groups_together():
 
 
 def test_a_given_split_wins_over_duplicates_with_a_warning():
-    data = described([0, 1, 0, 1], given_folds=[-1, -1, 0, 0], pictures=["x", "y", "x", "z"])
+    data = described(
+        [0, 1, 0, 1], given_folds=[-1, -1, 0, 0], pictures=["x", "y", "x", "z"]
+    )
     folds, notes = make_folds(data, 5, 0)
     assert folds.tolist() == [-1, -1, 0, 0] and "both sides" in notes[-1]
 

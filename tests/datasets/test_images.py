@@ -29,15 +29,23 @@ def two_classes(root, first, second, write=tifffile.imwrite, suffix="tif"):
 
 @pytest.mark.parametrize("channels", [(), (3,)])
 @pytest.mark.parametrize("suffix", ["tif", "png"])
-def test_twelve_bits_in_sixteen_keep_their_contrast_and_their_relative_brightness(tmp_path, suffix, channels):
-    bright = np.random.default_rng(0).integers(0, 4096, (12, 12, *channels), dtype=np.uint16)
+def test_twelve_bits_in_sixteen_keep_their_contrast_and_their_relative_brightness(
+    tmp_path, suffix, channels
+):
+    bright = np.random.default_rng(0).integers(
+        0, 4096, (12, 12, *channels), dtype=np.uint16
+    )
     write = (
-        tifffile.imwrite if suffix == "tif" else lambda path, a: path.write_bytes(imagecodecs.png_encode(a))
+        tifffile.imwrite
+        if suffix == "tif"
+        else lambda path, a: path.write_bytes(imagecodecs.png_encode(a))
     )
     data = two_classes(tmp_path, bright, bright // 64, write, suffix)
     assert data.scaling == {"16-bit": [0, 4095]}
     for image, pixels in zip(data.images, (bright, bright // 64), strict=True):
-        np.testing.assert_allclose(image.permute(1, 2, 0), np.atleast_3d(pixels) / 4095, rtol=2e-3, atol=1e-5)
+        np.testing.assert_allclose(
+            image.permute(1, 2, 0), np.atleast_3d(pixels) / 4095, rtol=2e-3, atol=1e-5
+        )
 
 
 def test_a_hot_pixel_does_not_set_the_scale(tmp_path):
@@ -49,14 +57,19 @@ def test_a_hot_pixel_does_not_set_the_scale(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("marker", "dtype", "rows"), [(-9999, "f4", 1), (-3e38, "f4", 9), (1e20, "f4", 3), (-32768, "i2", 12)]
+    ("marker", "dtype", "rows"),
+    [(-9999, "f4", 1), (-3e38, "f4", 9), (1e20, "f4", 3), (-32768, "i2", 12)],
 )
-def test_a_no_data_value_reads_as_black_and_spoils_no_other_image(tmp_path, marker, dtype, rows):
+def test_a_no_data_value_reads_as_black_and_spoils_no_other_image(
+    tmp_path, marker, dtype, rows
+):
     clean = noise(0, (12, 12)).astype(dtype)
     marked, cleared = clean.copy(), clean.copy()
     marked[:rows], cleared[:rows] = marker, 0
     data = two_classes(tmp_path / "marked", marked, clean)
-    assert torch.equal(data.images, two_classes(tmp_path / "cleared", cleared, clean).images)
+    assert torch.equal(
+        data.images, two_classes(tmp_path / "cleared", cleared, clean).images
+    )
     assert f"a/1.tif ({marker:g})" in data.notes[0]
 
 
@@ -81,7 +94,9 @@ def test_a_copy_that_ends_in_zeros_is_refused_and_padding_is_not(tmp_path, suffi
 def test_floats_share_one_range_and_nan_is_black(tmp_path):
     ramp = np.linspace(-100, 300, 144, dtype=np.float32).reshape(12, 12)
     ramp[-1, -2] = 300
-    data = two_classes(tmp_path, ramp, np.where(ramp > 0, 100, np.nan).astype(np.float32))
+    data = two_classes(
+        tmp_path, ramp, np.where(ramp > 0, 100, np.nan).astype(np.float32)
+    )
     np.testing.assert_allclose(data.images[0, 0], (ramp + 100) / 400, atol=1e-3)
     assert data.images[1].unique().tolist() == [0.25, 0.5]
 
@@ -90,7 +105,12 @@ def test_floats_share_one_range_and_nan_is_black(tmp_path):
 def test_plain_pages_are_never_cut_to_the_first(tmp_path, writer):
     pages, path = noise(0, (5, 12, 20)), tmp_path / "a.tif"
     if writer == "pillow":
-        save(path, pages[0], save_all=True, append_images=[Image.fromarray(page) for page in pages[1:]])
+        save(
+            path,
+            pages[0],
+            save_all=True,
+            append_images=[Image.fromarray(page) for page in pages[1:]],
+        )
     else:
         for page in pages:
             tifffile.imwrite(path, page, append=True)
@@ -105,13 +125,19 @@ def test_plain_pages_are_never_cut_to_the_first(tmp_path, writer):
 def test_every_mode_reads_as_a_viewer_shows_it(tmp_path, suffix, mode):
     image = Image.fromarray(COLOUR).convert(mode)
     pixels = read(save(tmp_path / f"a.{suffix}", image))
-    np.testing.assert_array_equal(np.broadcast_to(pixels, COLOUR.shape), image.convert("RGB"))
+    np.testing.assert_array_equal(
+        np.broadcast_to(pixels, COLOUR.shape), image.convert("RGB")
+    )
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_transparency_shows_white(tmp_path, suffix):
     opaque = GREY > 127
-    pixels = read(save(tmp_path / f"a.{suffix}", np.dstack([COLOUR, opaque.astype(np.uint8) * 255])))
+    pixels = read(
+        save(
+            tmp_path / f"a.{suffix}", np.dstack([COLOUR, opaque.astype(np.uint8) * 255])
+        )
+    )
     np.testing.assert_array_equal(pixels, np.where(opaque[..., None], COLOUR, 255))
 
 
@@ -132,24 +158,35 @@ def test_grey_and_colour_of_mixed_sizes_and_misnamed_formats_share_a_set(tmp_pat
     data = load_dataset(tmp_path, 12)
     assert data.files["format"].tolist() == ["PNG", "JPEG", "TIFF"]
     expected = torch.tensor([[0.2] * 3, [1, 0, 0], [0.4] * 3])
-    torch.testing.assert_close(data.images.float().mean((2, 3)), expected, atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        data.images.float().mean((2, 3)), expected, atol=0.01, rtol=0
+    )
 
 
 def test_crop_keeps_the_centre(tmp_path):
-    np.testing.assert_array_equal(read(save(tmp_path / "a.png", COLOUR), crop=6), COLOUR[3:9, 7:13])
+    np.testing.assert_array_equal(
+        read(save(tmp_path / "a.png", COLOUR), crop=6), COLOUR[3:9, 7:13]
+    )
 
 
 def test_all_broken_files_are_named_at_once(tmp_path):
     class_folders(tmp_path)
     (tmp_path / "dark/empty.png").touch()
-    (tmp_path / "dark/cut.png").write_bytes((tmp_path / "dark/0.png").read_bytes()[:150])
+    (tmp_path / "dark/cut.png").write_bytes(
+        (tmp_path / "dark/0.png").read_bytes()[:150]
+    )
     tifffile.imwrite(tmp_path / "light/cut.tif", COLOUR)
-    (tmp_path / "light/cut.tif").write_bytes((tmp_path / "light/cut.tif").read_bytes()[:400])
+    (tmp_path / "light/cut.tif").write_bytes(
+        (tmp_path / "light/cut.tif").read_bytes()[:400]
+    )
     for suffix in ("czi", "nd2", "lif"):
         (tmp_path / f"light/scope.{suffix}").write_bytes(b"vendor")
     with pytest.raises(ValueError, match="6 of 22") as error:
         load_dataset(tmp_path)
-    assert all(name in str(error.value) for name in ("dark/empty.png", "dark/cut.png", "light/cut.tif"))
+    assert all(
+        name in str(error.value)
+        for name in ("dark/empty.png", "dark/cut.png", "light/cut.tif")
+    )
     assert str(error.value).count("export OME-TIFF") == 3
 
 

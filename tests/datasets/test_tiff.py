@@ -55,14 +55,18 @@ WRITERS = {
     "array": by_tifffile(),
     "one directory": by_tifffile(truncate=True),
     "imagej": by_tifffile(imagej=True, metadata={"axes": "ZYX"}),
-    "imagej, one directory": by_tifffile(imagej=True, truncate=True, metadata={"axes": "ZYX"}),
+    "imagej, one directory": by_tifffile(
+        imagej=True, truncate=True, metadata={"axes": "ZYX"}
+    ),
     "ome": by_tifffile(noise(2, 2, 12, 20), ome=True, metadata={"axes": "ZCYX"}),
     "tiles": by_tifffile(tile=(16, 16), bigtiff=True, metadata=None),
     "lzw strips": by_tifffile(compression="lzw", rowsperstrip=4),
     "jpeg": by_tifffile(noise(32, 32, 3), compression="jpeg"),
     "pillow": by_pillow,
     "libtiff": lambda path: by_pillow(path, compression="packbits"),
-    "libtiff colour": lambda path: Image.fromarray(COLOUR).save(path, compression="tiff_lzw"),
+    "libtiff colour": lambda path: Image.fromarray(COLOUR).save(
+        path, compression="tiff_lzw"
+    ),
 }
 
 
@@ -134,10 +138,15 @@ def test_an_ome_image_in_several_files_counts_once_and_needs_them_all(tmp_path):
             f'Type="uint8" SizeX="20" SizeY="12" SizeC="3" SizeZ="1" SizeT="1">'
             f"{planes}</Pixels></Image></OME>"
         )
-        tifffile.imwrite(tmp_path / name, COLOUR[..., channel], description=xml, metadata=None)
+        tifffile.imwrite(
+            tmp_path / name, COLOUR[..., channel], description=xml, metadata=None
+        )
     tifffile.imwrite(tmp_path / "other.ome.tif", GREY)
     listing = unlabelled_listing(tmp_path, [*names, "other.ome.tif"])
-    assert listing.paths == [names[0], "other.ome.tif"] and "2 files are further parts" in listing.notes[0]
+    assert (
+        listing.paths == [names[0], "other.ome.tif"]
+        and "2 files are further parts" in listing.notes[0]
+    )
     assert_equal(read(tmp_path / names[0]), COLOUR)
     (tmp_path / names[2]).unlink()
     with pytest.raises(ValueError, match="lacks pixels"):
@@ -155,7 +164,9 @@ def test_an_array_may_have_its_channels_last(path, shape):
 
 def test_planes_and_channels_of_a_bare_array_are_not_projected_together(path):
     tifffile.imwrite(path, pixels := noise(6, 12, 20, 5))
-    assert_equal(read(path, channels=(4,), projection="max")[..., 0], pixels[..., 4].max(0))
+    assert_equal(
+        read(path, channels=(4,), projection="max")[..., 0], pixels[..., 4].max(0)
+    )
     with pytest.raises(ValueError, match="both --channels and --projection"):
         read(path, projection="max")
 
@@ -178,9 +189,15 @@ def test_a_fourth_stain_is_not_alpha(path, fourth, dtype):
 
 
 def test_alpha_is_applied_once(path):
-    tifffile.imwrite(path, np.full((4, 4, 4), (100, 50, 0, 128), np.uint8), extrasamples=["assocalpha"])
+    tifffile.imwrite(
+        path,
+        np.full((4, 4, 4), (100, 50, 0, 128), np.uint8),
+        extrasamples=["assocalpha"],
+    )
     np.testing.assert_allclose(read(path)[0, 0], (227, 177, 127), atol=1)
-    tifffile.imwrite(path, np.dstack([COLOUR, (GREY > 99) * np.uint8(255)]), photometric="rgb")
+    tifffile.imwrite(
+        path, np.dstack([COLOUR, (GREY > 99) * np.uint8(255)]), photometric="rgb"
+    )
     assert_equal(read(path), np.where(GREY[..., None] > 99, COLOUR, 255))
 
 
@@ -195,7 +212,9 @@ def test_ycbcr_is_never_taken_for_rgb(path):
 
 def test_a_display_palette_leaves_measurements_alone(path):
     deep = GREY.astype(np.uint16) * 16 + 3
-    tifffile.imwrite(path, deep, colormap=np.outer([0, 1, 0], np.arange(2**16)).astype(np.uint16))
+    tifffile.imwrite(
+        path, deep, colormap=np.outer([0, 1, 0], np.arange(2**16)).astype(np.uint16)
+    )
     assert_equal(read(path), deep[..., None])
     green = np.outer([0, 1, 0], np.arange(256) * 256).astype(np.uint16)
     tifffile.imwrite(path, STACK[:2], colormap=green, metadata={"axes": "CYX"})
@@ -218,7 +237,9 @@ def test_data_channels_are_not_taken_for_alpha_or_display_colours(tmp_path):
     four, path = noise(12, 20, 4), tmp_path / "a.tif"
     tifffile.imwrite(path, four)
     assert_equal(read(path, channels=(0, 1, 2)), four[..., :3])
-    tifffile.imwrite(path, four.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    tifffile.imwrite(
+        path, four.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    )
     with pytest.raises(ValueError, match="--channels"):
         read(path)
     blue = np.outer([0, 0, 1], np.arange(256) * 256).astype(np.uint16)
@@ -237,9 +258,15 @@ def test_stage_positions_are_not_projected_into_one(tmp_path):
 @pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
 @pytest.mark.parametrize("planar", [False, True])
 def test_compressed_and_planar_tiffs(tmp_path, compression, planar):
-    pixels, layout = (COLOUR.transpose(2, 0, 1), "separate") if planar else (COLOUR, "contig")
+    pixels, layout = (
+        (COLOUR.transpose(2, 0, 1), "separate") if planar else (COLOUR, "contig")
+    )
     tifffile.imwrite(
-        tmp_path / "a.TIF", pixels, photometric="rgb", planarconfig=layout, compression=compression
+        tmp_path / "a.TIF",
+        pixels,
+        photometric="rgb",
+        planarconfig=layout,
+        compression=compression,
     )
     assert_equal(read(tmp_path / "a.TIF"), COLOUR)
 
@@ -253,6 +280,10 @@ def test_a_hyperstack_needs_channels_and_a_projection(tmp_path):
         read(path, projection="max")
     with pytest.raises(ValueError, match="no channel 4"):
         read(path, projection="max", channels=(4,))
-    for projection, flat in (("max", stack.max(0)), ("middle", stack[2]), ("mean", stack.mean(0).round())):
+    for projection, flat in (
+        ("max", stack.max(0)),
+        ("middle", stack[2]),
+        ("mean", stack.mean(0).round()),
+    ):
         pixels = read(path, projection=projection, channels=(3, 1))
         assert_equal(pixels.transpose(2, 0, 1), [flat[3], flat[1], 0 * flat[0]])

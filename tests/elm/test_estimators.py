@@ -27,7 +27,9 @@ RAF = [
     clone(m).set_params(**{"kernel" if hasattr(m, "kernel") else "activation": "raf"})
     for m in SUPERVISED + SEMI
 ]
-X, Y = make_blobs(90, centers=[[1, 0], [-1, 1], [-1, -1]], cluster_std=0.1, random_state=0)
+X, Y = make_blobs(
+    90, centers=[[1, 0], [-1, 1], [-1, -1]], cluster_std=0.1, random_state=0
+)
 
 
 def keep_labels(y, per_class):
@@ -38,11 +40,20 @@ def keep_labels(y, per_class):
 
 
 def minus_one_as_a_class(model):
-    return {"check_classifiers_classes": "-1 means unlabelled"} if hasattr(model, "lam") else {}
+    return (
+        {"check_classifiers_classes": "-1 means unlabelled"}
+        if hasattr(model, "lam")
+        else {}
+    )
 
 
 @parametrize_with_checks(
-    [*SUPERVISED, *SEMI, ELMClassifier(60, activation="raf", robust=True), KernelELMClassifier("raf")],
+    [
+        *SUPERVISED,
+        *SEMI,
+        ELMClassifier(60, activation="raf", robust=True),
+        KernelELMClassifier("raf"),
+    ],
     expected_failed_checks=minus_one_as_a_class,
 )
 def test_scikit_learn_checks(estimator, check):
@@ -57,7 +68,9 @@ def test_importing_needs_neither_torch_nor_matplotlib():
 @pytest.mark.parametrize("model", SEMI, ids=repr)
 def test_grid_search_scores_only_the_labelled_rows(model):
     search = GridSearchCV(
-        make_pipeline(StandardScaler(), model), {f"{type(model).__name__.lower()}__power": [2, 4]}, cv=3
+        make_pipeline(StandardScaler(), model),
+        {f"{type(model).__name__.lower()}__power": [2, 4]},
+        cv=3,
     )
     assert search.fit(X, keep_labels(Y, 6)).best_score_ == 1
     with pytest.raises(ValueError, match="no labelled row"):
@@ -75,13 +88,17 @@ def test_class_names_beside_minus_one(model, dtype):
 
 @pytest.mark.parametrize("n_values", [3, 14], ids=["Cholesky", "eigenvalues"])
 @pytest.mark.parametrize(
-    "model", [*SUPERVISED, *SEMI, ELMClassifier(200, robust=True, random_state=0)], ids=repr
+    "model",
+    [*SUPERVISED, *SEMI, ELMClassifier(200, robust=True, random_state=0)],
+    ids=repr,
 )
 def test_sweep_equals_separate_fits(model, n_values):
     rows, labels = make_moons(200, noise=0.3, random_state=0)
     y = keep_labels(labels[:100], 20) if hasattr(model, "lam") else labels[:100]
     Cs = np.logspace(-1, 4, n_values)
-    expected = [clone(model).set_params(C=C).fit(rows[:100], y).predict(rows[100:]) for C in Cs]
+    expected = [
+        clone(model).set_params(C=C).fit(rows[:100], y).predict(rows[100:]) for C in Cs
+    ]
     np.testing.assert_array_equal(model.sweep(rows[:100], y, rows[100:], Cs), expected)
     assert (expected[0] != expected[-1]).any()
     assert not hasattr(model, "coef_")
@@ -94,7 +111,9 @@ def digits(n_rows):
 
 
 @pytest.mark.parametrize(
-    "data", [make_moons(800, noise=0.07, random_state=3), digits(800)], ids=["moons", "digits"]
+    "data",
+    [make_moons(800, noise=0.07, random_state=3), digits(800)],
+    ids=["moons", "digits"],
 )
 @pytest.mark.parametrize(
     ("plain", "semi"),
@@ -125,7 +144,10 @@ def test_reweighting_undoes_wrong_labels(n_classes):
     model = ELMClassifier(60, random_state=0)
     clean = model.fit(rows, labels).decision_function(rows)
     plain, robust = (
-        np.abs(model.set_params(robust=robust).fit(rows, wrong).decision_function(rows) - clean).mean()
+        np.abs(
+            model.set_params(robust=robust).fit(rows, wrong).decision_function(rows)
+            - clean
+        ).mean()
         for robust in (False, True)
     )
     assert robust < plain / 4
@@ -133,24 +155,33 @@ def test_reweighting_undoes_wrong_labels(n_classes):
 
 @pytest.mark.parametrize("model", SUPERVISED + SEMI + RAF, ids=repr)
 def test_zero_vectors_and_duplicate_rows(model):
-    rows, labels = np.repeat(X[:20], 12, axis=0), np.repeat(Y[:20], 12)  # more copies than neighbours
+    rows, labels = (
+        np.repeat(X[:20], 12, axis=0),
+        np.repeat(Y[:20], 12),
+    )  # more copies than neighbours
     fitted = clone(model).fit(np.vstack([rows, np.zeros((2, 2))]), np.r_[labels, 0, 0])
     assert fitted.score(X[:20], Y[:20]) == 1
     assert np.isfinite(fitted.decision_function(np.zeros((1, 2)))).all()
-    assert np.isfinite(clone(model).fit(np.zeros((6, 2)), [0, 1] * 3).decision_function(X)).all()
+    assert np.isfinite(
+        clone(model).fit(np.zeros((6, 2)), [0, 1] * 3).decision_function(X)
+    ).all()
 
 
 @pytest.mark.parametrize("model", SEMI, ids=repr)
 def test_a_component_without_labels_does_no_harm(model):
     island = np.random.default_rng(0).normal([3, 3], 0.1, (30, 2))
-    fitted = clone(model).fit(np.vstack([X, island]), np.r_[keep_labels(Y, 1), [-1] * 30])
+    fitted = clone(model).fit(
+        np.vstack([X, island]), np.r_[keep_labels(Y, 1), [-1] * 30]
+    )
     assert fitted.score(X, Y) == 1
     assert len(set(fitted.predict(island))) == 1
 
 
 @pytest.mark.parametrize("model", SEMI, ids=repr)
 def test_fewer_rows_than_neighbours(model):
-    assert clone(model).fit([[-1, 0], [1, 0], [0.9, 0]], [0, 1, -1]).predict([[-1, 0], [1, 0]]).tolist() == [
+    assert clone(model).fit([[-1, 0], [1, 0], [0.9, 0]], [0, 1, -1]).predict(
+        [[-1, 0], [1, 0]]
+    ).tolist() == [
         0,
         1,
     ]
@@ -162,7 +193,9 @@ def test_one_class_is_refused(model):
         clone(model).fit(X, np.full(len(X), 7))
 
 
-@pytest.mark.parametrize(("labels", "found"), [(np.where(Y, 1, -1), "one class"), (np.full(90, -1), "none")])
+@pytest.mark.parametrize(
+    ("labels", "found"), [(np.where(Y, 1, -1), "one class"), (np.full(90, -1), "none")]
+)
 @pytest.mark.parametrize("model", SEMI, ids=repr)
 def test_minus_one_as_a_class_is_explained(model, labels, found):
     with pytest.raises(ValueError, match=f"got {found}.*-1 marks an unlabelled row"):
@@ -178,7 +211,10 @@ def test_minus_one_as_a_class_is_explained(model, labels, found):
         (ELMClassifier(gamma=np.nan), "gamma must"),
         (KernelELMClassifier("poly"), "kernel must be one of"),
         (KernelELMClassifier(C=np.inf), "C must be a finite positive number;"),
-        (KernelELMClassifier(gamma="auto"), "gamma must be a finite positive number or 'scale'"),
+        (
+            KernelELMClassifier(gamma="auto"),
+            "gamma must be a finite positive number or 'scale'",
+        ),
         (KernelELMClassifier("linear", C=1e20), "singular.*Lower C"),
         (SemiSupervisedELM(lam=-1), "lam must"),
         (SemiSupervisedELM(lam=1e30), "Lower lam"),
@@ -202,14 +238,18 @@ def test_a_dead_hidden_layer_is_refused():
 
 
 @pytest.mark.parametrize(
-    "model", [KernelELMClassifier(), SemiSupervisedKernelELM(), ELMClassifier(10**7)], ids=repr
+    "model",
+    [KernelELMClassifier(), SemiSupervisedKernelELM(), ELMClassifier(10**7)],
+    ids=repr,
 )
 def test_too_large_a_problem_is_refused(model):
     with pytest.raises(MemoryError, match=r"2,000,000 rows needs [\d,.]+ GiB"):
         model.fit(np.zeros((2_000_000, 1)), np.arange(2_000_000) % 2)
 
 
-@pytest.mark.parametrize("model", [KernelELMClassifier(balanced=True), SemiSupervisedKernelELM()], ids=repr)
+@pytest.mark.parametrize(
+    "model", [KernelELMClassifier(balanced=True), SemiSupervisedKernelELM()], ids=repr
+)
 def test_the_memory_estimate_is_near_the_real_peak(model, monkeypatch):
     rows, labels = make_moons(1200, noise=0.1, random_state=0)
     tracemalloc.start()

@@ -18,7 +18,9 @@ def move(explorer, name, value):
 
 
 def accuracies(explorer):
-    return [float(number) for number in re.findall(r"([\d.]+)%", explorer.caption.value)]
+    return [
+        float(number) for number in re.findall(r"([\d.]+)%", explorer.caption.value)
+    ]
 
 
 def points(ax, label):
@@ -81,7 +83,9 @@ def test_lambda_and_the_labels_move_the_boundary():
     assert points(ax, "class 1")[:, 0].min() > 0
 
 
-@pytest.mark.parametrize("model", [LogisticRegression(), KNeighborsClassifier(1)], ids=repr)
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), KNeighborsClassifier(1)], ids=repr
+)
 def test_boundaries_paint_each_class_on_its_side(model):
     X, y = [[-1, 0], [1, 0]], [0, 1]
     (ax,) = plot_boundaries({"model": model.fit(X, y)}, X, y).axes

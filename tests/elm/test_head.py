@@ -24,22 +24,30 @@ def accuracy(head, X, y):
     return np.mean(head.probabilities(X).argmax(axis=1) == y)
 
 
-@pytest.mark.parametrize("groups", [np.arange(24), np.arange(24) ** 2 // 80], ids=["rows", "groups"])
+@pytest.mark.parametrize(
+    "groups", [np.arange(24), np.arange(24) ** 2 // 80], ids=["rows", "groups"]
+)
 def test_held_out_scores_equal_refitting(groups):
     X, y = simulate(24)
     K, T, weights = raf_kernel(X), encode(y, 3), np.linspace(0.5, 2, 24)
     (scores,) = held_out_scores(K, T, weights, groups, [7])
     for group in np.unique(groups):
         kept = groups != group
-        alpha = np.linalg.solve(K[kept][:, kept] + np.diag(1 / (7 * weights[kept])), T[kept])
+        alpha = np.linalg.solve(
+            K[kept][:, kept] + np.diag(1 / (7 * weights[kept])), T[kept]
+        )
         np.testing.assert_allclose(scores[~kept], K[~kept][:, kept] @ alpha, atol=1e-10)
 
 
 def test_the_graph_kernel_gives_sk_elm_with_a_label_hidden():
     X, y = simulate(40)
     K = raf_kernel(X)
-    deformed = graph_kernel(K, Laplacian(X.astype(float), "raf", 7, 4) @ K, strength=6, n_labelled=12)
-    (scores,) = held_out_scores(deformed, encode(y[:12], 3), np.ones(12), np.arange(12), [3])
+    deformed = graph_kernel(
+        K, Laplacian(X.astype(float), "raf", 7, 4) @ K, strength=6, n_labelled=12
+    )
+    (scores,) = held_out_scores(
+        deformed, encode(y[:12], 3), np.ones(12), np.arange(12), [3]
+    )
     partial = np.r_[-1, y[1:12], [-1] * 28]
     model = SemiSupervisedKernelELM("raf", C=3, lam=2, gamma=1).fit(X, partial)
     np.testing.assert_allclose(scores[0], model.decision_function(X[:1])[0], atol=1e-10)
@@ -55,7 +63,12 @@ def test_the_default_yields_only_to_a_clear_gain():
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", ELM_MEMBERS)
 def test_probabilities_are_calibrated_and_survive_storage(name, n_classes, tmp_path):
-    head = fit_head(name, *simulate(240, n_classes), n_classes, unlabelled=simulate(60, n_classes, seed=2)[0])
+    head = fit_head(
+        name,
+        *simulate(240, n_classes),
+        n_classes,
+        unlabelled=simulate(60, n_classes, seed=2)[0],
+    )
     X, y = simulate(3000, n_classes, seed=1)
     P = head.probabilities(X)
     np.testing.assert_allclose(P.sum(axis=1), 1)
@@ -65,17 +78,25 @@ def test_probabilities_are_calibrated_and_survive_storage(name, n_classes, tmp_p
 
     np.savez(tmp_path / "head.npz", **head.arrays)
     with np.load(tmp_path / "head.npz", allow_pickle=False) as arrays:
-        rebuilt = Head(json.loads(json.dumps(head.settings, allow_nan=False)), dict(arrays))
+        rebuilt = Head(
+            json.loads(json.dumps(head.settings, allow_nan=False)), dict(arrays)
+        )
     np.testing.assert_array_equal(rebuilt.probabilities(X), P)
-    in_torch = KernelHead({"elm": head.settings}, {key: torch.tensor(a) for key, a in head.arrays.items()})
+    in_torch = KernelHead(
+        {"elm": head.settings}, {key: torch.tensor(a) for key, a in head.arrays.items()}
+    )
     np.testing.assert_allclose(in_torch(torch.tensor(X)), P, atol=1e-4)
 
 
 def test_groups_keep_near_copies_from_flattering_the_head():
-    X, y = simulate(60, gap=0)  # nothing to learn, but a row's copy gives its label away
+    X, y = simulate(
+        60, gap=0
+    )  # nothing to learn, but a row's copy gives its label away
     groups = np.repeat(np.arange(60), 3)
     leaky, honest = (
-        fit_head("elm_raf", X[groups], y[groups], 3, groups=given).probabilities(simulate(300, seed=1)[0])
+        fit_head("elm_raf", X[groups], y[groups], 3, groups=given).probabilities(
+            simulate(300, seed=1)[0]
+        )
         for given in (None, [f"patient {group}" for group in groups])
     )
     assert honest.max(axis=1).mean() < 0.45 < 0.7 < leaky.max(axis=1).mean()
@@ -86,7 +107,8 @@ def test_unlabelled_rows_help_at_two_labels_a_class():
     for seed in range(4):
         (X, y), test = simulate(306, gap=3, seed=seed), simulate(500, gap=3, seed=9)
         plain, graph = (
-            fit_head(name, X[:6], y[:6], 3, unlabelled=X[6:]) for name in ("elm_raf", "skelm_raf")
+            fit_head(name, X[:6], y[:6], 3, unlabelled=X[6:])
+            for name in ("elm_raf", "skelm_raf")
         )
         gains.append(accuracy(graph, *test) - accuracy(plain, *test))
     assert np.mean(gains) > 0.04
@@ -95,7 +117,10 @@ def test_unlabelled_rows_help_at_two_labels_a_class():
 def test_balanced_favours_a_rare_class():
     X, y = simulate(400, 2)
     kept, (X_test, y_test) = (y == 0) | (np.arange(400) < 24), simulate(600, 2, seed=1)
-    plain, balanced = (fit_head("elm_rbf", X[kept], y[kept], 2, balanced=flag) for flag in (False, True))
+    plain, balanced = (
+        fit_head("elm_rbf", X[kept], y[kept], 2, balanced=flag)
+        for flag in (False, True)
+    )
     assert accuracy(balanced, X_test, y_test) > accuracy(plain, X_test, y_test) + 0.03
 
 
@@ -124,11 +149,18 @@ def test_a_large_set_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
     y[:2] = 3
     head = fit_head("elm_raf", X, y, 4, seed=1)
     assert 85 < head.settings["held_out_rows"] < 95
-    whole = KernelELMClassifier("raf", C=head.settings["C"], gamma=head.settings["gamma"]).fit(X, y)
+    whole = KernelELMClassifier(
+        "raf", C=head.settings["C"], gamma=head.settings["gamma"]
+    ).fit(X, y)
     np.testing.assert_allclose(head.arrays["coef"], whole.coef_)
     assert head.settings == fit_head("elm_raf", X, y, 4, seed=1).settings
     assert head.settings != fit_head("elm_raf", X, y, 4, seed=2).settings
-    assert fit_head("skelm_raf", X[:100], y[:100], 4, unlabelled=X[100:]).settings["unlabelled_rows"] == 200
+    assert (
+        fit_head("skelm_raf", X[:100], y[:100], 4, unlabelled=X[100:]).settings[
+            "unlabelled_rows"
+        ]
+        == 200
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,9 +177,14 @@ def test_a_large_set_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
 def test_bad_input_names_its_cause(change, message):
     X, y = simulate(6)
     with pytest.raises(ValueError, match=message):
-        fit_head(**{"member": "skelm_raf", "features": X, "labels": y, "n_classes": 3} | change)
+        fit_head(
+            **{"member": "skelm_raf", "features": X, "labels": y, "n_classes": 3}
+            | change
+        )
 
 
 def test_too_many_rows_are_refused_before_the_search():
     with pytest.raises(MemoryError, match="2,000,002 rows"):
-        fit_head("skelm_rbf", [[0], [1]], [0, 1], 2, unlabelled=np.zeros((2_000_000, 1)))
+        fit_head(
+            "skelm_rbf", [[0], [1]], [0, 1], 2, unlabelled=np.zeros((2_000_000, 1))
+        )

@@ -5,10 +5,17 @@ import pytest
 from melu_lib import Study, Training, reference_path
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
 
 
-@pytest.fixture(scope="module")  # no longer, since Playwright's event loop is in the way of papermill's
+@pytest.fixture(
+    scope="module"
+)  # no longer, since Playwright's event loop is in the way of papermill's
 def browser():
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed")
@@ -18,7 +25,9 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    with browser.new_page(viewport={"width": 1280, "height": 720}, has_touch=True) as opened:
+    with browser.new_page(
+        viewport={"width": 1280, "height": 720}, has_touch=True
+    ) as opened:
         opened.set_default_timeout(200_000)
         yield opened
 
@@ -32,19 +41,25 @@ def trained(folder, **settings):
 @pytest.fixture(scope="session")
 def small_study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small") / "study"
-    return Study.open(trained(folder, activations="relu,elu,melu8@1,melu8@255,aplu,relu#1"))
+    return Study.open(
+        trained(folder, activations="relu,elu,melu8@1,melu8@255,aplu,relu#1")
+    )
 
 
 @pytest.fixture(scope="session")
 def readout_study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readouts") / "study"
     settings = {"preset": "quick", "backbone": "small", "weights": "none"}
-    return Study.open(trained(folder, activations="readout_relu,readout_melu4", **settings))
+    return Study.open(
+        trained(folder, activations="readout_relu,readout_melu4", **settings)
+    )
 
 
 @pytest.fixture(scope="session")
 def bare_study(tmp_path_factory):
     """The least that a user can bring: one member that is not ReLU, one fold, and a name that is not TeX."""
-    folder = trained(tmp_path_factory.mktemp("bare") / "study", activations="elu", only_fold=1)
+    folder = trained(
+        tmp_path_factory.mktemp("bare") / "study", activations="elu", only_fold=1
+    )
     (folder / "datasets" / "simulated").rename(folder / "datasets" / "$x_$ &amp;")
     return Study.open(folder)

@@ -16,16 +16,24 @@ from melu_lib.networks.backbones import fetch_weights
 from scripts.redraw import start_page
 
 START, *LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
-PUBLIC = ["melu_lib", *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets"))]
+PUBLIC = [
+    "melu_lib",
+    *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets")),
+]
 every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
 def with_solutions(path):
     """The lesson, with the code of its folded solutions as further cells."""
     notebook = nbformat.read(path, 4)
-    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    prose = "\n".join(
+        cell.source for cell in notebook.cells if cell.cell_type == "markdown"
+    )
     for solution in re.findall(r"<details>.*?</details>", prose, re.S):
-        notebook.cells += map(nbformat.v4.new_code_cell, re.findall(r"```python\n(.*?)```", solution, re.S))
+        notebook.cells += map(
+            nbformat.v4.new_code_cell,
+            re.findall(r"```python\n(.*?)```", solution, re.S),
+        )
     return notebook
 
 
@@ -42,7 +50,9 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
             pytest.skip("the lesson's weights cannot be downloaded")
     # The kernel is started as "python", in another folder.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(resource("notebooks").parent), prepend=os.pathsep)
+    monkeypatch.setenv(
+        "PYTHONPATH", str(resource("notebooks").parent), prepend=os.pathsep
+    )
     nbformat.write(with_solutions(path), tmp_path / "in.ipynb")
     done = papermill.execute_notebook(
         tmp_path / "in.ipynb", None, cwd=tmp_path, progress_bar=False, start_timeout=600
@@ -82,7 +92,9 @@ def test_the_lesson_imports_only_public_names(path):
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("melu_lib"):
             assert node.module in PUBLIC
-            assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
+            assert {alias.name for alias in node.names} <= set(
+                importlib.import_module(node.module).__all__
+            )
 
 
 @pytest.mark.parametrize(
@@ -96,13 +108,17 @@ def test_the_lesson_imports_only_public_names(path):
         ("05", "readout_study", "Not in this study: relu, elu"),
     ],
 )
-def test_a_lesson_on_a_small_study_says_what_is_missing(number, study, missing, request, monkeypatch, capsys):
+def test_a_lesson_on_a_small_study_says_what_is_missing(
+    number, study, missing, request, monkeypatch, capsys
+):
     folder = request.getfixturevalue(study).folder
     monkeypatch.chdir(folder.parent)
     (path,) = (path for path in LESSONS if path.name.startswith(number))
     monkeypatch.setattr(IPython.display, "display", lambda shown: None)
     namespace = {}
-    for cell in code(with_solutions(path)):  # in this process, to spare each kernel its start
+    for cell in code(
+        with_solutions(path)
+    ):  # in this process, to spare each kernel its start
         exec(cell.source, namespace)
         if "parameters" in cell.metadata.get("tags", []):
             namespace["study"] = str(folder)

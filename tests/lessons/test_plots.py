@@ -8,7 +8,14 @@ from matplotlib.text import Text
 
 from melu_lib import make_activation, plots
 from melu_lib.activations import canonical_name
-from melu_lib.analysis import describe_layers, disagreement, friedman, paired_test, paper_table, response
+from melu_lib.analysis import (
+    describe_layers,
+    disagreement,
+    friedman,
+    paired_test,
+    paper_table,
+    response,
+)
 
 NAMES = ["$x_$", "<b>", "_first"]
 
@@ -28,9 +35,25 @@ def test_importing_and_drawing_leave_matplotlibs_settings_alone():
 
 
 def test_an_activation_has_one_colour_of_its_own():
-    names = "relu leaky_relu elu selu prelu srelu aplu melu4 melu8 galu4 swish mish".split()  # noqa: SIM905
+    names = [
+        "relu",
+        "leaky_relu",
+        "elu",
+        "selu",
+        "prelu",
+        "srelu",
+        "aplu",
+        "melu4",
+        "melu8",
+        "galu4",
+        "swish",
+        "mish",
+    ]
     assert len({plots.colour(name) for name in names}) == len(names)
-    assert all(plots.colour(name) == plots.colour(canonical_name(name) + "#3") for name in names)
+    assert all(
+        plots.colour(name) == plots.colour(canonical_name(name) + "#3")
+        for name in names
+    )
     assert all(plots.colour(name) == plots.colour(f"{name} seeds") for name in names)
     assert plots.colour("MeLU (k=4)") == plots.colour("melu4@255")
 
@@ -38,18 +61,31 @@ def test_an_activation_has_one_colour_of_its_own():
 @pytest.mark.parametrize(
     "plot",
     [
-        lambda table: plots.plot_activations({name: make_activation("elu", 1) for name in table}),
+        lambda table: plots.plot_activations(
+            {name: make_activation("elu", 1) for name in table}
+        ),
         lambda table: plots.plot_pvalues(table.corr().abs(), "$x_$"),
         lambda table: plots.plot_critical_difference(friedman(table)),
-        lambda table: plots.plot_differences({name: paired_test([1, 0], [0, 0]) for name in table}),
-        lambda table: plots.plot_disagreement(disagreement(dict.fromkeys(table, np.eye(2)))),
+        lambda table: plots.plot_differences(
+            {name: paired_test([1, 0], [0, 0]) for name in table}
+        ),
+        lambda table: plots.plot_disagreement(
+            disagreement(dict.fromkeys(table, np.eye(2)))
+        ),
         lambda table: plots.plot_size_curves(
-            dict.fromkeys(table, pd.DataFrame({"size": [1], "accuracy": 0.5, "low": 0.4, "high": 0.6}))
+            dict.fromkeys(
+                table,
+                pd.DataFrame({"size": [1], "accuracy": 0.5, "low": 0.4, "high": 0.6}),
+            )
         ),
     ],
 )
 def test_names_are_drawn_as_they_are_written(plot):
-    drawn = " ".join(texts(plot(pd.DataFrame(np.random.default_rng(0).random((6, 3)), columns=NAMES))))
+    drawn = " ".join(
+        texts(
+            plot(pd.DataFrame(np.random.default_rng(0).random((6, 3)), columns=NAMES))
+        )
+    )
     assert all(name in drawn for name in NAMES)
 
 
@@ -63,17 +99,34 @@ def test_a_logarithmic_axis_has_plain_labels():
 def test_the_heat_map_puts_each_pvalue_in_its_cell():
     table = paper_table(6)
     ax = plots.plot_pvalues(table).axes[0]
-    rows, columns = ([label.get_text() for label in axis.get_ticklabels()] for axis in (ax.yaxis, ax.xaxis))
+    rows, columns = (
+        [label.get_text() for label in axis.get_ticklabels()]
+        for axis in (ax.yaxis, ax.xaxis)
+    )
     cells = {
-        (rows[int(t.get_position()[1])], columns[int(t.get_position()[0])]): t.get_text() for t in ax.texts
+        (
+            rows[int(t.get_position()[1])],
+            columns[int(t.get_position()[0])],
+        ): t.get_text()
+        for t in ax.texts
     }
     assert len(cells) == 45
     assert (cells["relu", "melu4@255"], cells["elu", "eENS"]) == (".103", "<.001")
 
 
 def test_figure_1_has_the_hats_of_table_1():
-    peaks = [tuple(line.get_xydata()[1]) for line in plots.plot_hats(8, 256).axes[0].lines]
-    assert peaks == [(512, 512), (256, 256), (768, 256), (128, 128), (384, 128), (640, 128), (896, 128)]
+    peaks = [
+        tuple(line.get_xydata()[1]) for line in plots.plot_hats(8, 256).axes[0].lines
+    ]
+    assert peaks == [
+        (512, 512),
+        (256, 256),
+        (768, 256),
+        (128, 128),
+        (384, 128),
+        (640, 128),
+        (896, 128),
+    ]
 
 
 def test_a_layer_is_drawn_over_its_inputs(small_study):

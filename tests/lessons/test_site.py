@@ -11,15 +11,28 @@ from melu_lib import widgets
 from melu_lib.analysis import response, sum_rule
 
 # What Sphinx and its extensions say of each other.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning"
+)
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     sphinx = pytest.importorskip("sphinx.application")
     built, warnings = tmp_path_factory.mktemp("site"), io.StringIO()
-    sphinx.Sphinx(ROOT, ROOT / "docs/site", built, built / ".doctrees", "html", None, None, warnings).build()
-    assert [line for line in warnings.getvalue().splitlines() if "xref_missing" in line] == []
+    sphinx.Sphinx(
+        ROOT,
+        ROOT / "docs/site",
+        built,
+        built / ".doctrees",
+        "html",
+        None,
+        None,
+        warnings,
+    ).build()
+    assert [
+        line for line in warnings.getvalue().splitlines() if "xref_missing" in line
+    ] == []
     return built
 
 
@@ -27,23 +40,38 @@ def site(tmp_path_factory):
 def visit(page, site):
     faults = []
     page.on("pageerror", faults.append)
-    page.on("request", lambda r: r.url.startswith(("file:", "blob:", "data:")) or faults.append(r.url))
+    page.on(
+        "request",
+        lambda r: r.url.startswith(("file:", "blob:", "data:")) or faults.append(r.url),
+    )
     yield lambda name: page.goto(next(site.glob(name)).as_uri())
     assert faults == []
 
 
 def heights(page):
     knots = page.locator('[aria-label^="knot at"]:visible').all()
-    return {float(k.get_attribute("aria-label")[8:]): float(k.get_attribute("aria-valuenow")) for k in knots}
+    return {
+        float(k.get_attribute("aria-label")[8:]): float(
+            k.get_attribute("aria-valuenow")
+        )
+        for k in knots
+    }
 
 
 def test_every_lesson_and_page_is_in_the_navigation_and_needs_no_other_host(site):
     index = (site / "index.html").read_text(encoding="utf-8")
     for source in [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("docs/*.md")]:
-        assert f'href="{source.relative_to(ROOT).with_suffix(".html").as_posix()}"' in index
+        assert (
+            f'href="{source.relative_to(ROOT).with_suffix(".html").as_posix()}"'
+            in index
+        )
     for built in site.rglob("*.html"):
-        assert not re.search(r'(src|<link[^>]*href)="(https?:)?//', built.read_text(encoding="utf-8")), built
-    assert 'id="melu_lib.widgets.melu_explorer"' in (site / "docs/site/reference.html").read_text("utf-8")
+        assert not re.search(
+            r'(src|<link[^>]*href)="(https?:)?//', built.read_text(encoding="utf-8")
+        ), built
+    assert 'id="melu_lib.widgets.melu_explorer"' in (
+        site / "docs/site/reference.html"
+    ).read_text("utf-8")
 
 
 def test_dragging_a_knot_moves_it_alone_and_the_coefficients_are_pythons(page, visit):
@@ -53,21 +81,34 @@ def test_dragging_a_knot_moves_it_alone_and_the_coefficients_are_pythons(page, v
     before, box = heights(page), knot.bounding_box()
     page.mouse.down()
     page.mouse.move(box["x"], box["y"] + box["height"] / 2 + 60, steps=3)
-    assert knot.bounding_box()["y"] == pytest.approx(box["y"] + 60, abs=2)  # before the button is let go
+    assert knot.bounding_box()["y"] == pytest.approx(
+        box["y"] + 60, abs=2
+    )  # before the button is let go
     page.mouse.up()
     after = heights(page)
     assert after[2] < before[2] - 1 and after | {2: before[2]} == pytest.approx(before)
     drawing = widgets.melu_explorer()
     names = ["slope", *(f"c{j}" for j in range(1, 8))]
-    drawing.scene.values = {name: float(page.get_by_label(name, exact=True).input_value()) for name in names}
-    assert response(drawing.module(), list(after))[:, 0] == pytest.approx(list(after.values()), abs=0.02)
+    drawing.scene.values = {
+        name: float(page.get_by_label(name, exact=True).input_value()) for name in names
+    }
+    assert response(drawing.module(), list(after))[:, 0] == pytest.approx(
+        list(after.values()), abs=0.02
+    )
 
     page.get_by_label("k", exact=True).fill("16")
     page.get_by_label("maxInput").select_option("255")
-    assert len(heights(page)) == 16 and heights(page)[510] == pytest.approx(255 * after[2])
-    page.get_by_label("knot at 510", exact=True).click(timeout=30_000)  # no neighbour is in the way
+    assert len(heights(page)) == 16 and heights(page)[510] == pytest.approx(
+        255 * after[2]
+    )
+    page.get_by_label("knot at 510", exact=True).click(
+        timeout=30_000
+    )  # no neighbour is in the way
     assert page.locator(".melu-scene").bounding_box()["height"] < 500
-    assert page.locator("math").first.is_visible() and not page.locator("details pre").first.is_visible()
+    assert (
+        page.locator("math").first.is_visible()
+        and not page.locator("details pre").first.is_visible()
+    )
 
 
 def test_a_finger_drags_on_a_phone(page, visit):
@@ -75,7 +116,11 @@ def test_a_finger_drags_on_a_phone(page, visit):
     visit("notebooks/02*.html")
     knot = page.get_by_label("knot at 1", exact=True)
     knot.evaluate("knot => knot.scrollIntoView({block: 'center', behavior: 'instant'})")
-    before, box, screen = heights(page), knot.bounding_box(), page.context.new_cdp_session(page)
+    before, box, screen = (
+        heights(page),
+        knot.bounding_box(),
+        page.context.new_cdp_session(page),
+    )
     for kind, lifts in {"touchStart": [0], "touchMove": [50], "touchEnd": []}.items():
         points = [{"x": box["x"] + 9, "y": box["y"] + 17 - lift} for lift in lifts]
         screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
@@ -89,8 +134,14 @@ def test_the_browser_sums_members_as_python_does(page, visit):
     page.get_by_role("button", name="none").click()
     for member in trio:
         page.get_by_label(member, exact=True).check()
-    right = sum_rule([experiment.scores()[member] for member in trio]).argmax(axis=1) == experiment.labels
-    assert f"sum {100 * np.mean(right):.1f} %" in page.locator(".melu-title").first.text_content()
+    right = (
+        sum_rule([experiment.scores()[member] for member in trio]).argmax(axis=1)
+        == experiment.labels
+    )
+    assert (
+        f"sum {100 * np.mean(right):.1f} %"
+        in page.locator(".melu-title").first.text_content()
+    )
 
 
 def test_a_training_run_plays_and_search_finds_the_glossary(page, visit):
@@ -104,4 +155,6 @@ def test_a_training_run_plays_and_search_finds_the_glossary(page, visit):
     assert boundary.get_attribute("d") != last
     page.locator(".sidebar-search").fill("eENS")
     page.keyboard.press("Enter")
-    page.locator("#search-results").get_by_role("link", name="Glossary").first.wait_for()
+    page.locator("#search-results").get_by_role(
+        "link", name="Glossary"
+    ).first.wait_for()

@@ -18,7 +18,11 @@ from melu_lib.widgets.base import slider
 
 
 def curve(explorer, panel, label):
-    (line,) = (line for line in explorer.figure.axes[panel].lines if line.get_label().startswith(label))
+    (line,) = (
+        line
+        for line in explorer.figure.axes[panel].lines
+        if line.get_label().startswith(label)
+    )
     return line.get_data()
 
 
@@ -33,7 +37,14 @@ def move(explorer, **values):
 
 
 def descendants(widget):
-    return [widget, *(found for child in getattr(widget, "children", ()) for found in descendants(child))]
+    return [
+        widget,
+        *(
+            found
+            for child in getattr(widget, "children", ())
+            for found in descendants(child)
+        ),
+    ]
 
 
 def assert_each_changes_the_picture(explorer, controls):
@@ -46,7 +57,9 @@ def assert_each_changes_the_picture(explorer, controls):
             control.index = (control.index + 1) % len(control.options)
         else:
             step = 1 if isinstance(start, int) else 0.6
-            control.value = start + step if start + step <= control.max else start - step
+            control.value = (
+                start + step if start + step <= control.max else start - step
+            )
         assert bytes(explorer.image.value) != before, control.description
 
 
@@ -81,14 +94,22 @@ def test_the_tour_draws_the_value_and_the_derivative():
     assert y == pytest.approx(torch.selu(torch.tensor(x)).numpy(), abs=1e-3)
     move(tour, **{"activation": "prelu", "prelu slope": -0.5})
     assert height(tour, 0, "prelu", -2) == pytest.approx(1)
-    assert np.interp([-2, 2], *tour.figure.axes[1].lines[-1].get_data()) == pytest.approx([-0.5, 1])
+    assert np.interp(
+        [-2, 2], *tour.figure.axes[1].lines[-1].get_data()
+    ) == pytest.approx([-0.5, 1])
 
 
 def test_the_melu_builder_adds_up_its_parts():
     builder = explorers.melu_explorer()
     move(builder, k=4, max_input=2, slope=0.5, c1=0.25, c2=-1, c3=0, c7=1)
-    assert height(builder, 1, "MeLU", [-2, 2, 7, 9]) == pytest.approx([-1, 2 + 0.5 - 2, 7.25, 9])
-    assert [text.get_text().strip() for text in builder.figure.axes[0].texts] == ["slope", "c1", "c2"]
+    assert height(builder, 1, "MeLU", [-2, 2, 7, 9]) == pytest.approx(
+        [-1, 2 + 0.5 - 2, 7.25, 9]
+    )
+    assert [text.get_text().strip() for text in builder.figure.axes[0].texts] == [
+        "slope",
+        "c1",
+        "c2",
+    ]
     assert builder.controls["c4"].layout.display == "none"
     move(builder, k=16, max_input=1)
     assert_each_changes_the_picture(builder, reversed(builder.controls.values()))
@@ -115,13 +136,25 @@ def test_a_drawing_becomes_a_layer_and_a_plugin_and_no_file_is_lost(tmp_path):
 def test_the_command_for_what_a_study_lacks_supplies_it(small_study, tmp_path):
     folder = shutil.copytree(small_study.folder, tmp_path / "my study")
     next(folder.glob("datasets/*/*/*/melu8@1/*fold1.npz")).unlink()
-    *named, command = explorers.describe_gaps(Study.open(folder).experiment(), ["prelu", "aplu"]).splitlines()
-    assert named[:2] == ["Not in this study: prelu.", "Unfinished, so left out: melu8@1."]
+    *named, command = explorers.describe_gaps(
+        Study.open(folder).experiment(), ["prelu", "aplu"]
+    ).splitlines()
+    assert named[:2] == [
+        "Not in this study: prelu.",
+        "Unfinished, so left out: melu8@1.",
+    ]
     flags = vars(_parser().parse_args(shlex.split(command)[1:]))
     (source,) = flags.pop("sources")
     with reference_path():  # `melu run` would do the same in a kernel
-        Training(source, device="cpu", **{k: v for k, v in flags.items() if k not in ("call", "debug")}).run()
-    assert explorers.describe_gaps(Study.open(folder).experiment(), ["prelu"]) == "No member is missing."
+        Training(
+            source,
+            device="cpu",
+            **{k: v for k, v in flags.items() if k not in ("call", "debug")},
+        ).run()
+    assert (
+        explorers.describe_gaps(Study.open(folder).experiment(), ["prelu"])
+        == "No member is missing."
+    )
 
 
 def test_the_shipped_study_still_lists_the_laptop_preset_first():
@@ -130,11 +163,15 @@ def test_the_shipped_study_still_lists_the_laptop_preset_first():
 
 
 def test_the_fit_improves_with_k():
-    fit = explorers.fit_explorer(lambda x: np.where(x > 0, x + np.sin(np.pi * x / 2), 0))
+    fit = explorers.fit_explorer(
+        lambda x: np.where(x > 0, x + np.sin(np.pi * x / 2), 0)
+    )
     errors = []
     for k in (2, 8, 32):
         move(fit, k=k)
-        errors.append(np.abs(curve(fit, 0, "MeLU")[1] - curve(fit, 0, "target")[1]).max())
+        errors.append(
+            np.abs(curve(fit, 0, "MeLU")[1] - curve(fit, 0, "target")[1]).max()
+        )
     assert errors[0] > 5 * errors[1] > 25 * errors[2]
     assert_each_changes_the_picture(fit, fit.controls.values())
 
@@ -142,7 +179,9 @@ def test_the_fit_improves_with_k():
 def test_a_hat_is_local_and_a_hinge_is_not():
     locality = explorers.locality_explorer()
     move(locality, place=1.5, lift=0.5)
-    melu, aplu = (np.interp([-4, 1.5, 3], *ax.lines[1].get_data()) for ax in locality.figure.axes)
+    melu, aplu = (
+        np.interp([-4, 1.5, 3], *ax.lines[1].get_data()) for ax in locality.figure.axes
+    )
     assert melu == pytest.approx([0, 2, 3])
     assert aplu == pytest.approx([6, 2, 3])
     assert_each_changes_the_picture(locality, locality.controls.values())
@@ -151,9 +190,13 @@ def test_a_hat_is_local_and_a_hinge_is_not():
 def test_playing_shows_the_toy_network_leave_relu():
     training = explorers.training_explorer("melu4", epochs=30)
     x, bent = training.figure.axes[1].lines[1].get_data()
-    assert training.scene.data["frames"][-1]["units"][0][2] == pytest.approx(bent, abs=0.006)
+    assert training.scene.data["frames"][-1]["units"][0][2] == pytest.approx(
+        bent, abs=0.006
+    )
     training.scene.values = training.scene.values | {"epoch": 0}  # as the browser does
-    assert training.figure.axes[1].lines[1].get_ydata() == pytest.approx(np.maximum(x, 0))
+    assert training.figure.axes[1].lines[1].get_ydata() == pytest.approx(
+        np.maximum(x, 0)
+    )
     assert np.abs(bent - np.maximum(x, 0)).max() > 0.1
     assert "Toy problem, epoch 0" in training.caption.value
     film = training.scene.data
@@ -163,7 +206,9 @@ def test_playing_shows_the_toy_network_leave_relu():
 
 def test_toy_runs_learn_from_the_same_start_and_leave_the_global_seed_alone():
     state = torch.get_rng_state()
-    relu, melu = (explorers.train_toy(name, "stripes", epochs=100) for name in ("relu", "melu8"))
+    relu, melu = (
+        explorers.train_toy(name, "stripes", epochs=100) for name in ("relu", "melu8")
+    )
     assert relu.losses[0] == melu.losses[0]
     assert melu.accuracies[0] < 0.7 < 0.9 < melu.accuracies[-1]
     assert torch.equal(state, torch.get_rng_state())
@@ -177,7 +222,9 @@ def test_learned_shapes_are_the_stored_ones(small_study):
     layer = small_study.experiment().layers("melu8@255")[0]
     x, y = curve(shapes, 0, f"melu8@255, channel {layer.channels - 1}")
     assert y == pytest.approx(response(layer.module(), x)[:, -1])
-    assert shapes.figure.axes[1].lines[-1].get_ydata() == pytest.approx(y - np.maximum(x, 0), abs=1e-6)
+    assert shapes.figure.axes[1].lines[-1].get_ydata() == pytest.approx(
+        y - np.maximum(x, 0), abs=1e-6
+    )
     assert "hats" in shapes.caption.value
     assert_each_changes_the_picture(shapes, shapes.controls.values())
     move(shapes, member="aplu@1", fold=1)
@@ -185,11 +232,16 @@ def test_learned_shapes_are_the_stored_ones(small_study):
 
 
 def test_ticking_members_draws_their_sum(small_study):
-    experiment, ensemble = small_study.experiment(), explorers.ensemble_explorer(small_study.folder)
+    experiment, ensemble = (
+        small_study.experiment(),
+        explorers.ensemble_explorer(small_study.folder),
+    )
 
     def press(preset):
         ticked = dict(ensemble.scene.data["presets"])[preset]
-        ensemble.scene.values = {member: member in ticked for member in ensemble.controls}
+        ensemble.scene.values = {
+            member: member in ticked for member in ensemble.controls
+        }
 
     press("none")
     assert "Tick at least one" in ensemble.caption.value
@@ -201,7 +253,10 @@ def test_ticking_members_draws_their_sum(small_study):
     assert "flatter" in ensemble.caption.value
     assert "simulated" in ensemble.figure.get_suptitle()
     press("relu seeds")
-    assert [name for name, box in ensemble.controls.items() if box.value] == ["relu", "relu#1"]
+    assert [name for name, box in ensemble.controls.items() if box.value] == [
+        "relu",
+        "relu#1",
+    ]
     assert_each_changes_the_picture(ensemble, ensemble.controls.values())
 
 
@@ -241,7 +296,10 @@ def test_an_error_is_shown_as_text_and_the_explorer_recovers():
         (lambda study: explorers.training_explorer(problem="moons"), "Known: rings"),
         (lambda study: explorers.train_toy(width=0), "at least 1"),
         (lambda study: explorers.ensemble_explorer(study, "cho"), "no dataset 'cho'"),
-        (lambda study: explorers.shape_explorer(study, member="relu"), "These have: melu8@1"),
+        (
+            lambda study: explorers.shape_explorer(study, member="relu"),
+            "These have: melu8@1",
+        ),
     ],
 )
 def test_bad_input_is_named(small_study, call, cause):

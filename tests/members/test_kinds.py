@@ -19,7 +19,9 @@ class NearestMean(Member):
 
     def fit(self, material, rows, fold, on_step):
         levels, labels = Brightness()(material.images[rows]), material.data.labels[rows]
-        self.means = torch.stack([levels[labels == label].mean() for label in np.unique(labels)])
+        self.means = torch.stack(
+            [levels[labels == label].mean() for label in np.unique(labels)]
+        )
 
     def score(self, material, rows):
         scores = self.classifier(self.means)(material.images[rows]).detach().numpy()
@@ -37,11 +39,15 @@ class NearestMean(Member):
 
     def classifier(self, means):
         linear = nn.Linear(1, len(means))
-        linear.load_state_dict({"weight": 200 * means[:, None], "bias": -100 * means**2})
+        linear.load_state_dict(
+            {"weight": 200 * means[:, None], "bias": -100 * means**2}
+        )
         return nn.Sequential(Brightness(), nn.Sequential(linear, nn.Softmax(1)))
 
 
-def test_a_new_kind_trains_joins_the_ensemble_is_described_and_predicts(images, study, tmp_path, monkeypatch):
+def test_a_new_kind_trains_joins_the_ensemble_is_described_and_predicts(
+    images, study, tmp_path, monkeypatch
+):
     monkeypatch.setattr(members, "KINDS", [*members.KINDS, NearestMean])
     experiment = Training(images, study, activations="relu,nearest_mean", **TINY).run()
     assert experiment.ensembles()["all"] == ["relu", "nearest_mean"]

@@ -27,7 +27,10 @@ class Simulated:
 
     def __init__(self, inputs):
         knots = torch.cat([torch.zeros(1), GRID])[:, None].expand(-1, inputs.shape[2])
-        self.rows, self.widths = hinge_means(inputs, knots).transpose(1, 2), [inputs.shape[2]]
+        self.rows, self.widths = (
+            hinge_means(inputs, knots).transpose(1, 2),
+            [inputs.shape[2]],
+        )
 
     def __getitem__(self, rows):
         return self.rows[rows]
@@ -37,13 +40,21 @@ def bumpy(count, gap=0.06, seed=0):
     """Classes with the same mean input and mean ReLU, which differ in the spread of their positive inputs."""
     labels = np.arange(count) % 2
     noise = torch.randn(count, 100, 6, generator=torch.Generator().manual_seed(seed))
-    return Simulated(1.6 + noise * (0.3 + gap * torch.tensor(labels)[:, None, None]).float()), labels
+    return Simulated(
+        1.6 + noise * (0.3 + gap * torch.tensor(labels)[:, None, None]).float()
+    ), labels
 
 
 def solved(design, pooled, labels, training, groups=None, **options):
     rows = np.arange(training)
     readout = fit_readout(
-        design, pooled, rows, labels[rows], 2, rows if groups is None else groups, **options
+        design,
+        pooled,
+        rows,
+        labels[rows],
+        2,
+        rows if groups is None else groups,
+        **options,
     )
     return readout, readout.probabilities(pooled, np.arange(len(labels))[-400:])
 
@@ -52,7 +63,9 @@ def solved(design, pooled, labels, training, groups=None, **options):
 def test_the_fused_means_are_the_plain_ones(shape):
     torch.manual_seed(0)
     x, knots = torch.randn(shape), torch.randn(7, shape[2])
-    expected = torch.cat([x.mean(1, keepdim=True), (x[:, None] - knots[:, None]).relu().mean(2)], 1)
+    expected = torch.cat(
+        [x.mean(1, keepdim=True), (x[:, None] - knots[:, None]).relu().mean(2)], 1
+    )
     torch.testing.assert_close(hinge_means(x, knots), expected)
     with reference_path():
         torch.testing.assert_close(hinge_means(x, knots), expected)
@@ -65,9 +78,16 @@ def test_each_channels_features_are_melus_functions_over_its_own_inputs():
     features, _ = fit_features(Simulated(x), np.arange(40), k=4)
     for channel, inputs in enumerate(x.unbind(2)):
         low, high = np.quantile(inputs, [0.02, 0.98])
-        bumps = [hat(inputs - low, *each) for each in zip(*hats(4, (high - low) / 4), strict=True)]
-        expected = [each.mean() for each in (inputs.relu(), inputs.clamp(max=0), *bumps)]
-        np.testing.assert_allclose(features.mean[channel], expected, rtol=0.05)  # The grid rounds each bend.
+        bumps = [
+            hat(inputs - low, *each)
+            for each in zip(*hats(4, (high - low) / 4), strict=True)
+        ]
+        expected = [
+            each.mean() for each in (inputs.relu(), inputs.clamp(max=0), *bumps)
+        ]
+        np.testing.assert_allclose(
+            features.mean[channel], expected, rtol=0.05
+        )  # The grid rounds each bend.
 
 
 @pytest.mark.parametrize("kernel", ["raf", "linear"])
@@ -86,14 +106,19 @@ def test_nystroem_comes_close_to_the_exact_kernel(kernel, monkeypatch):
     monkeypatch.setattr(solver, "EXACT_ROWS", 300)
     monkeypatch.setattr(solver, "LANDMARKS", 200)
     readout, near = solved(Design(4, kernel), pooled, labels, 600)
-    assert readout.settings["centres"] == 200 and np.mean(exact.argmax(1) == near.argmax(1)) > 0.93
+    assert (
+        readout.settings["centres"] == 200
+        and np.mean(exact.argmax(1) == near.argmax(1)) > 0.93
+    )
 
 
 def test_groups_keep_near_copies_from_flattering_the_calibration():
     pooled, labels = bumpy(490, gap=0)
     groups = np.repeat(np.arange(30), 3)
     pooled.rows[:90], labels[:90] = pooled.rows[groups], labels[groups]
-    leaky, honest = (solved(Design(8), pooled, labels, 90, given)[1] for given in (None, groups))
+    leaky, honest = (
+        solved(Design(8), pooled, labels, 90, given)[1] for given in (None, groups)
+    )
     assert honest.max(1).mean() < 0.7 < leaky.max(1).mean()
 
 
@@ -101,13 +126,21 @@ def test_groups_keep_near_copies_from_flattering_the_calibration():
 def test_it_solves_the_kernel_elm_or_with_unlabelled_images_sk_elm(semi_supervised):
     pooled, labels = bumpy(470)
     extra = np.arange(10, 70 if semi_supervised else 10)
-    readout, scores = solved(Design(4, semi_supervised=semi_supervised), pooled, labels, 10, unlabelled=extra)
+    readout, scores = solved(
+        Design(4, semi_supervised=semi_supervised), pooled, labels, 10, unlabelled=extra
+    )
     X, settings = readout.features(pooled.rows).numpy(), readout.settings
     model = KernelELMClassifier("raf", C=settings["C"], gamma=solver.GAMMA)
     if semi_supervised:
-        graph = {"lam": settings["strength"] / settings["C"], "n_neighbors": 10, "power": 4}
+        graph = {
+            "lam": settings["strength"] / settings["C"],
+            "n_neighbors": 10,
+            "power": 4,
+        }
         model = SemiSupervisedKernelELM(**model.get_params(), **graph)
-    model.fit(X[: 10 + len(extra)], np.append(labels[:10], [-1] * len(extra)).astype(int))
+    model.fit(
+        X[: 10 + len(extra)], np.append(labels[:10], [-1] * len(extra)).astype(int)
+    )
     margins = 2 * model.decision_function(X[-400:]) / settings["temperature"]
     np.testing.assert_allclose(scores[:, 1], 1 / (1 + np.exp(-margins)), atol=1e-3)
 
@@ -115,10 +148,16 @@ def test_it_solves_the_kernel_elm_or_with_unlabelled_images_sk_elm(semi_supervis
 @pytest.mark.parametrize("name", MEMBERS.split(","))
 def test_a_held_out_image_or_label_changes_no_other_images_score(images, name):
     training = Training(images, **TINY)
-    data, (rows, held_out) = training.data, (np.flatnonzero(training.folds == fold) for fold in (1, 0))
+    data, (rows, held_out) = (
+        training.data,
+        (np.flatnonzero(training.folds == fold) for fold in (1, 0)),
+    )
 
     def scores():
-        member, material = member_named(name), Material(data, training.recipe, torch.device("cpu"))
+        member, material = (
+            member_named(name),
+            Material(data, training.recipe, torch.device("cpu")),
+        )
         member.fit(material, rows, 0, lambda: None)
         return member.score(material, held_out).arrays["scores"]
 
@@ -129,19 +168,31 @@ def test_a_held_out_image_or_label_changes_no_other_images_score(images, name):
     assert not np.allclose(after[0], before[0])
 
 
-def test_one_pass_serves_all_members_and_folds_and_a_model_predicts(images, study, tmp_path, monkeypatch):
+def test_one_pass_serves_all_members_and_folds_and_a_model_predicts(
+    images, study, tmp_path, monkeypatch
+):
     seen, forward = [], Pooling.forward
     monkeypatch.setattr(
-        Pooling, "forward", lambda self, batch: seen.append(len(batch)) or forward(self, batch)
+        Pooling,
+        "forward",
+        lambda self, batch: seen.append(len(batch)) or forward(self, batch),
     )
     extra = class_folders(tmp_path / "extra", count=3, seed=5)
     experiment = Training(
-        images, study, activations=f"{MEMBERS},readout_prelu_sk", unlabelled=extra, **TINY
+        images,
+        study,
+        activations=f"{MEMBERS},readout_prelu_sk",
+        unlabelled=extra,
+        **TINY,
     ).run()
     assert sum(seen) == 16 + 6 and len(experiment.ensembles()["all"]) == 4
     assert (experiment.summary()["accuracy"] == 1).all()
     assert "every activation" in Findings(experiment).methods()
-    training = [how for _, how in Findings(experiment).next_steps() if how.split()[1] in ("run", "fit")]
+    training = [
+        how
+        for _, how in Findings(experiment).next_steps()
+        if how.split()[1] in ("run", "fit")
+    ]
     assert training and all("--unlabelled YOUR_FOLDER" in how for how in training)
 
     model = fit(study, tmp_path / "model", unlabelled=extra)
@@ -168,7 +219,9 @@ def test_quick_follows_the_images_size_unless_it_is_given_one(tmp_path, side, si
     assert source_and_recipe(tmp_path, quick | {"size": 48})[1].size == 48
 
 
-@pytest.mark.parametrize("name", ["readout_melu1", "readout_melu99", "readout_relu_raf"])
+@pytest.mark.parametrize(
+    "name", ["readout_melu1", "readout_melu99", "readout_relu_raf"]
+)
 def test_a_misspelt_read_out_is_told_the_names(name):
     with pytest.raises(ValueError, match="readout_melu2 to readout_melu16"):
         member_named(name)
@@ -181,18 +234,34 @@ def test_the_lessons_shapes_are_the_linear_read_outs_and_its_controls_act(tmp_pa
     with explorer.together():
         explorer.controls["layers"].value, explorer.controls["labels"].value = (3, 3), 1
     assert f"{tiles.classify(4, [3], 1).right.mean():.1%}" in explorer.caption.value
-    assert not np.allclose(tiles.classify(4, [3], 1).confidence, tiles.classify(4, [3]).confidence)
-    assert not np.allclose(tiles.classify(4, [3]).confidence, tiles.classify(4).confidence)
+    assert not np.allclose(
+        tiles.classify(4, [3], 1).confidence, tiles.classify(4, [3]).confidence
+    )
+    assert not np.allclose(
+        tiles.classify(4, [3]).confidence, tiles.classify(4).confidence
+    )
 
     # A class's score is a constant plus the mean, over positions and channels, of its shapes.
     ax = tiles.plot_shapes(k=4, channels=1).axes[0]
-    channel, readout = int(ax.get_title("left").split()[1]), tiles._solve(Design(4, "linear"), tiles.training)
+    channel, readout = (
+        int(ax.get_title("left").split()[1]),
+        tiles._solve(Design(4, "linear"), tiles.training),
+    )
     centre, spread = tiles._pooling.centres[channel], tiles._pooling.spreads[channel]
     x = torch.tensor(ax.lines[0].get_xdata()).view(1, -1, 1).float()
-    pooled = hinge_means(x, torch.cat([torch.zeros(1), centre + spread * GRID])[:, None])[0, :, 0] / spread
+    pooled = (
+        hinge_means(x, torch.cat([torch.zeros(1), centre + spread * GRID])[:, None])[
+            0, :, 0
+        ]
+        / spread
+    )
     features = readout.features
-    z = (pooled @ features.basis[channel] - features.mean[channel]) / features.scale[channel]
+    z = (pooled @ features.basis[channel] - features.mean[channel]) / features.scale[
+        channel
+    ]
     votes = readout.centres.view(3, -1, 5)[:, channel] @ (z * features.weight[channel])
-    np.testing.assert_allclose([line.get_ydata().mean() for line in ax.lines], votes, rtol=1e-2, atol=1e-5)
+    np.testing.assert_allclose(
+        [line.get_ydata().mean() for line in ax.lines], votes, rtol=1e-2, atol=1e-5
+    )
     with pytest.raises(ValueError, match="numbered from 0 to 3"):
         tiles.classify(layers=[4])

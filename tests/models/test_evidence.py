@@ -15,7 +15,10 @@ def patched(folder, count, seed):
     random, quarters = np.random.default_rng(seed), []
     for name, colour in sorted(COLOURS.items()):
         for index in range(count):
-            pixels, order = noise([seed, index], (16, 16, 3), 100, 150), random.permutation(4)
+            pixels, order = (
+                noise([seed, index], (16, 16, 3), 100, 150),
+                random.permutation(4),
+            )
             for quarter, paint in zip(order, [colour, *DISTRACTORS], strict=True):
                 top, left = 8 * np.array(divmod(quarter, 2)) + random.integers(1, 4, 2)
                 pixels[top : top + 4, left : left + 4] = paint
@@ -33,7 +36,10 @@ def test_the_map_finds_the_patch_and_a_random_models_does_not(tmp_path):
     members = Members(model, views=False)
 
     def share_found():
-        maps = [evidence(members, image, label) for image, label in zip(new.images, new.labels, strict=True)]
+        maps = [
+            evidence(members, image, label)
+            for image, label in zip(new.images, new.labels, strict=True)
+        ]
         rows, columns = np.divmod([found.argmax() for found in maps], 8)
         return np.mean(2 * (rows // 4) + columns // 4 == quarters)
 
@@ -44,7 +50,11 @@ def test_the_map_finds_the_patch_and_a_random_models_does_not(tmp_path):
             getattr(module, "reset_parameters", lambda: None)()
     assert share_found() <= 0.5
 
-    predict(model, [tmp_path / "new/red/0.png", tmp_path / "set/red/0.png"], explain=tmp_path / "maps")
+    predict(
+        model,
+        [tmp_path / "new/red/0.png", tmp_path / "set/red/0.png"],
+        explain=tmp_path / "maps",
+    )
     assert {path.name for path in (tmp_path / "maps").iterdir()} == {
         "red_0.png.map.png",
         "red_0.png-2.map.png",

@@ -17,8 +17,14 @@ class Own(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.convs = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in ((3, 4), (4, 5), (5, 6), (6, 7), (7, 8)))
-        self.relu, self.norm, self.spare = nn.ReLU(inplace=True), nn.BatchNorm2d(4), nn.Linear(2, 2)
+        self.convs = nn.ModuleList(
+            nn.Conv2d(a, b, 1) for a, b in ((3, 4), (4, 5), (5, 6), (6, 7), (7, 8))
+        )
+        self.relu, self.norm, self.spare = (
+            nn.ReLU(inplace=True),
+            nn.BatchNorm2d(4),
+            nn.Linear(2, 2),
+        )
         self.classes = ["a", "b"]
 
     def forward(self, x):
@@ -31,7 +37,11 @@ class Own(nn.Module):
 class Forward(nn.Module):
     def __init__(self, forward):
         super().__init__()
-        self.conv, self.relu, self.steps = nn.Conv2d(3, 3, 1), nn.ReLU(inplace=True), forward
+        self.conv, self.relu, self.steps = (
+            nn.Conv2d(3, 3, 1),
+            nn.ReLU(inplace=True),
+            forward,
+        )
 
     def forward(self, x):
         return self.steps(self, self.conv(x))
@@ -65,7 +75,9 @@ def test_own_model_keeps_logits_weights_modes_and_device(name, device):
     new = replace_activations(model, name)
     assert new.training and not new.norm.training and new.classes == ["a", "b"]
     assert {parameter.device.type for parameter in new.parameters()} == {device}
-    torch.testing.assert_close({key: new.state_dict()[key] for key in model.state_dict()}, model.state_dict())
+    torch.testing.assert_close(
+        {key: new.state_dict()[key] for key in model.state_dict()}, model.state_dict()
+    )
     torch.testing.assert_close(new.eval()(x), model.eval()(x), atol=1e-4, rtol=1e-4)
 
 
@@ -95,9 +107,13 @@ def test_saving_whole_or_by_state_dict_keeps_the_function_and_live_dropout():
 def test_one_instance_in_several_slots_and_where():
     relu = nn.ReLU()
     model = nn.Sequential(
-        nn.Sequential(nn.Linear(3, 4), relu, nn.Linear(4, 5), relu), nn.Linear(5, 6), relu
+        nn.Sequential(nn.Linear(3, 4), relu, nn.Linear(4, 5), relu),
+        nn.Linear(5, 6),
+        relu,
     ).double()
-    assert [len(module.slope) for module in melus(replace_activations(model, "melu4"))] == [4, 5, 6]
+    assert [
+        len(module.slope) for module in melus(replace_activations(model, "melu4"))
+    ] == [4, 5, 6]
     for where in ("0", ["0.*"], lambda name: name != "2"):
         new = replace_activations(model, "melu4", where=where)
         assert len(melus(new)) == 2 and melus(new)[0].slope.dtype == torch.float64
@@ -112,7 +128,9 @@ def test_control_flow_is_fine_when_nothing_needs_rewriting():
 
 def test_a_relu_that_the_example_misses_is_named():
     with pytest.warns(UserWarning, match="never reached 0.relu"):
-        replace_activations(nn.Sequential(Forward(lambda self, x: x), nn.ReLU()), "melu4")
+        replace_activations(
+            nn.Sequential(Forward(lambda self, x: x), nn.ReLU()), "melu4"
+        )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +163,11 @@ def test_a_users_activation_takes_the_axis_and_the_function_of_its_site():
     torch.testing.assert_close(new(x), model(x))
     height = nn.init.normal_(new[1].height)
     torch.testing.assert_close(new(x), model(x) + height * model[0](x).sin())
-    for fixed, function in ((nn.Softplus, F.softplus), ("relu", F.relu), ("swish", F.silu)):
+    for fixed, function in (
+        (nn.Softplus, F.softplus),
+        ("relu", F.relu),
+        ("swish", F.silu),
+    ):
         new = replace_activations(model, fixed, x, replacing="all")
         torch.testing.assert_close(new(x), function(model[0](x)))
 
@@ -174,7 +196,9 @@ class Tokens(nn.Module):
     ],
 )
 def test_the_channel_axis_is_followed(tokens, between, channels, axis):
-    assert find_sites(Tokens(between), torch.ones(2, tokens, 4))[1] == [Site("relu", channels, axis)]
+    assert find_sites(Tokens(between), torch.ones(2, tokens, 4))[1] == [
+        Site("relu", channels, axis)
+    ]
 
 
 def test_a_perceptron_takes_the_shapes_that_it_took():
@@ -190,7 +214,9 @@ def test_an_axis_that_cannot_be_found_is_asked_for():
         replace_activations(model, "melu4", x)
     assert replace_activations(model, "melu4", x, axis=-1).relu.axis == -1
     for after, axis in ((nn.Linear(4, 2), -1), (nn.Conv1d(4, 2, 1), 1)):
-        assert find_sites(nn.Sequential(model, after), x)[1] == [Site("0.relu", 4, axis)]
+        assert find_sites(nn.Sequential(model, after), x)[1] == [
+            Site("0.relu", 4, axis)
+        ]
 
 
 def test_sites_keep_their_stored_names_and_each_sees_one_input_a_pass():
@@ -200,9 +226,13 @@ def test_sites_keep_their_stored_names_and_each_sees_one_input_a_pass():
     assert sites == [Site("0.relu", 4), Site("0.relu_1", 4), Site("0.relu_2", 16)]
     assert torch.equal(state, torch.get_rng_state())
     for site in sites:
-        model.get_submodule(site.name).register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+        model.get_submodule(site.name).register_forward_pre_hook(
+            lambda _, args: seen.append(args[0])
+        )
     assert torch.equal(model(x), block(x))
-    assert [inputs.shape[1] for inputs in seen] == [4, 4, 16] and all(inputs.min() < 0 for inputs in seen)
+    assert [inputs.shape[1] for inputs in seen] == [4, 4, 16] and all(
+        inputs.min() < 0 for inputs in seen
+    )
 
 
 def test_auto_measures_the_example_and_its_result_is_saved():
@@ -218,10 +248,16 @@ def test_auto_measures_the_example_and_its_result_is_saved():
 
 def test_the_loop_in_the_manual_trains_the_activations(monkeypatch):
     text = (ROOT / "docs/activations.md").read_text(encoding="utf-8")
-    code = text.partition("## Your own training loop")[2].partition("```python\n")[2].partition("```")[0]
+    code = (
+        text.partition("## Your own training loop")[2]
+        .partition("```python\n")[2]
+        .partition("```")[0]
+    )
     create = timm.create_model
     monkeypatch.setattr(
-        timm, "create_model", lambda name, **_: create(name, dims=(8, 8, 8, 8), num_classes=2)
+        timm,
+        "create_model",
+        lambda name, **_: create(name, dims=(8, 8, 8, 8), num_classes=2),
     )
     names = {"loader": [(torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 0, 1]))] * 2}
     exec(code, names)

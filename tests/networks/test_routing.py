@@ -76,13 +76,20 @@ def step(model, seed, *inputs):
     model.zero_grad()
     y = model(*inputs)
     y.sum().backward()
-    return y, [layer.weight.grad for layer in (model.a, model.b, model.c)], model.hidden, model.passes
+    return (
+        y,
+        [layer.weight.grad for layer in (model.a, model.b, model.c)],
+        model.hidden,
+        model.passes,
+    )
 
 
 @pytest.mark.parametrize("functional", [False, True], ids=["layer", "function"])
 @pytest.mark.parametrize("steps", [frozen, only_in_training, at_random, in_a_loop])
 @pytest.mark.parametrize(("name", "twin"), [("melu4", F.relu), ("elu", F.elu)])
-def test_the_copy_is_the_model_written_with_the_new_activation(steps, functional, name, twin):
+def test_the_copy_is_the_model_written_with_the_new_activation(
+    steps, functional, name, twin
+):
     model = Net(steps, functional)
     new = replace_activations(model, name, X)
     assert isinstance(new, Net) and new.passes == model.passes == 0
@@ -92,7 +99,10 @@ def test_the_copy_is_the_model_written_with_the_new_activation(steps, functional
     for training in (True, False):
         for seed in range(4):
             inputs = (X, X[:, :3]) if seed % 2 else (X,)
-            assert_close(step(new.train(training), seed, *inputs), step(model.train(training), seed, *inputs))
+            assert_close(
+                step(new.train(training), seed, *inputs),
+                step(model.train(training), seed, *inputs),
+            )
 
 
 @pytest.mark.parametrize("functional", [False, True], ids=["layer", "function"])
@@ -100,7 +110,13 @@ def test_a_skipped_call_and_a_method_called_directly_keep_their_own_layers(funct
     model = Net(only_in_training, functional)
     new = randomised(replace_activations(model, "melu4", X)).eval()
     layers = [module for module in new.children() if isinstance(module, MeLU)]
-    assert [layer.channels for layer in layers] == [4, 4, 3, 4, 4]  # the last two run only in training
+    assert [layer.channels for layer in layers] == [
+        4,
+        4,
+        3,
+        4,
+        4,
+    ]  # the last two run only in training
     hidden = layers[1](new.b(X))
     assert_close(new(X), layers[2](new.c(hidden)))
     assert_close(new.decode(hidden), new(X))
@@ -117,14 +133,17 @@ def test_a_branch_that_the_example_misses_keeps_its_function_and_says_so(functio
 
     new = replace_activations(Net(steps, functional), "elu", X)
     with pytest.warns(
-        UserWarning, match="Net.steps makes a call of (relu|act) that the example never reached"
+        UserWarning,
+        match="Net.steps makes a call of (relu|act) that the example never reached",
     ):
         assert_close(new(X[:1]), F.elu(new.c(X[:1].relu())))
 
 
 def test_a_model_that_needs_more_to_train_is_replaced_with_a_warning():
     with pytest.warns(UserWarning, match="fails in training mode.*ZeroDivisionError"):
-        replace_activations(Net(lambda net, x: x * (1 / (not net.training))), "melu4", X)
+        replace_activations(
+            Net(lambda net, x: x * (1 / (not net.training))), "melu4", X
+        )
 
 
 def test_replacing_twice_keeps_the_first_replacement():
@@ -146,7 +165,10 @@ def dropping_layers(net, x):
     ("steps", "cause"),
     [
         (dropping_layers, "its loop makes more calls"),
-        (lambda net, x: checkpoint(in_a_loop, net, x, use_reentrant=False), "checkpoint"),
+        (
+            lambda net, x: checkpoint(in_a_loop, net, x, use_reentrant=False),
+            "checkpoint",
+        ),
     ],
 )
 def test_calls_that_cannot_be_told_apart_are_refused(steps, cause):
@@ -179,7 +201,9 @@ class Mixed(nn.Module):
 def mixed():
     torch.manual_seed(0)
     x = torch.randn(2, 4, 3, 3)
-    return randomised(replace_activations(Mixed(), "melu4", x, lambda name: name != "left.1")).eval(), x
+    return randomised(
+        replace_activations(Mixed(), "melu4", x, lambda name: name != "left.1")
+    ).eval(), x
 
 
 def test_copies_run_their_own_layers(mixed):
@@ -187,7 +211,10 @@ def test_copies_run_their_own_layers(mixed):
     file = io.BytesIO()
     torch.save(new, file)
     want = new(x)
-    others = [copy.deepcopy(new), torch.load(io.BytesIO(file.getvalue()), weights_only=False)]
+    others = [
+        copy.deepcopy(new),
+        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
+    ]
     assert not torch.allclose(randomised(new)(x), want)
     assert all(torch.equal(other(x), want) for other in others)
 
@@ -223,10 +250,14 @@ def test_threads_and_interruptions_leave_no_state_behind(mixed):
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 @pytest.mark.parametrize("activation", ["relu", "gelu", nn.ReLU(), nn.GELU()], ids=str)
 def test_a_transformer_encoder_predicts_as_it_trains(activation):
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, 0.0, activation, batch_first=True), 2)
+    model = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(8, 2, 16, 0.0, activation, batch_first=True), 2
+    )
     x, padding = torch.randn(2, 16, 8), torch.arange(16) >= torch.tensor([[16], [9]])
     new = replace_activations(model, "melu4", x, replacing="all")
-    assert [(m.channels, m.axis) for m in new.modules() if isinstance(m, MeLU)] == [(16, -1)] * 2
+    assert [(m.channels, m.axis) for m in new.modules() if isinstance(m, MeLU)] == [
+        (16, -1)
+    ] * 2
     assert_close(new(x), model(x))
     trained = randomised(new)(x, None, padding)
     with torch.no_grad():
@@ -235,7 +266,10 @@ def test_a_transformer_encoder_predicts_as_it_trains(activation):
 
 
 def test_a_decoder_layer_keeps_its_activation_when_copied():
-    model, x = nn.TransformerDecoderLayer(8, 2, 16, 0.0, nn.GELU()), torch.randn(5, 2, 8)
+    model, x = (
+        nn.TransformerDecoderLayer(8, 2, 16, 0.0, nn.GELU()),
+        torch.randn(5, 2, 8),
+    )
     new = replace_activations(model, "melu4", (x, x), replacing="all")
     assert_close(new(x, x), model(x, x))
     assert_close(copy.deepcopy(randomised(new))(x, x), new(x, x))

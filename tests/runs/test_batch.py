@@ -15,28 +15,47 @@ from melu_lib.runs.jobs import Job
 from melu_lib.runs.progress import Progress
 
 
-def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(tmp_path, plugin):
+def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(
+    tmp_path, plugin
+):
     images = class_folders(tmp_path / "my {cells} $HOME 'é\"")
-    (tmp_path / "random.py").write_text("raise SystemExit('the working folder was imported from')")
+    (tmp_path / "random.py").write_text(
+        "raise SystemExit('the working folder was imported from')"
+    )
     flags = "--out {out} --activations raises,gain --plugin mine.py --learning-rate 0.01,0.02 --batch-size 4"
-    done = melu("run", images.name, "--no-report", *TINY_FLAGS, *flags.split(), cwd=tmp_path)
-    assert done.returncode == 1 and "2 of 2 jobs failed" in done.stderr and "Traceback" not in done.stderr
+    done = melu(
+        "run", images.name, "--no-report", *TINY_FLAGS, *flags.split(), cwd=tmp_path
+    )
+    assert (
+        done.returncode == 1
+        and "2 of 2 jobs failed" in done.stderr
+        and "Traceback" not in done.stderr
+    )
     assert "raises: ArithmeticError: no such number" in done.stderr
     notebooks = list((tmp_path / "{out}/executed").glob("*.ipynb"))
-    assert len(notebooks) == 2 and all(str(notebook) in done.stderr for notebook in notebooks)
+    assert len(notebooks) == 2 and all(
+        str(notebook) in done.stderr for notebook in notebooks
+    )
     rates = {
-        e.settings["learning_rate"]: list(e.scores()) for e in Study.open(tmp_path / "{out}").experiments
+        e.settings["learning_rate"]: list(e.scores())
+        for e in Study.open(tmp_path / "{out}").experiments
     }
     assert rates == {0.01: ["gain"], 0.02: ["gain"]}
     summary = pd.read_csv(tmp_path / "{out}/summary.csv")
-    assert summary["method"].tolist() == ["gain", "all"] * 2 and set(summary["dataset"]) == {images.name}
+    assert summary["method"].tolist() == ["gain", "all"] * 2 and set(
+        summary["dataset"]
+    ) == {images.name}
 
 
 def test_a_dead_kernel_fails_its_job_alone(images, study, plugin):
     plugin.write_text(
-        plugin.read_text().replace('raise ArithmeticError("no such number")', "__import__('os')._exit(9)")
+        plugin.read_text().replace(
+            'raise ArithmeticError("no such number")', "__import__('os')._exit(9)"
+        )
     )
-    with pytest.raises(RuntimeError, match=r"(?s)1 of 2 jobs failed.*\.ipynb.*Kernel died"):
+    with pytest.raises(
+        RuntimeError, match=r"(?s)1 of 2 jobs failed.*\.ipynb.*Kernel died"
+    ):
         run(
             images,
             study,
@@ -52,7 +71,11 @@ def test_a_dead_kernel_fails_its_job_alone(images, study, plugin):
 
 def test_plain_papermill_with_strings_and_a_misspelt_name(images, study, tmp_path):
     def papermill(**parameters):
-        words = [word for name, value in parameters.items() for word in ("-p", name, str(value))]
+        words = [
+            word
+            for name, value in parameters.items()
+            for word in ("-p", name, str(value))
+        ]
         command = [
             sys.executable,
             "-m",
@@ -62,13 +85,28 @@ def test_plain_papermill_with_strings_and_a_misspelt_name(images, study, tmp_pat
         ]
         return subprocess.run([*command, *words], capture_output=True, text=True)
 
-    given = TINY | {"dataset": images, "out": study, "activations": "[relu, melu4]", "flip": "false"}
-    assert "Did you mean 'epochs'" in papermill(**given, epoch=1).stderr and not study.exists()
+    given = TINY | {
+        "dataset": images,
+        "out": study,
+        "activations": "[relu, melu4]",
+        "flip": "false",
+    }
+    assert (
+        "Did you mean 'epochs'" in papermill(**given, epoch=1).stderr
+        and not study.exists()
+    )
     assert papermill(**given).returncode == 0
     experiment = Study.open(study).experiment()
-    assert list(experiment.scores()) == ["relu", "melu4@1"] and experiment.settings["flip"] is False
+    assert (
+        list(experiment.scores()) == ["relu", "melu4@1"]
+        and experiment.settings["flip"] is False
+    )
     executed = (tmp_path / "out.ipynb").read_text(encoding="utf-8")
-    assert "widget" not in executed and "image/png" in executed and (study / "report.html").exists()
+    assert (
+        "widget" not in executed
+        and "image/png" in executed
+        and (study / "report.html").exists()
+    )
 
 
 def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):
@@ -86,17 +124,34 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):
     Training(images, study, activations="relu", only_fold=0, **TINY).run()
     assert main([*arguments, "--backbone", "small,resnet18"]) == 0
     printed = capsys.readouterr().out
-    assert "small: 3 to train, 1 done" in printed and "resnet18: 4 to train, 0 done" in printed
+    assert (
+        "small: 3 to train, 1 done" in printed
+        and "resnet18: 4 to train, 0 done" in printed
+    )
     assert len(result_files(study)) == 1
 
 
 def test_a_sweep_decodes_once_and_deals_folds_evenly(images, study, monkeypatch):
     loads, dealt, load = [], [], batch.load_for
-    monkeypatch.setattr(batch, "load_for", lambda *given: loads.append(given) or load(*given))
-    monkeypatch.setattr(batch, "run_locally", lambda jobs, *_: [dealt.append(job.dealt) for job in jobs])
+    monkeypatch.setattr(
+        batch, "load_for", lambda *given: loads.append(given) or load(*given)
+    )
+    monkeypatch.setattr(
+        batch, "run_locally", lambda jobs, *_: [dealt.append(job.dealt) for job in jobs]
+    )
     with pytest.raises(RuntimeError, match="without its results"):
-        run(images, study, activations="relu,elm_raf", workers=2, batch_size="4,5", **TINY | {"folds": 3})
-    assert len(loads) == 1 and dealt == ["elm_raf:0 elm_raf:1 elm_raf:2 relu:1", "relu:0 relu:2"] * 2
+        run(
+            images,
+            study,
+            activations="relu,elm_raf",
+            workers=2,
+            batch_size="4,5",
+            **TINY | {"folds": 3},
+        )
+    assert (
+        len(loads) == 1
+        and dealt == ["elm_raf:0 elm_raf:1 elm_raf:2 relu:1", "relu:0 relu:2"] * 2
+    )
 
 
 def test_a_worker_trains_only_the_folds_dealt_to_it(images, study, monkeypatch):
@@ -108,12 +163,21 @@ def test_a_worker_trains_only_the_folds_dealt_to_it(images, study, monkeypatch):
 
 def test_a_run_prints_the_experiments_that_it_was_asked_for(images, study, capsys):
     settings = TINY | {"activations": "relu", "only_fold": 0}
-    first, second = (Training(images, study, **settings | {"seed": seed}).run() for seed in (0, 1))
+    first, second = (
+        Training(images, study, **settings | {"seed": seed}).run() for seed in (0, 1)
+    )
     capsys.readouterr()
     run(images, study, **settings | {"seed": 1}, report=False)
     printed = capsys.readouterr().out
-    assert repr(second) in printed and first.recipe not in printed and "in summary.csv: 1" in printed
-    assert set(pd.read_csv(study / "summary.csv").recipe) == {first.recipe, second.recipe}
+    assert (
+        repr(second) in printed
+        and first.recipe not in printed
+        and "in summary.csv: 1" in printed
+    )
+    assert set(pd.read_csv(study / "summary.csv").recipe) == {
+        first.recipe,
+        second.recipe,
+    }
 
 
 def test_a_report_is_written_again_only_when_results_change(images, study, monkeypatch):
@@ -129,38 +193,55 @@ def test_a_report_is_written_again_only_when_results_change(images, study, monke
         assert len(written) == reports
 
 
-@pytest.mark.parametrize("words", [["--debug", "run", "absent.csv"], ["run", "absent.csv", "--debug"]])
+@pytest.mark.parametrize(
+    "words", [["--debug", "run", "absent.csv"], ["run", "absent.csv", "--debug"]]
+)
 def test_debug_lets_the_traceback_through(words):
     assert main(["run", "absent.csv"]) == 1
     with pytest.raises(FileNotFoundError):
         main(words)
 
 
-def test_a_broken_second_source_stops_the_run_before_any_training(images, study, tmp_path):
+def test_a_broken_second_source_stops_the_run_before_any_training(
+    images, study, tmp_path
+):
     (class_folders(tmp_path / "second") / "dark/0.png").write_bytes(b"")
     done = melu("run", images, tmp_path / "second", "--out", study, *TINY_FLAGS)
-    assert done.returncode == 1 and "dark/0.png" in done.stderr and not result_files(study)
+    assert (
+        done.returncode == 1 and "dark/0.png" in done.stderr and not result_files(study)
+    )
 
 
 def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    monkeypatch.setattr(workers, "execute", lambda job, executor, slot: slot["CUDA_VISIBLE_DEVICES"])
+    monkeypatch.setattr(
+        workers, "execute", lambda job, executor, slot: slot["CUDA_VISIBLE_DEVICES"]
+    )
     jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
     assert sorted(workers.run_locally(jobs, workers=2, gpus=[0, 1])) == ["3", "5"]
 
 
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
     clock = iter(range(10, 10**6, 2))
-    monkeypatch.setattr("melu_lib.runs.progress.time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr(
+        "melu_lib.runs.progress.time", type("Clock", (), {"monotonic": clock.__next__})
+    )
     progress = Progress("Training", 1000)
     for _ in range(1000):
         progress.step()
     lines = capsys.readouterr().err.splitlines()
-    assert len(lines) <= 12 and lines[0] == "Training:   2%, 00:40 so far, 32:40 left" and "100%" in lines[-1]
+    assert (
+        len(lines) <= 12
+        and lines[0] == "Training:   2%, 00:40 so far, 32:40 left"
+        and "100%" in lines[-1]
+    )
 
 
 def test_lab_copies_the_notebooks_and_keeps_a_users_edits(tmp_path):
     (tmp_path / "train.ipynb").write_text("edited")
     copy_notebooks(tmp_path)
     assert (tmp_path / "train.ipynb").read_text() == "edited"
-    assert not any(cell.get("outputs") for cell in nbformat.read(tmp_path / "report.ipynb", 4).cells)
+    assert not any(
+        cell.get("outputs")
+        for cell in nbformat.read(tmp_path / "report.ipynb", 4).cells
+    )

@@ -32,7 +32,9 @@ def start(images, study, *more):
         *TINY_FLAGS,
         *more,
     ]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
 
 
 def alive(processes):
@@ -56,7 +58,10 @@ def test_kills_at_random_moments_then_two_runs_at_once_give_the_scores_of_one_cl
             victim.kill()
         process.communicate()
         wait_until(lambda: not alive(kernels))  # noqa: B023
-        assert kept.items() <= result_files(study).items() and Study.open(study).experiments
+        assert (
+            kept.items() <= result_files(study).items()
+            and Study.open(study).experiments
+        )
         kept = result_files(study)
         if kernels_too:
             assert len(kept) < 32
@@ -65,7 +70,9 @@ def test_kills_at_random_moments_then_two_runs_at_once_give_the_scores_of_one_cl
     errors = [rival.communicate()[1] for rival in rivals]
     assert [rival.returncode for rival in rivals] == [0, 0], errors
     assert kept.items() <= result_files(study).items()
-    clean = Training(images, tmp_path / "clean", activations=MEMBERS, repeats=5, **TINY).run()
+    clean = Training(
+        images, tmp_path / "clean", activations=MEMBERS, repeats=5, **TINY
+    ).run()
     np.testing.assert_equal(Study.open(study).experiment().scores(), clean.scores())
 
 
@@ -78,5 +85,7 @@ def test_ctrl_c_leaves_no_kernel(images, study):
     kernels = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
     errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 130 and "stopped" in errors and "Traceback" not in errors
+    assert (
+        process.returncode == 130 and "stopped" in errors and "Traceback" not in errors
+    )
     assert len(kernels) >= 2 and not alive(kernels) and Study.open(study).experiments

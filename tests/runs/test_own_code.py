@@ -39,23 +39,38 @@ def missing(images, study, activations, **settings):
     return set(plan.query("not done")["member"])
 
 
-def test_a_plugin_and_each_edit_of_it_train_its_own_members_alone(images, study, plugin, tmp_path):
+def test_a_plugin_and_each_edit_of_it_train_its_own_members_alone(
+    images, study, plugin, tmp_path
+):
     def train():
-        return Training(images, study, activations="relu,gain", plugin=plugin, **TINY).run()
+        return Training(
+            images, study, activations="relu,gain", plugin=plugin, **TINY
+        ).run()
 
     Training(images, study, activations="relu", **TINY).run()
     assert missing(images, study, "relu,gain", plugin=plugin) == {"gain"}
-    first, original, ran = train().scores()["gain"], plugin.read_text(), tmp_path / "ran"
-    assert not missing(images, study, "relu,gain", plugin=shutil.copy(plugin, tmp_path / "copy.py"))
+    first, original, ran = (
+        train().scores()["gain"],
+        plugin.read_text(),
+        tmp_path / "ran",
+    )
+    assert not missing(
+        images, study, "relu,gain", plugin=shutil.copy(plugin, tmp_path / "copy.py")
+    )
 
-    plugin.write_text(original.replace("torch.ones", "2 * torch.ones") + f"\nopen({str(ran)!r}, 'w').close()")
+    plugin.write_text(
+        original.replace("torch.ones", "2 * torch.ones")
+        + f"\nopen({str(ran)!r}, 'w').close()"
+    )
     assert missing(images, study, "relu,gain", plugin=plugin) == {"gain"}
     train()
     ran.unlink()
     experiment = Study.open(study).experiment()
     _, second, superseded = experiment.scores().values()
     np.testing.assert_array_equal(superseded, first)
-    assert not np.array_equal(second, first) and experiment.ensembles() == {"all": ["relu", "gain"]}
+    assert not np.array_equal(second, first) and experiment.ensembles() == {
+        "all": ["relu", "gain"]
+    }
     assert experiment.layers("gain") and not ran.exists()
     with pytest.raises(ValueError, match="gain was trained with other code"):
         fit(study, tmp_path / "model", plugin=tmp_path / "copy.py")
@@ -78,10 +93,20 @@ def test_an_activation_from_a_notebook_counts_by_its_code(images, study):
 
 
 @pytest.mark.parametrize("with_plugin", [False, True])
-def test_run_refuses_an_activation_from_a_notebook_at_once(images, study, plugin, with_plugin):
+def test_run_refuses_an_activation_from_a_notebook_at_once(
+    images, study, plugin, with_plugin
+):
     run_cell()
-    with pytest.raises(ValueError, match=r"mine is registered in this process only.*Training.*plugin="):
-        run(images, study, activations="relu,mine", plugin=plugin if with_plugin else None, **TINY)
+    with pytest.raises(
+        ValueError, match=r"mine is registered in this process only.*Training.*plugin="
+    ):
+        run(
+            images,
+            study,
+            activations="relu,mine",
+            plugin=plugin if with_plugin else None,
+            **TINY,
+        )
     assert not study.exists()
 
 
@@ -91,7 +116,9 @@ def test_a_study_named_after_its_plugin_opens_resumes_and_fits(study, tmp_path):
     before, kept = Study.open(study).experiment().scores(), result_files(study)
     experiment = Training(STORED / "images", study, **options).run()
     assert kept.items() < result_files(study).items() and len(result_files(study)) == 4
-    np.testing.assert_array_equal(experiment.scores()["gain"][experiment.folds == 0], before["gain"])
+    np.testing.assert_array_equal(
+        experiment.scores()["gain"][experiment.folds == 0], before["gain"]
+    )
     model = fit(study, tmp_path / "model", plugin=STORED / "plugin.py")
     assert len(predict(model, STORED / "images", plugin=model / "plugin.py")) == 6
 
@@ -100,15 +127,24 @@ def test_a_study_named_after_its_plugin_opens_resumes_and_fits(study, tmp_path):
 def test_a_new_activation_joins_a_copy_of_the_shipped_study(study, plugin, monkeypatch):
     shutil.copytree(resource("data/study/datasets/cho"), study / "datasets/cho")
     shutil.copy(resource("data/study/study.json"), study)
-    training = Training(REAL_DATA / "cho", study, activations="relu,melu4,gain", plugin=plugin)
+    training = Training(
+        REAL_DATA / "cho", study, activations="relu,melu4,gain", plugin=plugin
+    )
     assert set(training.plan().query("not done")["member"]) == {"gain"}
     # The bookkeeping is under test, so random weights take no step and see tiny noise.
     monkeypatch.setattr("melu_lib.members.material.fetch_weights", lambda *_: None)
     monkeypatch.setattr("melu_lib.members.network.train", lambda *_: np.ones(1))
     monkeypatch.setattr(
-        "melu_lib.training.scoring.network_input", lambda images, *_: torch.rand(len(images), 3, 8, 8)
+        "melu_lib.training.scoring.network_input",
+        lambda images, *_: torch.rand(len(images), 3, 8, 8),
     )
     experiment = training.run()
-    right = {name: scores.argmax(1) == experiment.labels for name, scores in experiment.scores().items()}
-    tests = [paired_test(right["gain"], right[name]) for name in experiment.ensembles()["eENS"]]
+    right = {
+        name: scores.argmax(1) == experiment.labels
+        for name, scores in experiment.scores().items()
+    }
+    tests = [
+        paired_test(right["gain"], right[name])
+        for name in experiment.ensembles()["eENS"]
+    ]
     assert len(tests) == 12 and all(test.high < 0 for test in tests)

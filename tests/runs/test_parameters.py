@@ -8,7 +8,8 @@ CELL = "dataset = None\ngroups = None\nepochs = None\n"
 
 
 @pytest.mark.parametrize(
-    "cells", [[CELL + "group = 'x'"], [CELL, "epoch = 1"], [CELL, "# Parameters\nlr = 1"]]
+    "cells",
+    [[CELL + "group = 'x'"], [CELL, "epoch = 1"], [CELL, "# Parameters\nlr = 1"]],
 )
 def test_a_misspelt_parameter_stops_the_notebook(cells):
     with pytest.raises(ValueError, match="Unknown parameter"):
@@ -20,7 +21,11 @@ def test_a_misspelt_parameter_stops_the_notebook(cells):
     "cells",
     [
         [CELL + "epoch = 1", "check()", CELL],
-        ["from pathlib import Path\ndatasets = Path('d')\n" + CELL + "dataset = datasets / 'a'"],
+        [
+            "from pathlib import Path\ndatasets = Path('d')\n"
+            + CELL
+            + "dataset = datasets / 'a'"
+        ],
         ["a = = 1", "title = 'mine'", CELL, "for epoch in range(3): pass"],
     ],
 )
@@ -34,9 +39,13 @@ def test_a_name_like_no_parameter_brings_a_warning():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("path", sorted(resource("notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(resource("notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_a_shipped_notebook_passes_whichever_cells_have_run(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    for cell in (cell for cell in cells if "parameters" in cell.metadata.get("tags", ())):
+    for cell in (
+        cell for cell in cells if "parameters" in cell.metadata.get("tags", ())
+    ):
         exec(cell.source, {}, known := {})
         check_parameters({"In": [cell.source for cell in cells]}, known)

@@ -21,10 +21,14 @@ def train(images, study, activations="relu", **settings):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_members_scores_depend_on_its_name_not_on_its_company(images, tmp_path, device):
+def test_a_members_scores_depend_on_its_name_not_on_its_company(
+    images, tmp_path, device
+):
     state = torch.get_rng_state()
     alone = train(images, tmp_path / "a", "aplu", device=device).scores()
-    together = train(images, tmp_path / "b", "relu,aplu", repeats=2, device=device).scores()
+    together = train(
+        images, tmp_path / "b", "relu,aplu", repeats=2, device=device
+    ).scores()
     assert list(together) == ["relu", "aplu@1", "relu#1", "aplu@1#1"]
     np.testing.assert_array_equal(alone["aplu@1"], together["aplu@1"])
     assert not np.array_equal(together["relu"], together["relu#1"])
@@ -33,35 +37,57 @@ def test_a_members_scores_depend_on_its_name_not_on_its_company(images, tmp_path
 
 def test_no_fold_is_trained_on_its_own_images(images, study, monkeypatch):
     used, real = [], network.train
-    monkeypatch.setattr(network, "train", lambda *given: used.append(given[3]) or real(*given))
+    monkeypatch.setattr(
+        network, "train", lambda *given: used.append(given[3]) or real(*given)
+    )
     folds = train(images, study).folds
-    assert [rows.tolist() for rows in used] == [np.flatnonzero(folds != fold).tolist() for fold in (0, 1)]
+    assert [rows.tolist() for rows in used] == [
+        np.flatnonzero(folds != fold).tolist() for fold in (0, 1)
+    ]
 
 
 def test_everything_that_the_analyses_need_is_stored(images, study):
     experiment = train(images, study, "melu4", epochs=20)
     assert experiment.summary().query("kind == 'member'")["accuracy"].item() == 1
-    assert not np.array_equal(experiment.scores()["melu4@1"], experiment.scores(views=False)["melu4@1"])
+    assert not np.array_equal(
+        experiment.scores()["melu4@1"], experiment.scores(views=False)["melu4@1"]
+    )
     assert [len(curve) for curve in experiment.losses("melu4").values()] == [20, 20]
     layer = experiment.layers("melu4", fold=1)[0]
-    assert layer.module().coefficients.abs().max() > 0 and layer.counts.sum() == 8 * 16 * 8 * 8
+    assert (
+        layer.module().coefficients.abs().max() > 0
+        and layer.counts.sum() == 8 * 16 * 8 * 8
+    )
     about = load_result(next(study.rglob("*.npz"))).about
-    assert about["train_seconds"] > 0 and about["versions"]["torch"] in torch.__version__
+    assert (
+        about["train_seconds"] > 0 and about["versions"]["torch"] in torch.__version__
+    )
 
 
-def test_the_held_out_loss_is_stored_and_changes_no_score(images, study, tmp_path, monkeypatch):
+def test_the_held_out_loss_is_stored_and_changes_no_score(
+    images, study, tmp_path, monkeypatch
+):
     experiment = train(images, study, epochs=20)
     checks = experiment.held_out_losses("relu").query("fold == 0")
-    assert checks["step"].tolist() == [5, 10, 15, 20] and checks["loss"].iloc[-1] < checks["loss"].iloc[0]
+    assert (
+        checks["step"].tolist() == [5, 10, 15, 20]
+        and checks["loss"].iloc[-1] < checks["loss"].iloc[0]
+    )
     monkeypatch.setattr(network, "_CHECKED_SHARES", ())
-    np.testing.assert_equal(train(images, tmp_path / "unchecked", epochs=20).scores(), experiment.scores())
+    np.testing.assert_equal(
+        train(images, tmp_path / "unchecked", epochs=20).scores(), experiment.scores()
+    )
 
 
 def test_running_again_trains_only_what_is_missing(images, study):
-    assert train(images, study, only_fold=1).summary()["folds"].tolist() == ["1 of 2"] * 2
+    assert (
+        train(images, study, only_fold=1).summary()["folds"].tolist() == ["1 of 2"] * 2
+    )
     before = result_files(study)
     train(images, study, "relu,elu")
-    assert len(result_files(study)) == 4 and before.items() <= result_files(study).items()
+    assert (
+        len(result_files(study)) == 4 and before.items() <= result_files(study).items()
+    )
 
 
 def test_a_changed_recipe_or_image_goes_beside_the_old(images, study):
@@ -70,9 +96,15 @@ def test_a_changed_recipe_or_image_goes_beside_the_old(images, study):
     train(images, study, epochs=1)
     save(images / "dark/0.png", noise(99))
     train(images, study)
-    assert len(result_files(study)) == 6 and before.items() <= result_files(study).items()
+    assert (
+        len(result_files(study)) == 6 and before.items() <= result_files(study).items()
+    )
     opened = Study.open(study)
-    assert len({e.dataset for e in opened.experiments}) == len({e.recipe for e in opened.experiments}) == 2
+    assert (
+        len({e.dataset for e in opened.experiments})
+        == len({e.recipe for e in opened.experiments})
+        == 2
+    )
     with pytest.raises(ValueError, match=r"(?s)Several experiments.*epochs=1"):
         opened.experiment("cells")
 
@@ -80,7 +112,9 @@ def test_a_changed_recipe_or_image_goes_beside_the_old(images, study):
 def test_changed_groups_in_a_table_do_not_reuse_old_folds(images, study):
     for size in (2, 4):
         rows = [
-            f"{name}/{index}.png,{name},{index // size}" for name in ("dark", "light") for index in range(8)
+            f"{name}/{index}.png,{name},{index // size}"
+            for name in ("dark", "light")
+            for index in range(8)
         ]
         (images / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
         assert len(set(train(images / "labels.csv", study).groups)) == 8 // size
@@ -96,7 +130,9 @@ def test_moved_images_are_the_same_dataset(images, study, tmp_path):
 def test_a_given_test_split_alone_is_scored(tmp_path, study):
     class_folders(tmp_path / "set/train")
     class_folders(tmp_path / "set/test", count=3, seed=1)
-    assert {path.split("/")[0] for path in train(tmp_path / "set", study).paths} == {"test"}
+    assert {path.split("/")[0] for path in train(tmp_path / "set", study).paths} == {
+        "test"
+    }
 
 
 def test_a_diverged_member_is_marked_and_in_no_ensemble(images, study, plugin):
@@ -107,10 +143,14 @@ def test_a_diverged_member_is_marked_and_in_no_ensemble(images, study, plugin):
         "explodes": "diverged",
         "all": "without explodes (diverged)",
     }
-    assert np.isnan(summary.loc["explodes", "accuracy"]) and experiment.ensembles() == {"all": ["relu"]}
+    assert np.isnan(summary.loc["explodes", "accuracy"]) and experiment.ensembles() == {
+        "all": ["relu"]
+    }
 
 
-def test_elm_members_join_all_and_unlabelled_images_name_the_member(images, study, tmp_path):
+def test_elm_members_join_all_and_unlabelled_images_name_the_member(
+    images, study, tmp_path
+):
     extra = class_folders(tmp_path / "extra", seed=5)
     shutil.copy(images / "dark/0.png", extra / "also-labelled.png")
     experiment = train(images, study, "relu,elm_raf,skelm_raf", unlabelled=extra)
@@ -121,12 +161,27 @@ def test_elm_members_join_all_and_unlabelled_images_name_the_member(images, stud
         and experiment.stored.results[skelm][0].about["elm"]["unlabelled_rows"] == 16
     )
     (extra / "dark/0.png").unlink()
-    assert skelm not in Training(images, study, activations="skelm_raf", unlabelled=extra, **TINY).members
+    assert (
+        skelm
+        not in Training(
+            images, study, activations="skelm_raf", unlabelled=extra, **TINY
+        ).members
+    )
 
 
 def test_named_ensembles_need_all_their_members_and_take_no_others():
-    sizes = {name: len(pool) for name, pool in named_ensembles([*PAPER_MEMBERS, "elm_raf", "relu#1"]).items()}
-    assert sizes == {"all": 14, "ENS@1": 8, "ENS@255": 5, "eENS": 12, "first seeds": 13, "relu seeds": 2}
+    sizes = {
+        name: len(pool)
+        for name, pool in named_ensembles([*PAPER_MEMBERS, "elm_raf", "relu#1"]).items()
+    }
+    assert sizes == {
+        "all": 14,
+        "ENS@1": 8,
+        "ENS@255": 5,
+        "eENS": 12,
+        "first seeds": 13,
+        "relu seeds": 2,
+    }
     control_added = named_ensembles(["relu", "elu", "relu#1"])
     assert control_added[headline_ensemble(control_added)] == ["relu", "elu"]
     assert set(named_ensembles(set(PAPER_MEMBERS) - {"elu"})) == {"all", "ENS@255"}
@@ -200,4 +255,6 @@ def test_activations_and_training_load_no_notebook_or_plotting_package():
         "print(*{'papermill', 'matplotlib', 'ipywidgets', 'nbformat', 'seaborn', 'torch._dynamo'} & "
         " set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    )

@@ -18,7 +18,12 @@ from melu_lib.cli import _parser
 from melu_lib.runs import workers
 from melu_lib.runs.jobs import Job
 from melu_lib.training import loop, views
-from melu_lib.training.hardware import describe_hardware, pick_device, precision_on, seeded
+from melu_lib.training.hardware import (
+    describe_hardware,
+    pick_device,
+    precision_on,
+    seeded,
+)
 from melu_lib.training.layers import install, network_with_sites
 
 CPU, CUDA, META = map(torch.device, ("cpu", "cuda", "meta"))
@@ -29,7 +34,9 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 def cards(monkeypatch):
     def plug_in(*capabilities, built_for=CUDA_13, starts=True):
         def capability(device):
-            return capabilities[device if isinstance(device, int) else device.index or 0]
+            return capabilities[
+                device if isinstance(device, int) else device.index or 0
+            ]
 
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
         monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
@@ -48,7 +55,9 @@ def cards(monkeypatch):
         ((8, 0), {"starts": False}, "driver is probably too old.*cu126"),
     ],
 )
-def test_an_unusable_gpu_is_explained_and_refused_if_asked_for(cards, card, options, cause):
+def test_an_unusable_gpu_is_explained_and_refused_if_asked_for(
+    cards, card, options, cause
+):
     cards(card, **options)
     with pytest.warns(UserWarning, match=f"{cause}.*The CPU is used"):
         assert pick_device("auto") == CPU
@@ -58,7 +67,9 @@ def test_an_unusable_gpu_is_explained_and_refused_if_asked_for(cards, card, opti
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("card", "built_for"), [((8, 9), CUDA_13), ((13, 0), CUDA_13), ((9, 4), ["gfx942"])])
+@pytest.mark.parametrize(
+    ("card", "built_for"), [((8, 9), CUDA_13), ((13, 0), CUDA_13), ((9, 4), ["gfx942"])]
+)
 def test_a_card_that_runs_its_generations_code_or_ptx_is_used(cards, card, built_for):
     cards(card, built_for=built_for)
     assert pick_device() == CUDA
@@ -76,10 +87,19 @@ def test_only_usable_gpus_get_a_worker(cards, monkeypatch, tmp_path):
     cards((6, 1), (8, 6))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     slots = []
-    monkeypatch.setattr(workers, "execute", lambda job, _, slot: slots.append(slot["CUDA_VISIBLE_DEVICES"]))
-    with pytest.warns(UserWarning, match="GPU 0"), pytest.raises(RuntimeError, match="1 of 1 jobs"):
+    monkeypatch.setattr(
+        workers,
+        "execute",
+        lambda job, _, slot: slots.append(slot["CUDA_VISIBLE_DEVICES"]),
+    )
+    with (
+        pytest.warns(UserWarning, match="GPU 0"),
+        pytest.raises(RuntimeError, match="1 of 1 jobs"),
+    ):
         assert pick_device() == torch.device("cuda:1")
-        batch.run(class_folders(tmp_path / "cells"), tmp_path / "study", report=False, **TINY)
+        batch.run(
+            class_folders(tmp_path / "cells"), tmp_path / "study", report=False, **TINY
+        )
     assert slots == ["5"]
 
 
@@ -96,16 +116,25 @@ def test_the_padding_on_mps_gives_the_same_picture(monkeypatch):
     view = views.random_view(50, Recipe(), torch.Generator().manual_seed(0))
     expected = views.render(images, view, 16)
     monkeypatch.setattr(
-        views.F, "grid_sample", lambda x, grid, **_: sample(x, grid, "bilinear", "reflection", False)
+        views.F,
+        "grid_sample",
+        lambda x, grid, **_: sample(x, grid, "bilinear", "reflection", False),
     )
     torch.testing.assert_close(views.render(images, view, 16), expected)
 
 
-def test_precision_follows_the_card_in_use_and_the_users_wish_for_tf32(cards, monkeypatch):
+def test_precision_follows_the_card_in_use_and_the_users_wish_for_tf32(
+    cards, monkeypatch
+):
     cards((7, 5), (8, 0))
-    assert [precision_on(torch.device("cuda", index), "auto") for index in (0, 1)] == ["fp32", "bf16"]
+    assert [precision_on(torch.device("cuda", index), "auto") for index in (0, 1)] == [
+        "fp32",
+        "bf16",
+    ]
     assert precision_on(torch.device("cuda:1"), "fp32") == "fp32"
-    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(fp32_precision="tf32"))
+    monkeypatch.setattr(
+        torch.backends.cuda, "matmul", SimpleNamespace(fp32_precision="tf32")
+    )
     assert precision_on(torch.device("cuda:1"), "fp32") == "tf32"
 
 
@@ -135,7 +164,9 @@ for setting in (
 
 def test_fp32_is_not_tf32_unless_asked_for_and_the_users_settings_survive():
     # In another process, since torch has no way back to the defaults of these settings.
-    shown = subprocess.run([sys.executable, "-c", SETTINGS], capture_output=True, text=True)
+    shown = subprocess.run(
+        [sys.executable, "-c", SETTINGS], capture_output=True, text=True
+    )
     assert shown.stdout.split() == ["False", "False", "False", "True"], shown.stderr
 
 
@@ -155,60 +186,106 @@ class Crossings(TorchDispatchMode):
         self.seen = []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        given = [x for x in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        given = [
+            x
+            for x in torch.utils._pytree.tree_leaves((args, kwargs))
+            if isinstance(x, torch.Tensor)
+        ]
         if operation is torch.ops.aten._local_scalar_dense.default and given[0].is_meta:
             self.seen.append(operation)
             return 1.0
         result = operation(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor) and result.is_meta and any(x.is_cpu and x.ndim for x in given):
+        if (
+            isinstance(result, torch.Tensor)
+            and result.is_meta
+            and any(x.is_cpu and x.ndim for x in given)
+        ):
             self.seen.append(operation)
         return result
 
 
 @pytest.mark.parametrize(("held_on", "copies"), [(META, 0), (CPU, 1)])
 def test_a_step_copies_nothing_but_images_that_do_not_fit(monkeypatch, held_on, copies):
-    recipe = Recipe(preset="paper", backbone="small", size=8, epochs=1, batch_size=4, class_weights=True)
+    recipe = Recipe(
+        preset="paper",
+        backbone="small",
+        size=8,
+        epochs=1,
+        batch_size=4,
+        class_weights=True,
+    )
     network, layers = network_with_sites(recipe, 2, None)
     install(network, [layer | {"activation": "aplu"} for layer in layers], META)
     unfused = torch.optim.SGD
-    monkeypatch.setattr(torch.optim, "SGD", lambda groups, **_: unfused(groups))  # meta has no fused kernels
+    monkeypatch.setattr(
+        torch.optim, "SGD", lambda groups, **_: unfused(groups)
+    )  # meta has no fused kernels
     images, rows, counts = torch.empty(12, 3, 8, 8, device=held_on), np.arange(12), []
     with Crossings() as crossings:
         # torch.tensor(..., device=) copies without a word to the dispatcher.
         monkeypatch.setattr(torch.Tensor, "new_tensor", None)
-        loop.train(network, images, rows % 2, rows, 2, recipe, lambda: counts.append(len(crossings.seen)))
+        loop.train(
+            network,
+            images,
+            rows % 2,
+            rows,
+            2,
+            recipe,
+            lambda: counts.append(len(crossings.seen)),
+        )
     assert counts[0] > 0 and np.diff(counts).tolist() == [copies] * 2
 
 
-def test_a_worker_tells_the_command_its_hardware_and_the_slow_path_once(monkeypatch, tmp_path, capsys):
+def test_a_worker_tells_the_command_its_hardware_and_the_slow_path_once(
+    monkeypatch, tmp_path, capsys
+):
     jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
     images = class_folders(tmp_path / "cells")
     monkeypatch.setitem(paths.KERNELS, "cpu", ("llvm", "missing"))
     for job in jobs:
         monkeypatch.setattr(paths, "kernels", cache(paths.kernels.__wrapped__))
         monkeypatch.setenv("MELU_PROGRESS_FILE", str(job.progress_file))
-        Training(images, tmp_path / job.notebook.stem, activations="relu", device="cpu", **TINY).run()
+        Training(
+            images,
+            tmp_path / job.notebook.stem,
+            activations="relu",
+            device="cpu",
+            **TINY,
+        ).run()
     monkeypatch.delenv("MELU_PROGRESS_FILE")
     capsys.readouterr()
     workers._watch(jobs, lambda: True)
     shown = capsys.readouterr()
     assert (
-        shown.out.count("in fp32, on the activation path fallback") == shown.err.count("slower fallback") == 1
+        shown.out.count("in fp32, on the activation path fallback")
+        == shown.err.count("slower fallback")
+        == 1
     )
     Training(images, tmp_path / "0", activations="relu", **TINY).run()
-    assert "Training on" not in capsys.readouterr().out and not list(tmp_path.glob("*.said"))
+    assert "Training on" not in capsys.readouterr().out and not list(
+        tmp_path.glob("*.said")
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no flock")
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EIO])
+@pytest.mark.parametrize(
+    "code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EIO]
+)
 def test_a_file_system_without_flock_trains_with_a_warning(monkeypatch, tmp_path, code):
     def refuse(*_):
         raise OSError(code, "no")
 
-    training = Training(class_folders(tmp_path / "cells"), tmp_path / "study", activations="relu", **TINY)
+    training = Training(
+        class_folders(tmp_path / "cells"),
+        tmp_path / "study",
+        activations="relu",
+        **TINY,
+    )
     monkeypatch.setattr("fcntl.flock", refuse)
     with (
-        pytest.raises(OSError) if code == errno.EIO else pytest.warns(UserWarning, match="cannot lock files")
+        pytest.raises(OSError)
+        if code == errno.EIO
+        else pytest.warns(UserWarning, match="cannot lock files")
     ):
         training.run()
     assert training.plan()["done"].all() == (code != errno.EIO)

@@ -8,15 +8,42 @@ from melu_lib.training.recipe import PRESETS, stored_recipe
 
 
 def test_paper_preset_is_the_protocol():
-    expected = {"optimiser": "sgd", "schedule": "constant", "learning_rate": 1e-4, "head_rate": 20}
-    expected |= {"batch_size": 30, "epochs": 30, "max_steps": 0, "weight_decay": 1e-4, "decay": "all"}
-    expected |= {"size": 224, "oversample": 1, "zoom": 2, "flip": True, "shift": False, "views": ()}
+    expected = {
+        "optimiser": "sgd",
+        "schedule": "constant",
+        "learning_rate": 1e-4,
+        "head_rate": 20,
+    }
+    expected |= {
+        "batch_size": 30,
+        "epochs": 30,
+        "max_steps": 0,
+        "weight_decay": 1e-4,
+        "decay": "all",
+    }
+    expected |= {
+        "size": 224,
+        "oversample": 1,
+        "zoom": 2,
+        "flip": True,
+        "shift": False,
+        "views": (),
+    }
     assert Recipe(preset="paper").model_dump(include=set(expected)) == expected
 
 
 def test_strings_from_flags_and_papermill_are_coerced():
-    typed = Recipe(epochs="5", flip="false", views="[1.5, 2]", channels=0, learning_rate="1e-2", size=None)
-    assert typed == Recipe(epochs=5, flip=False, views=(1.5, 2.0), channels=(0,), learning_rate=0.01)
+    typed = Recipe(
+        epochs="5",
+        flip="false",
+        views="[1.5, 2]",
+        channels=0,
+        learning_rate="1e-2",
+        size=None,
+    )
+    assert typed == Recipe(
+        epochs=5, flip=False, views=(1.5, 2.0), channels=(0,), learning_rate=0.01
+    )
     assert Recipe(views="none").views == ()
 
 
@@ -39,15 +66,30 @@ def test_bad_settings_are_named(fields, cause):
 def test_field_flag_and_notebook_parameter_share_a_name():
     cells = nbformat.read(resource("notebooks/train.ipynb"), 4).cells
     parameters = {}
-    exec(next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())), parameters)
+    exec(
+        next(
+            cell.source
+            for cell in cells
+            if "parameters" in cell.metadata.get("tags", ())
+        ),
+        parameters,
+    )
     for name, field in Recipe.model_fields.items():
         words = [f"--{name.replace('_', '-')}"] + ["1"] * (field.annotation is not bool)
-        assert parameters[name] is None and name in _parser().parse_args(["run", *words])
+        assert parameters[name] is None and name in _parser().parse_args(
+            ["run", *words]
+        )
 
 
 def test_the_presets_keep_the_names_that_stored_studies_know_them_by():
     names = {recipe_name(Recipe(preset=preset), {}) for preset in PRESETS}
-    assert names == {"paper-44136fa3", "laptop-09f74cd4", "demo-49184fb0", "tuned-3a9777f8", "quick-4bbded75"}
+    assert names == {
+        "paper-44136fa3",
+        "laptop-09f74cd4",
+        "demo-49184fb0",
+        "tuned-3a9777f8",
+        "quick-4bbded75",
+    }
 
 
 def test_a_stored_recipe_lacking_a_field_takes_the_default_not_the_presets_value():

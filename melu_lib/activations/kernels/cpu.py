@@ -18,7 +18,9 @@ from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
 DTYPES = (torch.float32, torch.bfloat16)
 
 _GRAIN = 1 << 15  # elements that are worth a thread
-_STREAMING_BYTES = 1 << 24  # a result this large would be out of the cache before anyone reads it
+_STREAMING_BYTES = (
+    1 << 24
+)  # a result this large would be out of the cache before anyone reads it
 _RECORD = struct.Struct(f"{len(FIELDS)}Qd")
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
@@ -57,7 +59,12 @@ def launch(
 
     record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
     sizes = (tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner)
-    pointers = (x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr(), table.data_ptr())
+    pointers = (
+        x.data_ptr(),
+        0 if g is None else g.data_ptr(),
+        out.data_ptr(),
+        table.data_ptr(),
+    )
     _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
     bfloat16 = x.dtype == torch.bfloat16
     # Streaming pays only when whole cache lines, of 16 floats, are written at once. Going down the columns
@@ -66,11 +73,17 @@ def launch(
     whole_lines = in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
     streaming = whole_lines and not bfloat16 and out.nbytes >= _STREAMING_BYTES
     _run(
-        _kernel(Variant(family, parameters, g is not None, bfloat16, inner == 1, streaming)), record, threads
+        _kernel(
+            Variant(family, parameters, g is not None, bfloat16, inner == 1, streaming)
+        ),
+        record,
+        threads,
     )
     if g is None:
         return None
-    with np.errstate(all="ignore"):  # a diverged network is the training loop's to report
+    with np.errstate(
+        all="ignore"
+    ):  # a diverged network is the training loop's to report
         return torch.from_numpy(sums if apart else sums.sum(0))
 
 

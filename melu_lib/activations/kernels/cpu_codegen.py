@@ -20,7 +20,15 @@ F32 = ir.FloatType()
 
 # A kernel's one argument is a record of 64-bit fields in this order, then maxInput as a double.
 FIELDS = (
-    *("ticket", "tasks", "tasks_per_ticket", "rows_per_task", "outer", "channels", "inner"),
+    *(
+        "ticket",
+        "tasks",
+        "tasks_per_ticket",
+        "rows_per_task",
+        "outer",
+        "channels",
+        "inner",
+    ),
     *("x", "g", "out", "table", "sums"),
 )
 # Rows of a channels-last tensor that share one load of the parameters and one update of their sums.
@@ -33,7 +41,9 @@ class Variant(NamedTuple):
     backward: bool
     bfloat16: bool
     channels_last: bool
-    streaming: bool  # write the result past the cache; its vectors must be whole and aligned
+    streaming: (
+        bool  # write the result past the cache; its vectors must be whole and aligned
+    )
 
 
 class Processor(NamedTuple):
@@ -51,7 +61,9 @@ class Processor(NamedTuple):
 @cache
 def host() -> Processor:
     try:
-        return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        return Processor(
+            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        )
     except RuntimeError:  # LLVM cannot list the features on every system
         return Processor("generic", "")
 
@@ -81,25 +93,42 @@ class _Writer:
 
     def __init__(self, variant: Variant, processor: Processor) -> None:
         self.variant, self.processor = variant, processor
-        self.steps, self.results = trace(variant.family, variant.parameters, variant.backward)
+        self.steps, self.results = trace(
+            variant.family, variant.parameters, variant.backward
+        )
         self.lanes = processor.lanes
         self.element = I16 if variant.bfloat16 else F32
         self.zero = self.constant(F32, 0.0)
         self.module = ir.Module()
-        kernel = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "kernel")
+        kernel = ir.Function(
+            self.module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "kernel"
+        )
         self.b = b = ir.IRBuilder(kernel.append_basic_block())
         record = kernel.args[0]
-        self.arg = arg = {name: b.load(b.gep(record, [I64(i)])) for i, name in enumerate(FIELDS) if i}
-        max_input = b.bitcast(b.load(b.gep(record, [I64(len(FIELDS))])), ir.DoubleType())
+        self.arg = arg = {
+            name: b.load(b.gep(record, [I64(i)])) for i, name in enumerate(FIELDS) if i
+        }
+        max_input = b.bitcast(
+            b.load(b.gep(record, [I64(len(FIELDS))])), ir.DoubleType()
+        )
         self.m = self.splat(b.fptrunc(max_input, F32))
         self.totals = [b.alloca(self.zero.type) for _ in self.results[1:]]
 
         with self.loop(I64(0), arg["tasks"]):
-            first = b.mul(b.atomic_rmw("add", record, I64(1), "monotonic"), arg["tasks_per_ticket"])
+            first = b.mul(
+                b.atomic_rmw("add", record, I64(1), "monotonic"),
+                arg["tasks_per_ticket"],
+            )
             with b.if_then(b.icmp_signed(">=", first, arg["tasks"])):
                 b.ret_void()
-            with self.loop(first, self.end(first, arg["tasks_per_ticket"], arg["tasks"])) as task:
-                (self.channels_last_task if variant.channels_last else self.contiguous_task)(task)
+            with self.loop(
+                first, self.end(first, arg["tasks_per_ticket"], arg["tasks"])
+            ) as task:
+                (
+                    self.channels_last_task
+                    if variant.channels_last
+                    else self.contiguous_task
+                )(task)
             b.fence("seq_cst")  # streamed stores are not ordered otherwise
         b.ret_void()
 
@@ -109,14 +138,23 @@ class _Writer:
         first, last = self.rows(chunk)
 
         def column(channel: ir.Value, mask: ir.Value | None) -> None:
-            p = [self.load(address, mask) for address in self.cells("table", I64(0), channel)]
+            p = [
+                self.load(address, mask)
+                for address in self.cells("table", I64(0), channel)
+            ]
             # Walking down columns defeats the hardware's prefetcher, so fetch the next tile in memory order.
-            ahead = b.add(b.mul(tile, channels), b.mul(b.add(channels, channel), I64(TILE_ROWS)))
+            ahead = b.add(
+                b.mul(tile, channels), b.mul(b.add(channels, channel), I64(TILE_ROWS))
+            )
             with self.loop(tile, self.end(tile, I64(TILE_ROWS), last)) as row:
                 self.prefetch(b.add(ahead, b.mul(b.sub(row, tile), I64(self.lanes))))
                 self.activate(b.add(b.mul(row, channels), channel), p, mask)
-            for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
-                self.store(b.fadd(self.load(address, mask), b.load(total)), address, mask)
+            for address, total in zip(
+                self.cells("sums", chunk, channel), self.totals, strict=False
+            ):
+                self.store(
+                    b.fadd(self.load(address, mask), b.load(total)), address, mask
+                )
             self.reset_totals()
 
         self.reset_totals()
@@ -127,8 +165,13 @@ class _Writer:
         """One channel of one chunk of rows."""
         b, channels, inner = self.b, self.arg["channels"], self.arg["inner"]
         chunk, channel = b.udiv(task, channels), b.urem(task, channels)
-        p = [self.splat(b.load(address)) for address in self.cells("table", I64(0), channel)]
-        ahead = self.end(inner, inner, I64(1024))  # for small planes, one that a later task will want
+        p = [
+            self.splat(b.load(address))
+            for address in self.cells("table", I64(0), channel)
+        ]
+        ahead = self.end(
+            inner, inner, I64(1024)
+        )  # for small planes, one that a later task will want
 
         def pixels(start: ir.Value, mask: ir.Value | None) -> None:
             self.prefetch(b.add(b.add(plane, start), ahead))
@@ -138,14 +181,24 @@ class _Writer:
         with self.loop(*self.rows(chunk)) as row:
             plane = b.mul(b.add(b.mul(row, channels), channel), inner)
             self.vectors(inner, pixels)
-        for address, total in zip(self.cells("sums", chunk, channel), self.totals, strict=False):
+        for address, total in zip(
+            self.cells("sums", chunk, channel), self.totals, strict=False
+        ):
             reduce = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
-            b.store(self.call(reduce, F32, F32(0.0), b.load(total), fastmath=["reassoc"]), address)
+            b.store(
+                self.call(reduce, F32, F32(0.0), b.load(total), fastmath=["reassoc"]),
+                address,
+            )
 
-    def activate(self, index: ir.Value, p: list[ir.Value], mask: ir.Value | None) -> None:
+    def activate(
+        self, index: ir.Value, p: list[ir.Value], mask: ir.Value | None
+    ) -> None:
         """Run the traced code on one vector; store its first result and add the others to the totals."""
         b = self.b
-        flags = ["contract", "nsz"]  # allow fused multiply-adds and masked adds; NaN and infinity are kept
+        flags = [
+            "contract",
+            "nsz",
+        ]  # allow fused multiply-adds and masked adds; NaN and infinity are kept
         operations: dict[str, Callable[..., ir.Value]] = {
             "add": lambda u, v: b.fadd(u, v, flags=flags),
             "sub": lambda u, v: b.fsub(u, v, flags=flags),
@@ -160,30 +213,50 @@ class _Writer:
         }
         values = {"m": self.m, **{f"p{j}": parameter for j, parameter in enumerate(p)}}
         for name in self.inputs:
-            values[name] = self.widen(self.load(self.address(name, self.element, index), mask))
+            values[name] = self.widen(
+                self.load(self.address(name, self.element, index), mask)
+            )
         for result, operation, operands in self.steps:
             values[result] = operations[operation](
-                *(values[u] if isinstance(u, str) else self.constant(F32, u) for u in operands)
+                *(
+                    values[u] if isinstance(u, str) else self.constant(F32, u)
+                    for u in operands
+                )
             )
         out, *terms = (values[name] for name in self.results)
-        stored = self.store(self.narrow(out), self.address("out", self.element, index), mask)
+        stored = self.store(
+            self.narrow(out), self.address("out", self.element, index), mask
+        )
         if self.variant.streaming and mask is None:
             stored.align = 4 * self.lanes
             stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
-        for total, term in zip(self.totals, terms, strict=True):  # masked lanes have g = 0, so add nothing
+        for total, term in zip(
+            self.totals, terms, strict=True
+        ):  # masked lanes have g = 0, so add nothing
             b.store(operations["add"](b.load(total), term), total)
 
     def exp(self, x: ir.Value) -> ir.Value:
         """2^n e^r with |r| <= ln(2) / 2, since LLVM's own would call the C library once for each lane."""
         b = self.b
-        for beyond, limit in (("<", self.constant(F32, -60.0)), (">", self.constant(F32, 60.0))):
-            x = b.select(b.fcmp_ordered(beyond, x, limit), limit, x)  # well clear of slow subnormal numbers
+        for beyond, limit in (
+            ("<", self.constant(F32, -60.0)),
+            (">", self.constant(F32, 60.0)),
+        ):
+            x = b.select(
+                b.fcmp_ordered(beyond, x, limit), limit, x
+            )  # well clear of slow subnormal numbers
         # Beside 1.5 * 2^23 a float has no bits for a fraction, so the last bits of this sum hold n + 127.
         shift = 1.5 * 2**23 + 127
         shifted = self.polynomial(x, [shift, 1 / log(2)])
         n = b.fsub(shifted, self.constant(F32, shift))
-        r = b.fadd(x, b.fmul(n, self.constant(F32, -log(2)), flags=["contract"]), flags=["contract"])
-        power = b.bitcast(b.shl(b.bitcast(shifted, self.vector(I32)), self.constant(I32, 23)), x.type)
+        r = b.fadd(
+            x,
+            b.fmul(n, self.constant(F32, -log(2)), flags=["contract"]),
+            flags=["contract"],
+        )
+        power = b.bitcast(
+            b.shl(b.bitcast(shifted, self.vector(I32)), self.constant(I32, 23)), x.type
+        )
         return b.fmul(power, self.polynomial(r, [1 / factorial(i) for i in range(7)]))
 
     def erf(self, x: ir.Value) -> ir.Value:
@@ -191,15 +264,26 @@ class _Writer:
         b, one = self.b, self.constant(F32, 1.0)
         size = self.call(f"llvm.fabs.v{self.lanes}f32", x.type, x)
         t = b.fdiv(one, self.polynomial(size, [1, 0.3275911]))
-        tail = self.polynomial(t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+        tail = self.polynomial(
+            t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+        )
         bell = self.exp(b.fsub(self.zero, b.fmul(x, x), flags=["contract", "nsz"]))
-        return self.call(f"llvm.copysign.v{self.lanes}f32", x.type, b.fsub(one, b.fmul(tail, bell)), x)
+        return self.call(
+            f"llvm.copysign.v{self.lanes}f32",
+            x.type,
+            b.fsub(one, b.fmul(tail, bell)),
+            x,
+        )
 
     def polynomial(self, x: ir.Value, coefficients: list[float]) -> ir.Value:
         """The constant term comes first."""
-        *rest, total = (self.constant(F32, float(coefficient)) for coefficient in coefficients)
+        *rest, total = (
+            self.constant(F32, float(coefficient)) for coefficient in coefficients
+        )
         for coefficient in reversed(rest):
-            total = self.call(f"llvm.fmuladd.v{self.lanes}f32", x.type, total, x, coefficient)
+            total = self.call(
+                f"llvm.fmuladd.v{self.lanes}f32", x.type, total, x, coefficient
+            )
         return total
 
     @property
@@ -214,17 +298,25 @@ class _Writer:
         first = self.b.mul(chunk, self.arg["rows_per_task"])
         return first, self.end(first, self.arg["rows_per_task"], self.arg["outer"])
 
-    def cells(self, name: str, chunk: ir.Value, channel: ir.Value) -> Iterator[ir.Value]:
+    def cells(
+        self, name: str, chunk: ir.Value, channel: ir.Value
+    ) -> Iterator[ir.Value]:
         """The addresses of [chunk, :, channel] in a float array of shape (chunks, parameters, channels)."""
         b, parameters = self.b, self.variant.parameters
         for j in range(parameters):
             row = b.add(b.mul(chunk, I64(parameters)), I64(j))
-            yield self.address(name, F32, b.add(b.mul(row, self.arg["channels"]), channel))
+            yield self.address(
+                name, F32, b.add(b.mul(row, self.arg["channels"]), channel)
+            )
 
     def prefetch(self, index: ir.Value) -> None:
         for name in self.inputs if self.variant.streaming else (*self.inputs, "out"):
-            address = self.b.bitcast(self.address(name, self.element, index), I8.as_pointer())
-            self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))  # data, to L1
+            address = self.b.bitcast(
+                self.address(name, self.element, index), I8.as_pointer()
+            )
+            self.call(
+                "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1)
+            )  # data, to L1
 
     def widen(self, stored: ir.Value) -> ir.Value:
         if not self.variant.bfloat16:
@@ -237,15 +329,23 @@ class _Writer:
             return value
         b = self.b
         if self.processor.has("avx512bf16"):
-            return self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.vector(I16), value)
+            return self.call(
+                "llvm.x86.avx512bf16.cvtneps2bf16.512", self.vector(I16), value
+            )
         bits, shift = b.bitcast(value, self.vector(I32)), self.constant(I32, 16)
-        odd = b.and_(b.lshr(bits, shift), self.constant(I32, 1))  # round to nearest, ties to even
+        odd = b.and_(
+            b.lshr(bits, shift), self.constant(I32, 1)
+        )  # round to nearest, ties to even
         rounded = b.lshr(b.add(b.add(bits, self.constant(I32, 0x7FFF)), odd), shift)
-        rounded = b.select(b.fcmp_unordered("uno", value, value), self.constant(I32, 0x7FC0), rounded)
+        rounded = b.select(
+            b.fcmp_unordered("uno", value, value), self.constant(I32, 0x7FC0), rounded
+        )
         return b.trunc(rounded, self.vector(I16))
 
     @contextmanager
-    def loop(self, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+    def loop(
+        self, start: ir.Value, stop: ir.Value, step: int = 1
+    ) -> Iterator[ir.Value]:
         b, before = self.b, self.b.block
         test, body, after = (b.append_basic_block() for _ in range(3))
         b.branch(test)
@@ -259,7 +359,9 @@ class _Writer:
         b.branch(test)
         b.position_at_end(after)
 
-    def vectors(self, count: ir.Value, body: Callable[[ir.Value, ir.Value | None], None]) -> None:
+    def vectors(
+        self, count: ir.Value, body: Callable[[ir.Value, ir.Value | None], None]
+    ) -> None:
         """Cover `count` elements with whole vectors, and what is left with a masked one."""
         b = self.b
         left = b.urem(count, I64(self.lanes))
@@ -274,7 +376,9 @@ class _Writer:
         return self.call("llvm.smin.i64", I64, self.b.add(start, length), limit)
 
     def address(self, name: str, element: ir.Type, index: ir.Value) -> ir.Value:
-        return self.b.gep(self.b.inttoptr(self.arg[name], element.as_pointer()), [index])
+        return self.b.gep(
+            self.b.inttoptr(self.arg[name], element.as_pointer()), [index]
+        )
 
     def load(self, address: ir.Value, mask: ir.Value | None) -> ir.Value:
         vector = self.vector(address.type.pointee)
@@ -284,16 +388,24 @@ class _Writer:
         name = f"llvm.masked.load.v{self.lanes}{vector.element.intrinsic_name}.p0"
         return self.call(name, vector, address, I32(1), mask, ir.Constant(vector, None))
 
-    def store(self, value: ir.Value, address: ir.Value, mask: ir.Value | None) -> ir.Instruction:
+    def store(
+        self, value: ir.Value, address: ir.Value, mask: ir.Value | None
+    ) -> ir.Instruction:
         address = self.b.bitcast(address, value.type.as_pointer())
         if mask is None:
             return self.b.store(value, address, align=1)
         name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
         return self.call(name, ir.VoidType(), value, address, I32(1), mask)
 
-    def call(self, name: str, returns: ir.Type, *operands: ir.Value, **options: Any) -> ir.Value:
+    def call(
+        self, name: str, returns: ir.Type, *operands: ir.Value, **options: Any
+    ) -> ir.Value:
         if name not in self.module.globals:
-            ir.Function(self.module, ir.FunctionType(returns, [operand.type for operand in operands]), name)
+            ir.Function(
+                self.module,
+                ir.FunctionType(returns, [operand.type for operand in operands]),
+                name,
+            )
         return self.b.call(self.module.globals[name], operands, **options)
 
     def vector(self, element: ir.Type) -> ir.VectorType:
@@ -303,5 +415,7 @@ class _Writer:
         return ir.Constant(self.vector(element), [value] * self.lanes)
 
     def splat(self, scalar: ir.Value) -> ir.Value:
-        first = self.b.insert_element(ir.Constant(self.vector(scalar.type), None), scalar, I32(0))
+        first = self.b.insert_element(
+            ir.Constant(self.vector(scalar.type), None), scalar, I32(0)
+        )
         return self.b.shuffle_vector(first, first, self.constant(I32, 0))

@@ -23,7 +23,9 @@ def melu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
 
 def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
     slopes: list[Value] = [1]
-    while len(slopes) < len(p):  # each level of hats splits every piece into a rising and a falling half
+    while len(slopes) < len(
+        p
+    ):  # each level of hats splits every piece into a rising and a falling half
         pieces = zip(slopes, _coefficients(p, len(slopes)), strict=True)
         slopes = [half for slope, c in pieces for half in (slope + c, slope - c)]
     yield g * where(x > 0, where(x > 4 * m, 1, _select(x, slopes, m)), p[0])
@@ -32,7 +34,9 @@ def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator
         weighted = g * height
         for i in range(min(count, len(p) - count)):
             term = weighted if i == 0 else where(x > 4 * i / count * m, weighted, 0)
-            yield term if i == count - 1 else where(x <= 4 * (i + 1) / count * m, term, 0)
+            yield (
+                term if i == count - 1 else where(x <= 4 * (i + 1) / count * m, term, 0)
+            )
 
 
 def _levels(x: Value, k: int, m: Value) -> Iterator[tuple[int, Value]]:
@@ -89,7 +93,9 @@ def srelu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
     return where(x > t_l, where(x > t_r, a_r, 1), a_l) * x + offset
 
 
-def srelu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
+def srelu_gradients(
+    g: Value, x: Value, p: Sequence[Value], m: Value
+) -> Iterator[Value]:
     t_l, a_l, t_r, a_r = p
     yield g * where(x > t_l, where(x > t_r, a_r, 1), a_l)
     yield where(x > t_l, 0, g * (1 - a_l))
@@ -126,7 +132,9 @@ def hinge_terms(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Va
 
 class Family(NamedTuple):
     value: Callable[..., Value]
-    gradients: Callable[..., Iterator[Value]]  # of x, then each parameter's term in the sum over elements
+    gradients: Callable[
+        ..., Iterator[Value]
+    ]  # of x, then each parameter's term in the sum over elements
 
 
 _FAMILIES = {
@@ -146,7 +154,9 @@ def _gate(x: Value, base: str) -> tuple[Value, Value]:
     if base == "hardswish":
         rising = where(x > -3, x * (1 / 6) + 0.5, 0)
         return where(x < 3, rising, 1), where(x > -3, where(x < 3, x * 0 + 1 / 6, 0), 0)
-    if base == "mish":  # tanh(log(1 + e)) is n / (n + 2), and is 1 long before e overflows
+    if (
+        base == "mish"
+    ):  # tanh(log(1 + e)) is n / (n + 2), and is 1 long before e overflows
         e = exp(where(x < 20, x, 20))
         n = e * (e + 2)
         inverse = 1 / (n + 2)
@@ -172,11 +182,15 @@ def _base(g: Value, x: Value, base: str) -> tuple[Value, Value]:
     return x * gate, g * (gate + x * slope)
 
 
-def _rebased_value(plain: Family, base: str, x: Value, p: Sequence[Value], m: Value) -> Value:
+def _rebased_value(
+    plain: Family, base: str, x: Value, p: Sequence[Value], m: Value
+) -> Value:
     return _base(x, x, base)[0] + (plain.value(x, p, m) - where(x > 0, x, 0))
 
 
-def _rebased_gradients(plain: Family, base: str, g: Value, x: Value, *settings: Any) -> Iterator[Value]:
+def _rebased_gradients(
+    plain: Family, base: str, g: Value, x: Value, *settings: Any
+) -> Iterator[Value]:
     terms = plain.gradients(g, x, *settings)
     yield _base(g, x, base)[1] + (next(terms) - where(x > 0, g, 0))
     yield from terms
@@ -188,7 +202,9 @@ def functions(family: str) -> Family:
     plain = _FAMILIES[name]
     if base in ("", "relu"):
         return plain
-    return Family(partial(_rebased_value, plain, base), partial(_rebased_gradients, plain, base))
+    return Family(
+        partial(_rebased_value, plain, base), partial(_rebased_gradients, plain, base)
+    )
 
 
 class Step(NamedTuple):
@@ -209,7 +225,10 @@ def trace(family: str, parameters: int, backward: bool) -> tuple[list[Step], lis
         Step(
             node.name,
             node.target.__name__,
-            tuple(operand.name if isinstance(operand, fx.Node) else float(operand) for operand in node.args),
+            tuple(
+                operand.name if isinstance(operand, fx.Node) else float(operand)
+                for operand in node.args
+            ),
         )
         for node in graph.nodes
         if node.op == "call_function"

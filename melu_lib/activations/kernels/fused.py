@@ -17,7 +17,11 @@ from .elementwise import functions
 
 def applies_to(x: Tensor) -> bool:
     """False where the plain formula must run: on request, and for tools that need ordinary operations."""
-    if paths.reference_forced() or torch.compiler.is_exporting() or x.device.type not in paths.KERNELS:
+    if (
+        paths.reference_forced()
+        or torch.compiler.is_exporting()
+        or x.device.type not in paths.KERNELS
+    ):
         return False
     return torch.compiler.is_compiling() or not (
         type(x) not in (Tensor, torch.nn.Parameter)
@@ -26,8 +30,12 @@ def applies_to(x: Tensor) -> bool:
     )
 
 
-def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: float = 1.0) -> Tensor:
-    table = torch.vstack(list(parameters)).to(torch.float64 if x.dtype == torch.float64 else torch.float32)
+def activate(
+    x: Tensor, parameters: Sequence[Tensor], family: str, max_input: float = 1.0
+) -> Tensor:
+    table = torch.vstack(list(parameters)).to(
+        torch.float64 if x.dtype == torch.float64 else torch.float32
+    )
     if table.device != x.device:
         raise RuntimeError(
             f"The activation's parameters are on {table.device} but its input is on {x.device}"
@@ -35,7 +43,9 @@ def activate(x: Tensor, parameters: Sequence[Tensor], family: str, max_input: fl
     if table.shape[1] == 1:  # shared by all channels
         table = table.expand(-1, x.shape[1])
     if table.shape[1] != x.shape[1]:  # the kernels trust this
-        raise ValueError(f"The parameters are for {table.shape[1]} channels but the input has {x.shape[1]}")
+        raise ValueError(
+            f"The parameters are for {table.shape[1]} channels but the input has {x.shape[1]}"
+        )
     if torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
         return _value_op(x, table, family, max_input)
     return _Activation.apply(x, table, family, max_input)
@@ -46,16 +56,33 @@ def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
 
     These are the means over an image of x, and of max(x - knot, 0) for each knot.
     """
-    if torch.compiler.is_exporting():  # Four knots at a time: the exporter's time goes by the operation.
-        hinges = [(x[:, None] - knots[i : i + 4, None]).relu().mean(2) for i in range(0, len(knots), 4)]
+    if (
+        torch.compiler.is_exporting()
+    ):  # Four knots at a time: the exporter's time goes by the operation.
+        hinges = [
+            (x[:, None] - knots[i : i + 4, None]).relu().mean(2)
+            for i in range(0, len(knots), 4)
+        ]
         return torch.cat([x.mean(1, keepdim=True), *hinges], 1)
-    plain = x.requires_grad or torch.compiler.is_compiling() or x.device.type != "cpu" or not applies_to(x)
+    plain = (
+        x.requires_grad
+        or torch.compiler.is_compiling()
+        or x.device.type != "cpu"
+        or not applies_to(x)
+    )
     if plain or not (kernels := _kernels_for(x)):
-        return torch.stack([x.mean(1), *((x - knot).relu().mean(1) for knot in knots.unbind())], 1)
+        return torch.stack(
+            [x.mean(1), *((x - knot).relu().mean(1) for knot in knots.unbind())], 1
+        )
     if knots.shape[1] != x.shape[2]:  # the kernel trusts this
-        raise ValueError(f"The knots are for {knots.shape[1]} channels but the input has {x.shape[2]}")
+        raise ValueError(
+            f"The knots are for {knots.shape[1]} channels but the input has {x.shape[2]}"
+        )
     x, table = x.contiguous(), torch.cat([knots[:1], knots]).float()
-    return kernels.launch("hinges", 1.0, table, x, x, torch.empty_like(x), 1, x.shape[1]) / x.shape[1]
+    return (
+        kernels.launch("hinges", 1.0, table, x, x, torch.empty_like(x), 1, x.shape[1])
+        / x.shape[1]
+    )
 
 
 def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
@@ -64,19 +91,31 @@ def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
     if kernels := _kernels_for(x):
         kernels.launch(family, max_input, table.contiguous(), x, None, y, inner)
         return y
-    return y.copy_(functions(family).value(x.to(table.dtype), _rows(table, x), max_input))
+    return y.copy_(
+        functions(family).value(x.to(table.dtype), _rows(table, x), max_input)
+    )
 
 
-def _gradients(g: Tensor, x: Tensor, table: Tensor, family: str, max_input: float) -> tuple[Tensor, Tensor]:
+def _gradients(
+    g: Tensor, x: Tensor, table: Tensor, family: str, max_input: float
+) -> tuple[Tensor, Tensor]:
     x, inner = _dense(x)
     grad_x = torch.empty_like(x)
     # With gradients enabled this is the first half of a second derivative, which needs ordinary operations.
     if not torch.is_grad_enabled() and (kernels := _kernels_for(x)):
         if g.stride() != x.stride():
-            g = grad_x.copy_(g)  # safe to share: an element is read before its gradient is written
-        return grad_x, kernels.launch(family, max_input, table.contiguous(), x, g, grad_x, inner)
-    terms = functions(family).gradients(g.to(table.dtype), x.to(table.dtype), _rows(table, x), max_input)
-    return grad_x.copy_(next(terms)), torch.stack([term.sum([0, *range(2, x.ndim)]) for term in terms])
+            g = grad_x.copy_(
+                g
+            )  # safe to share: an element is read before its gradient is written
+        return grad_x, kernels.launch(
+            family, max_input, table.contiguous(), x, g, grad_x, inner
+        )
+    terms = functions(family).gradients(
+        g.to(table.dtype), x.to(table.dtype), _rows(table, x), max_input
+    )
+    return grad_x.copy_(next(terms)), torch.stack(
+        [term.sum([0, *range(2, x.ndim)]) for term in terms]
+    )
 
 
 def _kernels_for(x: Tensor) -> ModuleType | None:
@@ -86,7 +125,11 @@ def _kernels_for(x: Tensor) -> ModuleType | None:
 
 def _dense(x: Tensor) -> tuple[Tensor, int]:
     """x without gaps or overlaps, copied only if it has some, and the distance between its channels."""
-    if x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last) and x.shape[1] > 1:
+    if (
+        x.ndim == 4
+        and x.is_contiguous(memory_format=torch.channels_last)
+        and x.shape[1] > 1
+    ):
         return x, 1
     if not x.is_contiguous() and x.movedim(1, -1).is_contiguous():
         return x, 1
@@ -97,7 +140,9 @@ def _rows(table: Tensor, x: Tensor) -> Sequence[Tensor]:
     return table.reshape(*table.shape, *[1] * (x.ndim - 2)).unbind()
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor, str, float], output: Tensor | None = None) -> None:
+def _save(
+    ctx: Any, inputs: tuple[Tensor, Tensor, str, float], output: Tensor | None = None
+) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.settings = inputs[2:]
 
@@ -117,11 +162,17 @@ class _Activation(torch.autograd.Function):
 
 # torch.compile and other tracers cannot follow a call into machine code, so they see two opaque operators.
 _value_op = torch.library.custom_op("melu_lib::value", _value, mutates_args=())
-_gradients_op = torch.library.custom_op("melu_lib::gradients", _gradients, mutates_args=())
+_gradients_op = torch.library.custom_op(
+    "melu_lib::gradients", _gradients, mutates_args=()
+)
 _value_op.register_fake(lambda x, *_: torch.empty_like(_dense(x)[0]))
 _gradients_op.register_fake(
-    lambda g, x, table, *_: (torch.empty_like(_dense(x)[0]), table.new_empty(table.shape))
+    lambda g, x, table, *_: (
+        torch.empty_like(_dense(x)[0]),
+        table.new_empty(table.shape),
+    )
 )
 _value_op.register_autograd(
-    lambda ctx, g: (*_gradients_op(g, *ctx.saved_tensors, *ctx.settings), None, None), setup_context=_save
+    lambda ctx, g: (*_gradients_op(g, *ctx.saved_tensors, *ctx.settings), None, None),
+    setup_context=_save,
 )

@@ -62,7 +62,13 @@ def kernel(x_ptr, g_ptr, out_ptr, table_ptr, sums_ptr, m, pixels, channels, inne
 
 
 def launch(
-    family: str, max_input: float, table: Tensor, x: Tensor, g: Tensor | None, out: Tensor, inner: int
+    family: str,
+    max_input: float,
+    table: Tensor,
+    x: Tensor,
+    g: Tensor | None,
+    out: Tensor,
+    inner: int,
 ) -> Tensor | None:
     """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's."""
     parameters, channels = table.shape
@@ -75,7 +81,18 @@ def launch(
     sums = table if g is None else table.new_empty(chunks, parameters, channels)
     with torch.cuda.device(x.get_device()):
         kernel(family, parameters, g is not None)[(chunks * blocks,)](
-            *(x, x if g is None else g, out, table, sums, max_input, pixels, channels, inner, run),
+            *(
+                x,
+                x if g is None else g,
+                out,
+                table,
+                sums,
+                max_input,
+                pixels,
+                channels,
+                inner,
+                run,
+            ),
             CHANNELS_LAST=inner == 1,
             INDEX=tl.int32 if x.numel() < 2**30 else tl.int64,
             PIXELS=tile_pixels,
@@ -87,14 +104,21 @@ def launch(
 @cache
 def kernel(family: str, parameters: int, backward: bool) -> Any:
     steps, (out, *terms) = trace(family, parameters, backward)
-    code = [f"{result} = {_OPERATIONS[operation].format(*operands)}" for result, operation, operands in steps]
+    code = [
+        f"{result} = {_OPERATIONS[operation].format(*operands)}"
+        for result, operation, operands in steps
+    ]
     lines = []
     for line in _TEMPLATE.splitlines(keepends=True):
         if "{steps}" in line:
             lines += [line.format(steps=step) for step in code]
         elif backward or "# backward" not in line:
             for j in range(parameters if "{j}" in line else 1):
-                lines.append(line.format(j=j, out=out, term=terms and terms[j], parameters=parameters))
+                lines.append(
+                    line.format(
+                        j=j, out=out, term=terms and terms[j], parameters=parameters
+                    )
+                )
 
     # Triton reads a kernel's source through `inspect`, which finds it in the line cache.
     name = f"<melu_lib {family} {parameters} {'backward' if backward else 'forward'}>"

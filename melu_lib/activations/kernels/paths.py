@@ -10,7 +10,10 @@ from types import ModuleType
 
 import torch
 
-KERNELS = {"cpu": ("llvm", "cpu"), "cuda": ("triton", "gpu")}  # device type: (path, module)
+KERNELS = {
+    "cpu": ("llvm", "cpu"),
+    "cuda": ("triton", "gpu"),
+}  # device type: (path, module)
 _reference_blocks = 0
 
 
@@ -43,7 +46,9 @@ def reference_path() -> Iterator[None]:
 
 
 def reference_forced() -> bool:
-    return _reference_blocks > 0 or os.environ.get("MELU_REFERENCE", "").lower() not in ("", "0", "false")
+    return _reference_blocks > 0 or os.environ.get(
+        "MELU_REFERENCE", ""
+    ).lower() not in ("", "0", "false")
 
 
 @cache
