@@ -14,12 +14,8 @@ from typing import Any
 
 from filelock import FileLock
 
-_NO_LOCKS = (
-    errno.ENOSYS,
-    errno.ENOLCK,
-    errno.EOPNOTSUPP,
-    524,
-)  # The last is Linux's unnamed ENOTSUPP.
+_ENOTSUPP = 524  # Linux has no name for it.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, _ENOTSUPP)
 
 
 def file_hash(path: str | Path) -> str:
@@ -33,7 +29,7 @@ def json_hash(value: Any) -> str:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch path for a file or folder, which becomes `path` only if the block succeeds."""
+    """Yields a scratch file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
     try:
@@ -41,17 +37,29 @@ def atomic(path: Path) -> Iterator[Path]:
         if scratch.is_file():
             with open(scratch, "rb+") as file:
                 os.fsync(file.fileno())
-        os.replace(scratch, path)
+        _rename(scratch, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.unlink(missing_ok=True)
 
 
+def _rename(scratch: Path, path: Path) -> None:
+    if scratch.is_dir() and path.is_dir():
+        path.rmdir()  # Windows will not rename a folder onto an empty one.
+    try:
+        os.replace(scratch, path)
+    except PermissionError:
+        raise PermissionError(
+            f"Cannot replace {path}. If it is open in another program, close it."
+        ) from None
+
+
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Held by the operating system, so a killed run leaves nothing to clear. Raises Timeout if it is taken.
+    """Held by the operating system, so a killed run leaves nothing to clear.
 
-    A file system without locks gets none: a marker file would outlive a kill, and writes are atomic anyway.
+    Without `wait` it raises Timeout if the lock is taken. A file system without locks
+    gets none: a marker file would outlive a kill, and writes are atomic anyway.
     """
     with ExitStack() as held:
         try:
@@ -62,8 +70,8 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
             if error.errno not in _NO_LOCKS:
                 raise
             warnings.warn(
-                f"The file system of {path.parent} cannot lock files, so runs at the same time may repeat "
-                "each other's work.",
+                f"The file system of {path.parent} cannot lock files, so runs at the "
+                "same time may repeat each other's work.",
                 stacklevel=1,
             )
         yield

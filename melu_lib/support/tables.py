@@ -22,15 +22,13 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     return printable(safe.to_csv(index=False, header=header, lineterminator="\n"))
 
 
-def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """Excel needs a BOM to read anything but ASCII; others are happier without it."""
     text = csv_text(frame)
-    try:
-        with atomic(Path(path)) as scratch:
-            # Excel needs the BOM to read anything but ASCII; other programs are happier without it.
-            scratch.write_text(
-                text, encoding="ascii" if text.isascii() else "utf-8-sig"
-            )
-    except PermissionError:
-        raise PermissionError(
-            f"Cannot write {path}. If it is open in a spreadsheet, close it."
-        ) from None
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
+    """For a table in a study's own folder. Others go through `outputs.writing`."""
+    with atomic(Path(path)) as scratch:
+        scratch.write_bytes(csv_bytes(frame))
