@@ -13,7 +13,7 @@ from melu_lib.support.version import __version__
 from melu_lib.training.recipe import Recipe
 
 _SOURCE = "a folder of class folders, a table of labels, an .npz, an archive or a catalogue name"
-_CHECKED = "preset size oversample crop channels projection folds given_folds groups seed zoom shift flip"
+_CHECKED = "preset path_column label_column images size oversample crop channels projection folds given_folds groups seed zoom shift flip"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -59,7 +59,9 @@ def source_and_recipe(
         absolute(recipe.weights) if is_weights_file(recipe.weights) else recipe.weights
     )
     return source, recipe.replace(
-        weights=weights, plugin=recipe.plugin and absolute(recipe.plugin)
+        weights=weights,
+        plugin=recipe.plugin and absolute(recipe.plugin),
+        images=recipe.images and absolute(recipe.images),
     )
 
 

@@ -1,11 +1,62 @@
-"""Commands that a report or a lesson offers, written so that they can be pasted into a shell."""
+"""Commands that a report or a lesson offers, ready to be pasted into a shell."""
 
+import os
 import shlex
 from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from melu_lib.members.names import Name
+from melu_lib.study.results import Stored
 from melu_lib.training.recipe import Recipe
+
+
+def command(name: str, *arguments: str | Path, **flags: Any) -> str:
+    """`arguments` are paths or names. A flag whose value is None is left out."""
+    words = ["melu", name]
+    for argument in map(str, arguments):
+        words.append(f"./{argument}" if argument.startswith("-") else argument)
+    for flag, value in flags.items():
+        words += _flag_words(flag.replace("_", "-"), value)
+    return shlex.join(words)
+
+
+def run_command(
+    stored: Stored, members: Iterable[str], study: str | Path, **changes: Any
+) -> str:
+    """The `melu run` that trains `members` under a stored recipe, with any `changes`.
+
+    `study` is the study's path from where the command will be run. If it is relative
+    so are the other paths, since a page that is shared must hold nobody's folders.
+    """
+    members = list(members)
+    names = (Name(name.base, repeat=name.repeat) for name in map(Name.parse, members))
+    flags = {"out": study, "activations": list(dict.fromkeys(map(str, names)))}
+    flags |= recipe_flags(stored, study)
+    flags |= plugin_flag(stored, members) | unlabelled_flag(members)
+    return command("run", source_of(stored, study), **flags | changes)
+
+
+def recipe_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
+    """The flags that give the stored recipe again, with the same groups."""
+    settings = stored.recipe.model_dump(mode="json")
+    flags = {"preset": settings["preset"]} | changed_settings(settings)
+    if stored.split.groups is None and not stored.split.looked_for_groups:
+        flags["groups"] = "none"
+    if not os.path.isabs(study):
+        if "weights" in stored.record.hashes:
+            flags["weights"] = PureWindowsPath(settings["weights"]).name
+        if settings["images"]:
+            flags["images"] = _beside(
+                study, os.path.relpath(settings["images"], stored.study)
+            )
+    return flags
+
+
+def source_of(stored: Stored, study: str | Path) -> str:
+    """Where the images are, from the folder in which the study has the path `study`."""
+    source = stored.dataset.sources[-1]
+    return _beside(study, source) if source.startswith("./") else source
 
 
 def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -14,29 +65,32 @@ def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value != preset[name]}
 
 
+def plugin_flag(stored: Stored, members: Iterable[str]) -> dict[str, str]:
+    """A study keeps the hash of a plugin, and not its place."""
+    own = any(stored.code.is_own(Name.parse(member).base) for member in members)
+    if own or "plugin" in stored.record.hashes:
+        return {"plugin": "YOUR_PLUGIN.py"}
+    return {}
+
+
 def unlabelled_flag(members: Iterable[str]) -> dict[str, str]:
     """A study keeps the hash of the unlabelled images, and not their place."""
-    return (
-        {"unlabelled": "YOUR_FOLDER"}
-        if any(Name.parse(member).unlabelled for member in members)
-        else {}
-    )
+    if any(Name.parse(member).unlabelled for member in members):
+        return {"unlabelled": "YOUR_FOLDER"}
+    return {}
 
 
-def command(*start: str, **flags: Any) -> str:
-    """A flag whose value is None is left out."""
-    words = ["melu", *start]
-    for name, value in flags.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif value is not None:
-            text = (
-                (",".join(map(str, value)) or "none")
-                if isinstance(value, list)
-                else str(value)
-            )
-            words += (
-                [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
-            )
-    return shlex.join(words)
+def _beside(study: str | Path, relative: str) -> str:
+    return os.path.normpath(os.path.join(study, relative))
+
+
+def _flag_words(flag: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    if isinstance(value, list):
+        value = ",".join(map(str, value)) or "none"
+    if str(value).startswith("-"):
+        return [f"--{flag}={value}"]
+    return [f"--{flag}", str(value)]

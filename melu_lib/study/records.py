@@ -64,9 +64,14 @@ class SplitRecord(Record):
     notes: list[str]
     folds: list[int]
     groups: list[str] | None
-    model_dataset: str = (
-        ""  # of an outside set: what the model that scored it was trained on
-    )
+    grouping: dict[str, Any] | None = None
+    # Of an outside set: what the model that scored it was trained on.
+    model_dataset: str = ""
+
+    @property
+    def looked_for_groups(self) -> bool:
+        """A split stored without `grouping` was made with no look at the file names."""
+        return "grouping" in self.model_fields_set
 
 
 class CodeRecord(Record):
@@ -78,3 +83,7 @@ class CodeRecord(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         return super().read(path) if path.exists() else cls()
+
+    def is_own(self, base: str) -> bool:
+        """A stored study marks the library's own `gelu` and `silu` as "builtin"."""
+        return self.current.get(base, "builtin") != "builtin"

@@ -19,6 +19,8 @@ from melu_lib.support.files import file_hash, json_hash, locked, read_json
 from melu_lib.training.recipe import Recipe
 
 _TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html"}
+# These show elsewhere: in a folder's name, a member's code or the dataset's fingerprint.
+_UNHASHED = {"preset", "backbone", "plugin", "path_column", "label_column", "images"}
 
 
 def check_destination(study: Path) -> None:
@@ -47,9 +49,7 @@ def weights_hash(recipe: Recipe) -> dict[str, str]:
 
 
 def recipe_name(recipe: Recipe, hashes: dict[str, str]) -> str:
-    changed = recipe.model_dump(
-        mode="json", exclude_defaults=True, exclude={"preset", "backbone", "plugin"}
-    )
+    changed = recipe.model_dump(mode="json", exclude_defaults=True, exclude=_UNHASHED)
     return f"{recipe.preset}-{json_hash(changed | hashes)[:8]}"
 
 

@@ -104,6 +104,16 @@ class Recipe(BaseModel):
         None, description="a Python file that registers activations"
     )
 
+    path_column: str | None = Field(
+        None, description="the column of a table that names the images"
+    )
+    label_column: str | None = Field(
+        None, description="the column of a table that holds the classes"
+    )
+    images: str | None = Field(
+        None, description="the folder in which a table's images lie"
+    )
+
     size: int = Field(
         224, ge=8, le=2048, description="side of the network's input, in pixels"
     )
@@ -189,9 +199,8 @@ class Recipe(BaseModel):
             if name not in Recipe.model_fields:
                 raise unknown("setting", name, Recipe.model_fields)
         given = {name: value for name, value in fields.items() if value is not None}
-        given |= {
-            name: str(given[name]) for name in ("weights", "plugin") if name in given
-        }
+        for name in given.keys() & {"weights", "plugin", "images"}:
+            given[name] = str(given[name])
         try:
             super().__init__(
                 **PRESETS.get(str(given.get("preset", "laptop")), {}) | given
