@@ -12,7 +12,7 @@ KINDS: list[type[Member]] = [ElmMember, ReadoutMember]
 def kind_of(name: Name) -> type[Member]:
     """A name that no kind claims is an activation's."""
     return next(
-        (kind for kind in KINDS if name.base.startswith(kind.prefixes)), NetworkMember
+        (kind for kind in KINDS if name.stem.startswith(kind.prefixes)), NetworkMember
     )
 
 

@@ -21,10 +21,10 @@ class ElmMember(Member):
     prefixes = ELM_MEMBERS
 
     def __init__(self, name: Name) -> None:
-        if name.base not in ELM_MEMBERS:
-            raise unknown("member", name.base, ELM_MEMBERS)
+        if name.stem not in ELM_MEMBERS:
+            raise unknown("member", name.stem, ELM_MEMBERS)
         super().__init__(name)
-        self.takes_unlabelled = name.base.startswith("skelm")
+        self.takes_unlabelled = name.stem.startswith("skelm")
 
     def fit(
         self,
@@ -34,7 +34,7 @@ class ElmMember(Member):
         on_step: Callable[[], None],
     ) -> None:
         self._head = fit_head(
-            self.name.base,
+            self.name.stem,
             material.once(last_layer)[rows],
             material.data.labels[rows],
             len(material.data.classes),

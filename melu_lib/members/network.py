@@ -49,9 +49,9 @@ class NetworkMember(Member):
     closed_form = False
 
     def __init__(self, name: Name) -> None:
-        self._is_activation = name.base not in (STOCHASTIC, UNCHANGED)
+        self._is_activation = name.stem not in (STOCHASTIC, UNCHANGED)
         super().__init__(
-            replace(name, base=canonical_name(name.base))
+            replace(name, base=canonical_name(name.stem))
             if self._is_activation
             else name
         )
@@ -60,17 +60,17 @@ class NetworkMember(Member):
         return count_steps(recipe, images)[1]
 
     def code(self, plugin: Plugin | None) -> str:
-        if self._is_activation and (factory := registered_factory(self.name.base)):
+        if self._is_activation and (factory := registered_factory(self.name.stem)):
             return code_hash(factory, plugin)
         return (
-            BUILT_IN if self.name.base in ("gelu", "silu") else ""
+            BUILT_IN if self.name.stem in ("gelu", "silu") else ""
         )  # A user may take these two names.
 
     def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
         """The network before training. From `sample`, `@auto` sets each layer's maxInput."""
         recipe, base, classes = (
             material.recipe,
-            self.name.base,
+            self.name.stem,
             len(material.data.classes),
         )
         if base == UNCHANGED:
@@ -159,7 +159,7 @@ class NetworkMember(Member):
         return About(layers=self._layers), {str(self.name): self._network.state_dict()}
 
     def load(self, about: About, saved: Saved) -> nn.Sequential:
-        if self.name.base == UNCHANGED:
+        if self.name.stem == UNCHANGED:
             network = build_backbone(
                 saved.recipe.backbone, saved.classes, None, saved.recipe.size
             )

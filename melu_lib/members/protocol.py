@@ -83,6 +83,10 @@ class Member(ABC):
         """A hash of the user's code that it runs, if any."""
         return ""
 
+    def check_limits(self, material: Material, images: int) -> None:
+        """Before any work: refuses to learn from this many images, if it cannot."""
+        return None
+
     @abstractmethod
     def fit(
         self,
@@ -106,6 +110,6 @@ class Member(ABC):
         """Two stages, from images to features and from those to probabilities."""
 
     @classmethod
-    @abstractmethod
     def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
         """Sentences of the methods paragraph on these members, given each one's folds."""
+        return []

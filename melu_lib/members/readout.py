@@ -24,9 +24,9 @@ class ReadoutMember(Member):
     shared_steps = 20
 
     def __init__(self, name: Name) -> None:
-        if not (match := _NAME.fullmatch(name.base)):
+        if not (match := _NAME.fullmatch(name.stem)):
             raise ValueError(
-                f"Unknown member {name.base!r}. A read-out is readout_relu, readout_prelu or readout_melu2 "
+                f"Unknown member {name.stem!r}. A read-out is readout_relu, readout_prelu or readout_melu2 "
                 "to readout_melu16, and may end in _linear, _sk or _linear_sk."
             )
         super().__init__(name)
