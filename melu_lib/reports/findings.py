@@ -1,6 +1,5 @@
 """What one experiment shows, in sentences and tables. `notebooks/report.ipynb` lays them out."""
 
-import re
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
@@ -18,8 +17,10 @@ from melu_lib.members.names import Name, headline_ensemble
 from melu_lib.models.evidence import evidence
 from melu_lib.models.loading import Members
 from melu_lib.models.outside import find_listing
-from melu_lib.reports.advice import next_steps
-from melu_lib.reports.methods import explain_names, methods_paragraph, missing_folds
+from melu_lib.reports.advice import Step, next_steps
+from melu_lib.reports.legend import explain_names
+from melu_lib.reports.methods import methods_paragraph
+from melu_lib.reports.tables import points
 from melu_lib.study.experiment import METRIC_COLUMNS, Experiment
 from melu_lib.support.messages import some
 from melu_lib.training.hardware import pick_device
@@ -30,10 +31,6 @@ _BASELINES = {
     "unchanged": "the unchanged network",
     "readout_relu": "the ReLU read-out",
 }
-# Notes were stored as `melu run` printed them. Their advice may have been followed since.
-_STORED_ADVICE = re.compile(
-    r", and consider --class-weights| Keep each in one fold with --groups .*"
-)
 
 
 class Findings:
@@ -80,9 +77,10 @@ class Findings:
             "of an outside set" if experiment.outside else unit,
             len(experiment.labels),
         )
+        images = "simulated images" if experiment.simulated else "images"
         return (
             f"{who} gave the right class for {row.accuracy:.1%} of {count:,} "
-            f"{'simulated ' * experiment.simulated}images {unit} (95% interval {row.accuracy_low:.1%} to "
+            f"{images} {unit} (95% interval {row.accuracy_low:.1%} to "
             f"{row.accuracy_high:.1%}). Counting every class equally, its balanced accuracy is "
             f"{row.balanced_accuracy:.1%}. Always naming the commonest class would be right for "
             f"{np.bincount(experiment.labels).max() / count:.1%}."
@@ -111,8 +109,12 @@ class Findings:
                 "The folds were split by image. If several images come from one patient, slide or well, "
                 "these figures are too high."
             )
-        notes = [_STORED_ADVICE.sub("", note) for note in experiment.notes]
-        return missing_folds(experiment) + found + notes
+        planned, scored = experiment.stored.planned_folds, len(set(experiment.folds))
+        if scored < planned:
+            found.insert(
+                0, f"Only {scored} of the {planned} folds were trained and scored."
+            )
+        return found + experiment.notes
 
     def metrics(self) -> pd.DataFrame:
         """The metrics of `summary.csv`, with their 95% intervals, for each sound member and ensemble."""
@@ -129,7 +131,9 @@ class Findings:
 
     def names(self) -> list[str]:
         """A sentence on each kind of name in `metrics`."""
-        return explain_names(list(self._scores))
+        return explain_names(
+            list(self.experiment.scores()), list(self.experiment.ensembles())
+        )
 
     def against_relu(self) -> list[str]:
         """Whether the ensemble beats the `baseline`, and an ensemble of ReLU seeds."""
@@ -182,10 +186,16 @@ class Findings:
             @ bins["images"]
             / bins["images"].sum()
         )
-        leaning = "too sure of itself" if sure > right else "too modest"
+        leaning = ""
+        if abs(sure - right) >= 0.02:
+            leaning = (
+                ", so it is too sure of itself"
+                if sure > right
+                else ", so it is too modest"
+            )
         return (
             f"On average the ensemble is {sure:.1%} confident and {right:.1%} right"
-            f"{f', so it is {leaning}' * bool(abs(sure - right) >= 0.02)}. Its expected calibration error, "
+            f"{leaning}. Its expected calibration error, "
             f"the mean gap between the two in ten bins of confidence, is {100 * gap:.1f} points."
         )
 
@@ -260,10 +270,15 @@ class Findings:
         return decoded.images.numpy(), maps, table.reset_index(drop=True)
 
     def methods(self) -> str:
-        return methods_paragraph(self.experiment, self.ensemble)
+        return methods_paragraph(
+            self.experiment, self._members or list(self.experiment.status())
+        )
 
     def next_steps(self, fitted: bool = False) -> list[tuple[str, str]]:
         """Reasons, each with its command, for the folder that holds the study. `fitted`: a model exists."""
+        return [(str(reason), command) for reason, command in self.steps(fitted)]
+
+    def steps(self, fitted: bool = False) -> list[Step]:
         return next_steps(self.experiment, self._members, self._never_named, fitted)
 
     @cached_property
@@ -307,8 +322,3 @@ class Findings:
         if (test.pvalue < 0.05) == (test.low <= 0 <= test.high):
             return f"{verdict} This is borderline: the exact p and the approximate interval disagree."
         return verdict
-
-
-def points(share: float) -> str:
-    """A difference near zero keeps a digit, so that it shows on which side it lies."""
-    return f"{100 * share:+.1{'g' if 0 < abs(share) < 0.001 else 'f'}}"

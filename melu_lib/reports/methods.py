@@ -1,150 +1,100 @@
-"""The methods paragraph of a report, from stored settings alone, and what its names mean."""
+"""The facts of the methods paragraph. Its words are in `methods.jinja`."""
 
-import re
+from collections import Counter
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members import kind_of
+from melu_lib.members.elm import ElmMember
 from melu_lib.members.names import Name
+from melu_lib.members.network import NetworkMember
 from melu_lib.members.protocol import About, Member
+from melu_lib.members.readout import ReadoutMember
 from melu_lib.networks.backbones import is_weights_file, resolve_weights
 from melu_lib.networks.timm_models import TIMM
 from melu_lib.study.experiment import Experiment
 from melu_lib.training.recipe import Recipe
+from melu_lib.training.views import scoring_views
 
-_NETWORKS = {
-    "small": "a four-layer CNN",
-    "resnet18": "ResNet18",
-    "resnet50": "ResNet50",
-    "vgg16": "VGG16",
-}
-_NAMES = {
-    r"^readout_": "A readout_ member is an extreme learning machine on every layer of a frozen network.",
-    r"^(sk)?elm_": "An elm_ or skelm_ member is an extreme learning machine on a frozen last layer.",
-    r"^unchanged": "“unchanged” is the network with the activations that it came with.",
-    r"^(?!ENS).*@": "The number after @ is maxInput: the scale of an activation's bends.",
-    r"#": "A number after # marks another seed.",
-    r"^eENS": "eENS has the twelve members of the MeLU paper.",
-    r"^ENS@": "ENS@1 and ENS@255 are the paper's smaller ensembles, one for each maxInput.",
-    r"^first seeds": "“first seeds” has each member once, without its further seeds.",
-    r"(?<!^first) seeds$": "“NAME seeds” has all the seeds of that one member.",
-    r"^all$": "“all” has every member here.",
-}
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined
+)
+_TEMPLATES.filters["number"] = "{:g}".format
 
 
-def explain_names(names: list[str]) -> list[str]:
-    return [
-        words
-        for pattern, words in _NAMES.items()
-        if any(re.search(pattern, name) for name in names)
-    ]
-
-
-def methods_paragraph(experiment: Experiment, ensemble: str | None) -> str:
-    recipe = experiment.stored.recipe
-    kinds: dict[type[Member], dict[str, list[About]]] = {}
-    for member in experiment.ensembles().get(ensemble or "", list(experiment.status())):
-        abouts = [result.about for result in experiment.stored.results[member].values()]
-        kinds.setdefault(kind_of(Name.parse(member)), {})[member] = abouts
-    sentences = [
-        *_images(experiment, recipe),
-        *_split(experiment, recipe),
-        _backbone(recipe),
-    ]
-    if experiment.outside:
-        sentences.append(f"The members were {', '.join(experiment.status())}.")
-    else:
-        sentences += [
-            sentence
-            for kind, results in kinds.items()
-            for sentence in kind.describe(results, recipe)
-        ]
-    used = pd.DataFrame(
-        about["versions"]
-        for results in kinds.values()
-        for folds in results.values()
-        for about in folds
+def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
+    """How the images were read and split, and how these members were trained."""
+    stored = experiment.stored
+    entry = catalogue().get(stored.dataset.sources[0])
+    text = _TEMPLATES.get_template("methods.jinja").render(
+        experiment=experiment,
+        recipe=stored.recipe,
+        citation=entry and entry.citation,
+        scaling=stored.record.scaling,
+        split=stored.split,
+        groups=len(set(stored.split.groups or ())),
+        planned_folds=stored.planned_folds,
+        scored_folds=len(np.unique(experiment.folds)),
+        timm_model=_timm_model(stored.recipe),
+        weights=_weights(stored.recipe),
+        views=len(scoring_views(stored.recipe)),
+        versions=_versions(_abouts(experiment, members)),
+        **_by_kind(experiment, members),
     )
-    versions = ", ".join(
-        f"{name} {' and '.join(used[name].dropna().unique())}" for name in used
-    )
-    unit = "image" if experiment.groups is None else "group"
-    sentences += [
-        "An ensemble predicts the class with the highest mean probability over its members (Maguolo, Nanni "
-        "and Ghidoni). Intervals of accuracy are Wilson's at 95%, and paired tests are exact sign-flip "
-        f"tests, both with the {unit} as the independent unit. Balanced accuracy, macro F1 and AUC "
-        "(each class against the rest) are means over the classes, with Wilson's intervals scaled to a "
-        f"jackknife over {unit}s. Tests of members against the baseline are adjusted by Holm's method.",
-        f"Software: {versions}.",
-    ]
-    return " ".join(sentences)
+    return " ".join(text.split())
 
 
-def _images(experiment: Experiment, recipe: Recipe) -> list[str]:
-    entry = catalogue().get(experiment.stored.dataset.sources[0])
-    credit = f" ({entry.citation})" if entry else ""
-    steps = [
-        f"reduced to channels {', '.join(map(str, recipe.channels))} (counted from 0)"
-    ] * bool(recipe.channels)
-    steps += [f"projected over their planes ({recipe.projection})"] * bool(
-        recipe.projection
-    )
-    steps += [f"cropped to the central {recipe.crop} pixels"] * bool(recipe.crop)
-    ranges = (
-        f"{low:g} to {high:g} ({depth})"
-        for depth, (low, high) in experiment.stored.record.scaling.items()
-    )
-    steps.append(f"scaled from {' or '.join(ranges)} to the range 0 to 1")
-    return [
-        f"The set {experiment.dataset}{credit} has {len(experiment.stored.split.folds):,} "
-        f"{'simulated ' * experiment.simulated}images in {len(experiment.classes)} classes.",
-        f"Images were {', '.join(steps)} and shown to the networks at {recipe.size} x {recipe.size} pixels.",
-    ]
+def _by_kind(experiment: Experiment, members: list[str]) -> dict[str, Any]:
+    def of_kind(kind: type[Member]) -> list[str]:
+        if experiment.outside:  # Its results do not say how the model was trained.
+            return []
+        return [member for member in members if kind_of(Name.parse(member)) is kind]
+
+    networks = of_kind(NetworkMember)
+    readouts = of_kind(ReadoutMember)
+    elms = of_kind(ElmMember)
+    trainings = _abouts(experiment, networks)
+    layers = [layer for about in trainings for layer in about["layers"]]
+    own_functions = {layer["function"] for layer in layers if "function" in layer}
+    solutions = [about["readout"] for about in _abouts(experiment, readouts)]
+    return {
+        "networks": networks,
+        "precisions": sorted(Counter(each["precision"] for each in trainings).items()),
+        "own_functions": sorted(own_functions),
+        "readouts": readouts,
+        "approximated": not all(solution["exact"] for solution in solutions),
+        "elms": elms,
+        "others": [name for name in members if name not in networks + readouts + elms],
+    }
 
 
-def missing_folds(experiment: Experiment) -> list[str]:
-    planned, scored = experiment.stored.planned_folds, len(np.unique(experiment.folds))
-    return [f"Only {scored} of the {planned} folds were trained and scored."] * (
-        scored < planned
-    )
+def _abouts(experiment: Experiment, members: list[str]) -> list[About]:
+    """One for each fold of each member."""
+    results = experiment.stored.results
+    return [fold.about for member in members for fold in results[member].values()]
 
 
-def _split(experiment: Experiment, recipe: Recipe) -> list[str]:
-    planned = experiment.stored.planned_folds
-    if experiment.outside:
-        trained_on = experiment.stored.split.model_dataset
-        sentences = [
-            f"They were classified by a model that had been fitted on {trained_on}, with no further training."
-        ]
-    elif experiment.stored.split.given:
-        sentences = [
-            f"The set's own {f'{planned} folds were' if planned > 1 else 'test split was'} used."
-        ]
-    else:
-        groups = experiment.stored.split.groups
-        unit = "image" if groups is None else f"group ({len(set(groups))} groups)"
-        sentences = [
-            f"Accuracy was measured by stratified {planned}-fold cross-validation (seed {recipe.seed}); "
-            f"the unit of the split was the {unit}, and duplicates shared a fold."
-        ]
-    return sentences + missing_folds(experiment)
+def _versions(abouts: list[About]) -> dict[str, list[str]]:
+    """A study that was carried on after an upgrade has several of a library."""
+    versions: dict[str, list[str]] = {}
+    for about in abouts:
+        for library, version in about["versions"].items():
+            if version not in versions.setdefault(library, []):
+                versions[library].append(version)
+    return versions
 
 
-def _backbone(recipe: Recipe) -> str:
+def _timm_model(recipe: Recipe) -> str | None:
+    if not recipe.backbone.startswith(TIMM):
+        return None
+    return recipe.backbone.removeprefix(TIMM).partition(".")[0]
+
+
+def _weights(recipe: Recipe) -> str:
+    """Of a file only the name, since a report is made to be shared."""
     weights = resolve_weights(recipe.backbone, recipe.weights)
-    start = {
-        "none": "random weights",
-        "torchvision": "torchvision's ImageNet weights",
-    }.get(weights)
-    name = (
-        weights.replace("\\", "/").rpartition("/")[2]
-        if is_weights_file(weights)
-        else weights
-    )
-    network = _NETWORKS.get(
-        recipe.backbone,
-        f"timm's {recipe.backbone.removeprefix(TIMM).partition('.')[0]}",
-    )
-    return f"The network was {network}, starting from {start or f'the weights {name}'}."
+    return PureWindowsPath(weights).name if is_weights_file(weights) else weights

@@ -15,7 +15,7 @@ from support import TINY, TINY_FLAGS, class_folders, melu, noise, save
 from melu_lib import Findings, Page, Study, Training, plots, resource
 from melu_lib.analysis import calibration, class_metrics
 from melu_lib.cli import main
-from melu_lib.reports.findings import points
+from melu_lib.reports.tables import points
 
 
 def test_a_run_ends_in_one_self_contained_report_where_names_stay_text(tmp_path):

@@ -1,0 +1,90 @@
+"""A table of results as people read it: rounded, with each interval by its value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+from melu_lib.analysis.metrics import METRICS
+
+
+def points(share: float) -> str:
+    """A difference near zero keeps a digit, which shows on which side it lies."""
+    if 0 < abs(share) < 0.001:
+        return f"{100 * share:+.1g}"
+    return f"{100 * share:+.1f}"
+
+
+_HEADINGS = METRICS | {
+    "difference": "difference in points",
+    "p_holm": "Holm's p",
+    "share": "share of the label",
+}
+_PERCENT = "{:.1%}".format
+_FORMS: dict[str, Callable[[float], str]] = {
+    "macro_f1": "{:.3f}".format,
+    "auc": "{:.3f}".format,
+    "AUC": "{:.3f}".format,
+    "precision": "{:.3f}".format,
+    "recall": "{:.3f}".format,
+    "difference": points,
+    "p": "{:.2g}".format,
+    "p_holm": "{:.2g}".format,
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    interval: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.value} ({self.interval})" if self.interval else self.value
+
+    def html(self) -> str:
+        """An interval goes under its value, or four would be wider than the page."""
+        if self.interval:
+            return f"<td>{escape(self.value)} <small>({self.interval})</small></td>"
+        return f"<td>{escape(self.value)}</td>"
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A string in every cell, for a terminal or LaTeX."""
+    columns = _columns(table)
+    return pd.DataFrame({name: list(map(str, columns[name])) for name in columns})
+
+
+def as_html(table: pd.DataFrame, marked: str | None = None) -> str:
+    """The row whose first cell is `marked` stands out."""
+    columns = _columns(table)
+    head = "".join(f"<th>{escape(heading)}</th>" for heading in columns)
+    rows = []
+    for cells in zip(*columns.values(), strict=True):
+        style = "marked" if cells[0].value == marked else ""
+        rows.append(f'<tr class="{style}">{"".join(map(Cell.html, cells))}</tr>')
+    return f"<table><thead><tr>{head}</tr></thead>{''.join(rows)}</table>"
+
+
+def _columns(table: pd.DataFrame) -> dict[str, list[Cell]]:
+    """By heading. The columns NAME_low and NAME_high become the interval of NAME."""
+    bounds = {f"{name}_{end}" for name in table for end in ("low", "high")}
+    records = table.to_dict("records")
+    return {
+        _HEADINGS.get(name, str(name)): [_cell(row, name) for row in records]
+        for name in table
+        if name not in bounds
+    }
+
+
+def _cell(row: dict, name: str) -> Cell:
+    value = row[name]
+    if pd.isna(value):
+        return Cell("-")
+    if not isinstance(value, float):
+        return Cell(str(value))
+    form = _FORMS.get(name, _PERCENT)
+    low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+    if pd.isna(low):
+        return Cell(form(value))
+    return Cell(form(value), f"{form(low)} to {form(high)}")
