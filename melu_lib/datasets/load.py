@@ -14,6 +14,7 @@ from melu_lib.datasets.arrays import list_npz
 from melu_lib.datasets.catalogue import catalogue, list_catalogued, unpack_to_cache
 from melu_lib.datasets.decode import Decoded, Scaling, decode
 from melu_lib.datasets.folders import list_folder
+from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.listing import Listing, groups_from_pattern, without_companions
 from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
@@ -42,6 +43,10 @@ class Dataset:
     files: pd.DataFrame  # each image's size, depth, format and hashes
     scaling: Scaling
     notes: list[str]
+    grouping: Grouping | None = None
+    # Equal for turned copies and for channel files of one field. None where that
+    # ties no more images than the groups and identical pictures do.
+    ties: np.ndarray | None = None
 
     @property
     def simulated(self) -> bool:
