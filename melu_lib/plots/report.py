@@ -1,9 +1,7 @@
 """The figures of the report and of `melu check`."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import auc, roc_curve
 
+from melu_lib.plots.labels import shortened, width_of, wrapped
 from melu_lib.plots.style import (
     BLUE,
     GREY,
@@ -25,14 +24,17 @@ from melu_lib.plots.style import (
     styled,
 )
 
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+
 
 @styled()
 def plot_accuracies(
     table: pd.DataFrame, title: str = "", marked: str | None = None
 ) -> Figure:
-    """A row for each entry of `table`, whose columns are accuracy, low and high. One may be `marked`.
+    """A row for each of `table`, whose columns are accuracy, low and high.
 
-    >>> figure = plot_accuracies(pd.DataFrame({"accuracy": 0.9, "low": 0.8, "high": 0.95}, ["relu"]))
+    >>> table = pd.DataFrame({"accuracy": 0.9, "low": 0.8, "high": 0.95}, ["relu"])
+    >>> figure = plot_accuracies(table, marked="relu")
     """
     figure, ax = new_figure(size=(7, 1.1 + 0.24 * len(table)))
     for row, (name, entry) in enumerate(table.iterrows()):
@@ -49,42 +51,39 @@ def plot_accuracies(
 def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
     """The result of `confusion`, shaded by the share of each true class.
 
-    >>> figure = plot_confusion(pd.DataFrame([[9, 1], [2, 8]], ["a", "b"], ["a", "b"]))
+    >>> counts = pd.DataFrame([[9, 1], [2, 8]], ["a", "b"], ["a", "b"])
+    >>> figure = plot_confusion(counts)
     """
-    names = _short(list(counts.index))
-    side = min(11, 2.2 + 0.42 * len(counts) + 0.05 * max(map(len, names)))
+    names, many = shortened(list(counts.index)), len(counts) > 15
+    side = min(9.5, 2.2 + 0.42 * len(counts) + 0.05 * max(map(width_of, names)))
     figure, ax = new_figure(size=(side + 1.6, side))
-    shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
-    many = len(counts) > 15
-    numbers = (
-        counts.astype(str).mask((counts == 0) & many, "")
-        if len(counts) <= 50
-        else False
-    )
-    scale = {
-        "label": "share of the true class",
-        "format": PercentFormatter(1),
-        "shrink": 0.7,
-    }
-    options = {
-        "annot": numbers,
-        "fmt": "",
-        "annot_kws": {"size": 7 if many else 10},
-        "cbar_kws": scale,
-    }
+    numbers = counts.astype(str)
+    if many:
+        numbers = numbers.mask(counts == 0, "")
     sns.heatmap(
-        shares,
+        counts.div(counts.sum(axis=1).clip(lower=1), axis=0),
         cmap="Blues",
         vmin=0,
         vmax=1,
+        annot=numbers if len(counts) <= 50 else False,
+        fmt="",
+        annot_kws={"size": 8 if many else 10},
+        cbar_kws={
+            "label": "share of the true class",
+            "format": PercentFormatter(1),
+            "shrink": 0.7,
+        },
+        linewidths=0.5,  # They lead the eye from a cell to its two names.
+        linecolor=PALE,
         xticklabels=False,
         yticklabels=False,
         ax=ax,
-        **options,
     )
     places = np.arange(len(counts)) + 0.5
-    ax.set_xticks(places, names, rotation=40, ha="right", rotation_mode="anchor")
+    slant = 60 if many else 40
+    ax.set_xticks(places, names, rotation=slant, ha="right", rotation_mode="anchor")
     ax.set_yticks(places, names, rotation=0)
+    ax.tick_params(labelsize=min(9, 330 / len(counts)))
     ax.set(title=title, xlabel="predicted class", ylabel="true class")
     ax.grid(False)
     return figure
@@ -94,41 +93,33 @@ def plot_confusion(counts: pd.DataFrame, title: str = "") -> Figure:
 def plot_roc(
     scores: np.ndarray, labels: np.ndarray, classes: Sequence[str], title: str = ""
 ) -> Figure:
-    """Each class against the rest. Of many classes, only those with the lowest AUC are named.
+    """Each class against the rest. Of many, only those of lowest AUC are named.
 
     >>> figure = plot_roc(np.eye(2)[[0, 1, 1]], np.array([0, 0, 1]), ["a", "b"])
     """
     figure, ax = new_figure(size=(7, 4))
-    present, names = np.unique(labels), _short(classes)
-    curves = {
-        k: roc_curve(labels == k, scores[:, k])[:2] for k in present if len(present) > 1
-    }
-    named = sorted(sorted(curves, key=lambda k: auc(*curves[k]))[: len(PALETTE)])
+    present, names = np.unique(labels), shortened(classes)
+    curves = {}
+    if len(present) > 1:
+        curves = {k: roc_curve(labels == k, scores[:, k])[:2] for k in present}
+    areas = {k: auc(*curve) for k, curve in curves.items()}
+    worst = sorted(areas, key=areas.__getitem__)[: len(PALETTE)]
+    lines, entries = [], []
     for k, (false, found) in curves.items():
-        look = (
-            {"label": f"{names[k]} ({auc(false, found):.3f})"}
-            if k in named
-            else {"color": PALE, "zorder": 1}
-        )
-        ax.plot(100 * false, 100 * found, lw=1.5, **look)
-    ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1, label="guessing (0.5)")
+        if k in worst:
+            lines += ax.plot(100 * false, 100 * found, lw=1.5)
+            entries.append(f"{names[k]} ({areas[k]:.3f})")
+        else:
+            ax.plot(100 * false, 100 * found, lw=1.5, color=PALE, zorder=1)
+    lines += ax.plot([0, 100], [0, 100], "--", color=GREY, lw=1)
+    entries.append("guessing (0.5)")
     ax.set(
         title=title,
         xlabel="other images taken for the class (%)",
         ylabel="images of the class found (%)",
     )
-    lines = [
-        line
-        for k, line in zip([*curves, None], ax.lines, strict=True)
-        if k is None or k in named
-    ]
-    ax.legend(
-        lines,
-        [str(line.get_label()) for line in lines],
-        title="class (AUC)",
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-    )
+    # Entries are passed by hand, since matplotlib hides a label that starts with "_".
+    ax.legend(lines, entries, title="class (AUC)", **_BESIDE)
     return figure
 
 
@@ -136,7 +127,8 @@ def plot_roc(
 def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
     """The result of `calibration`.
 
-    >>> figure = plot_calibration(pd.DataFrame({"confidence": [0.9], "accuracy": [0.8], "images": [50]}))
+    >>> bins = pd.DataFrame({"confidence": [0.9], "accuracy": [0.8], "images": [50]})
+    >>> figure = plot_calibration(bins)
     """
     figure, ax = new_figure(size=(7, 4))
     x, y = 100 * bins["confidence"], 100 * bins["accuracy"]
@@ -159,7 +151,7 @@ def plot_calibration(bins: pd.DataFrame, title: str = "") -> Figure:
         xlim=(0, 108),
         ylim=(-8, 108),
     )
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.5)
+    ax.legend(markerscale=0.5, **_BESIDE)
     return figure
 
 
@@ -185,7 +177,7 @@ def plot_losses(
     ax.set(title=title, xlabel="epoch", ylabel="training loss", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(**_BESIDE)
     return figure
 
 
@@ -198,19 +190,16 @@ def plot_images(
     >>> figure = plot_images(np.ones((2, 1, 8, 8)), ["one", "two"])
     """
     captions = [wrapped(caption, 22) for caption in captions]
-    rows, lines = (
-        math.ceil(len(images) / columns),
-        max(caption.count("\n") for caption in captions) + 1,
-    )
-    figure, axes = new_figure(
-        rows, columns, (1.5 * columns, 0.4 + rows * (1.5 + 0.14 * lines)), squeeze=False
-    )
+    rows = math.ceil(len(images) / columns)
+    lines = max(len(caption.split("\n")) for caption in captions)
+    size = 1.5 * columns, 0.4 + rows * (1.5 + 0.14 * lines)
+    figure, axes = new_figure(rows, columns, size, squeeze=False)
     for ax in axes.flat:
         ax.axis("off")
     for ax, image, caption in zip(axes.flat, images, captions, strict=False):
         draw_image(ax, image)
         ax.set_title(caption, size=7.5)
-    figure.suptitle(textwrap.fill(title, 14 * columns), size=11)
+    figure.suptitle(wrapped(title, 14 * columns), size=11)
     return figure
 
 
@@ -222,30 +211,3 @@ def draw_image(ax: Axes, image: np.ndarray, **options: Any) -> None:
         vmax=1,
         **options,
     )
-
-
-def wrapped(caption: str, width: int) -> str:
-    return "\n".join(textwrap.fill(line, width) for line in caption.split("\n"))
-
-
-def _short(names: Sequence[str], width: int = 28) -> list[str]:
-    """Names that would come out alike keep the place where they differ, or failing that all of their text."""
-    short = {
-        name: name
-        if len(name) <= width
-        else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
-        for name in names
-    }
-    for label in set(short.values()):
-        if len(alike := [name for name in names if short[name] == label]) > 1:
-            start = (
-                next(i for i in count() if len({name[i : i + 1] for name in alike}) > 1)
-                - 6
-            )
-            parts = [
-                f"{name[:8]}…{name[start : start + width - 10]}…" for name in alike
-            ]
-            short |= zip(
-                alike, parts if len(set(parts)) == len(alike) else alike, strict=True
-            )
-    return [short[name] for name in names]
