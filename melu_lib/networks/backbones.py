@@ -1,17 +1,25 @@
 """The networks of a study, and where their starting weights come from."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
-from melu_lib.networks.timm_models import TIMM, build_timm, configuration
-from melu_lib.support.messages import some
+from melu_lib.networks import timm_models
+from melu_lib.networks.calls import functions_of
+from melu_lib.networks.hub import HUB, hub_file
+from melu_lib.networks.states import State, check_whole, read_state
+from melu_lib.networks.timm_models import FOLDER, TIMM
+
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_WORD = r"\w+([.-]\w+)*"  # never "--" or "..", so that a name makes a folder's name
+_TIMM_NAME = re.compile(
+    rf"{TIMM}\w+(\.[\w-]+)?|({TIMM})?{HUB}{_WORD}/{_WORD}(@{_WORD})?|{FOLDER}.+"
+)
 
 
 def small_cnn() -> nn.Module:
@@ -27,58 +35,154 @@ def small_cnn() -> nn.Module:
 
 
 def _from_torchvision(name: str) -> nn.Module:
-    from torchvision.models import (
-        get_model,  # Takes seconds, which opening a study should not.
-    )
+    # The import takes seconds, which opening a study should not.
+    from torchvision.models import get_model
 
     return get_model(name)
 
 
 class Backbone(NamedTuple):
     build: Callable[[], nn.Module]
-    head: str
-    replaced: str | None  # VGG16 keeps the ReLUs of its two fully connected layers.
-    default_weights: str
+    auto_weights: str  # what `auto` means in stored studies, so it never changes
+    original_weights: str  # torchvision's first training, as Hugging Face holds it
+    head: str = "fc"
+    replaced: str | None = None  # the part whose activations a study varies
+    smallest_size: int = 8
 
 
 BACKBONES = {
-    "small": Backbone(small_cnn, "fc", None, "none"),
+    "small": Backbone(small_cnn, auto_weights="none", original_weights="none"),
     "resnet18": Backbone(
-        partial(_from_torchvision, "resnet18"), "fc", None, "timm/resnet18.a1_in1k"
+        partial(_from_torchvision, "resnet18"),
+        auto_weights="timm/resnet18.a1_in1k",
+        original_weights="timm/resnet18.tv_in1k",
     ),
     "resnet50": Backbone(
-        partial(_from_torchvision, "resnet50"), "fc", None, "timm/resnet50.a1_in1k"
+        partial(_from_torchvision, "resnet50"),
+        auto_weights="timm/resnet50.a1_in1k",
+        original_weights="timm/resnet50.tv_in1k",
     ),
     "vgg16": Backbone(
-        partial(_from_torchvision, "vgg16"), "classifier.6", "features", "torchvision"
+        partial(_from_torchvision, "vgg16"),
+        auto_weights="torchvision",
+        original_weights="timm/vgg16.tv_in1k",
+        head="classifier.6",
+        replaced="features",
+        smallest_size=32,
     ),
 }
+
+
+class Resolved(NamedTuple):
+    backbone: str
+    weights: str
+    size: int
+
+
+def check_backbone(backbone: str, size: int) -> None:
+    """Refuses what can be seen to be wrong without importing timm."""
+    if backbone in BACKBONES:
+        if size < (smallest := BACKBONES[backbone].smallest_size):
+            raise ValueError(
+                f"size = {size}: {backbone} needs at least {smallest} pixels"
+            )
+    elif not _TIMM_NAME.fullmatch(backbone):
+        raise ValueError(
+            f"backbone = {backbone!r}: choose {', '.join(BACKBONES)}, a model of "
+            f"timm's, such as timm/convnext_atto, or one on the hub, as {HUB}OWNER/NAME"
+        )
+
+
+def resolve_backbone(backbone: str, weights: str, size: int) -> Resolved:
+    """The names as a study stores them, and the nearest size that works."""
+    if backbone in BACKBONES:
+        return Resolved(backbone, weights.removeprefix(HUB), size)
+    if backbone.startswith(FOLDER):
+        raise ValueError(
+            f"A study cannot record the folder in {backbone}. Give its architecture as "
+            "--backbone timm/NAME, and its file of weights as --weights."
+        )
+    name = timm_models.full_name(backbone)
+    if weights in (backbone, name):
+        weights = "auto"
+    if weights.startswith((TIMM, HUB)) and not is_weights_file(weights):
+        raise ValueError(
+            f"Give {weights} as the backbone, not as weights: "
+            "it has a normalisation of its own."
+        )
+    nearest = timm_models.nearest_size(name, size, pretrained=weights != "none")
+    return Resolved(name, weights, nearest)
+
+
+def folder_name(backbone: str) -> str:
+    """`timm-NAME` for `timm/NAME`, and `hub--OWNER--NAME` for `hf-hub:OWNER/NAME`."""
+    if backbone.startswith(HUB):
+        return backbone.replace(HUB, "hub--").replace("/", "--")
+    return backbone.replace("/", "-")
+
+
+def backbone_in(folder: str) -> str:
+    """The backbone whose `folder_name` this is."""
+    if folder.startswith("hub--"):
+        return HUB + folder.removeprefix("hub--").replace("--", "/")
+    return folder.replace("-", "/", 1)
 
 
 def head_of(backbone: str) -> str:
     return BACKBONES[backbone].head if backbone in BACKBONES else "fc"
 
 
+@cache
+def is_relu_network(backbone: str) -> bool:
+    """Whether ReLU is its only activation, so that `relu` leaves it intact."""
+    if backbone in BACKBONES:
+        return True
+    size = timm_models.configuration(backbone).input_size[-1]
+    return functions_of(timm_models.outline(backbone), (2, 3, size, size)) == {"relu"}
+
+
+def suited_weights(backbone: str) -> str:
+    """The starting weights that the preset `tuned` gives a backbone."""
+    return BACKBONES[backbone].original_weights if backbone in BACKBONES else "auto"
+
+
 def is_weights_file(weights: str) -> bool:
-    return (
-        Path(weights).suffix in (".safetensors", ".pth", ".pt", ".bin")
-        or Path(weights).is_file()
-    )
+    if Path(weights).is_file():
+        return True
+    # One of timm's tags is ".pt".
+    return weights.endswith(_WEIGHTS_SUFFIXES) and not weights.startswith((TIMM, HUB))
 
 
 def resolve_weights(backbone: str, weights: str) -> str:
-    if backbone.startswith(TIMM):
+    """What `auto` stands for. So does `torchvision`, where it has no such network."""
+    if backbone not in BACKBONES:
         return backbone if weights in ("auto", "torchvision") else weights
-    default = BACKBONES[backbone].default_weights
-    return (
-        default
-        if weights == "auto" or (weights == "torchvision" and default == "none")
-        else weights
-    )
+    if weights == "auto" or (weights == "torchvision" and backbone == "small"):
+        return BACKBONES[backbone].auto_weights
+    return weights
 
 
-def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
-    """The tensors named by `weights`, from a cache where there is one. None means random weights."""
+def weights_licence(backbone: str, weights: str) -> str | None:
+    """The licence that timm lists for the starting weights, such as `apache-2.0`.
+
+    None for random weights, a user's file, or others that timm does not list.
+    """
+    import timm
+
+    weights = resolve_weights(backbone, weights)
+    if weights == "torchvision":
+        weights = BACKBONES[backbone].original_weights
+    if weights == backbone:
+        return timm_models.configuration(backbone).license
+    if weights.startswith(TIMM) and timm.models.is_model_pretrained(
+        weights.removeprefix(TIMM)
+    ):
+        return timm_models.configuration(weights).license
+    return None
+
+
+def fetch_weights(backbone: str, weights: str) -> State | None:
+    """The tensors that `weights` names, from a cache if it can. None means random."""
     weights = resolve_weights(backbone, weights)
     if weights == "none":
         return None
@@ -87,78 +191,75 @@ def fetch_weights(backbone: str, weights: str) -> dict[str, Tensor] | None:
             from torchvision.models import get_model_weights
 
             # V1 is the original training, the nearest to the paper's MATLAB networks.
-            return get_model_weights(backbone)["IMAGENET1K_V1"].get_state_dict(
-                progress=False
-            )
-        own = backbone.startswith(TIMM) and weights == backbone
-        if not (name := configuration(backbone).hf_hub_id if own else weights):
-            raise LookupError("timm has none for it on Hugging Face")
-        path = name if is_weights_file(name) else _from_hub(name)
-        if path.endswith(".safetensors"):
-            return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+            original = get_model_weights(backbone)["IMAGENET1K_V1"]
+            return original.get_state_dict(progress=False)
+        return read_state(_weights_path(backbone, weights))
     except Exception as error:  # Three libraries, each with errors of its own.
         raise OSError(
-            f"Cannot load the weights {weights!r} for {backbone}: {str(error).partition(chr(10))[0]}\n"
-            "Give --weights a local file or a Hugging Face name such as timm/resnet50.a1_in1k, "
-            "or 'none' to train from scratch."
+            f"Cannot load the weights {weights!r} for {backbone}. {error}\n"
+            "Give --weights a local file or a Hugging Face name such as "
+            "timm/resnet50.tv_in1k, or 'none' to train from scratch."
         ) from error
 
 
-def _from_hub(name: str) -> str:
-    from huggingface_hub import hf_hub_download
-
-    try:  # The cache comes first: a compute node would wait long for a network that it lacks.
-        return hf_hub_download(name, "model.safetensors", local_files_only=True)
-    except FileNotFoundError:
-        return hf_hub_download(name, "model.safetensors")
+def _weights_path(backbone: str, weights: str) -> Path:
+    if is_weights_file(weights):
+        return Path(weights)
+    if weights != backbone:
+        return hub_file(weights, "model.safetensors")
+    published = timm_models.configuration(backbone)
+    repository = backbone if backbone.startswith(HUB) else published.hf_hub_id
+    if not repository:
+        raise LookupError("timm has none for it on Hugging Face.")
+    return hub_file(repository, published.hf_hub_filename or "model.safetensors")
 
 
 def build_backbone(
-    backbone: str, classes: int, state: dict[str, Tensor] | None, size: int = 224
+    backbone: str, classes: int, state: State | None, size: int = 224
 ) -> nn.Module:
-    """The network with the weights in `state` and a new head. With no classes it returns features."""
-    model, width = (
-        build_timm(backbone, size, state)
-        if backbone.startswith(TIMM)
-        else _build(backbone, state)
-    )
+    """The network with the weights in `state`. With no classes it gives features."""
+    try:
+        if backbone in BACKBONES:
+            model, width = _built_in(BACKBONES[backbone], state)
+        else:
+            model, width = timm_models.build_timm(backbone, size, state)
+    except ValueError as error:
+        if state is None:
+            raise
+        raise ValueError(f"The weights do not fit {backbone}: {error}.") from error
     if classes:
         model.set_submodule(head_of(backbone), nn.Linear(width, classes))
     return model
 
 
-def _build(backbone: str, state: dict[str, Tensor] | None) -> tuple[nn.Module, int]:
-    spec = BACKBONES[backbone]
-    model = spec.build()
-    width = model.get_parameter(f"{spec.head}.weight").shape[1]
-    model.set_submodule(spec.head, nn.Identity())
-    if state is not None:
-        state = _from_timms_vgg(state) if "pre_logits.fc1.weight" in state else state
-        needed = {
-            key: value
-            for key, value in model.state_dict().items()
-            if "num_batches" not in key
-        }
-        if wrong := [
-            key
-            for key in needed
-            if getattr(state.get(key), "shape", None) != needed[key].shape
-        ]:
-            raise ValueError(
-                f"The weights do not fit {backbone}: missing or misshapen are {some(wrong)}."
-            )
-        model.load_state_dict({key: state[key] for key in needed}, strict=False)
+def _built_in(backbone: Backbone, state: State | None) -> tuple[nn.Module, int]:
+    model = backbone.build()
+    width = model.get_parameter(f"{backbone.head}.weight").shape[1]
+    model.set_submodule(backbone.head, nn.Identity())
+    if state is None:
+        return model, width
+    if "pre_logits.fc1.weight" in state:
+        state = _from_timms_vgg(state)
+    body = {
+        key: value
+        for key, value in state.items()
+        if not key.startswith(f"{backbone.head}.") and "num_batches" not in key
+    }
+    try:
+        left_out = model.load_state_dict(body, strict=False)
+    except RuntimeError as error:  # for a tensor of another shape
+        raise ValueError(str(error).splitlines()[1].strip(" \t.")) from error
+    check_whole(model, left_out.missing_keys, left_out.unexpected_keys)
     return model, width
 
 
-def _from_timms_vgg(state: dict[str, Tensor]) -> dict[str, Tensor]:
+def _from_timms_vgg(state: State) -> State:
     """timm keeps VGG's two fully connected layers as convolutions."""
     state = dict(state)
     for theirs, ours in (
         ("pre_logits.fc1", "classifier.0"),
         ("pre_logits.fc2", "classifier.3"),
     ):
-        state[f"{ours}.weight"] = state[f"{theirs}.weight"].flatten(1)
-        state[f"{ours}.bias"] = state[f"{theirs}.bias"]
+        state[f"{ours}.weight"] = state.pop(f"{theirs}.weight").flatten(1)
+        state[f"{ours}.bias"] = state.pop(f"{theirs}.bias")
     return state

@@ -225,3 +225,18 @@ def trials(
     ) as error:  # The user's code may raise anything: a detector wants its targets.
         return done, error
     return done, None
+
+
+def functions_of(outline: nn.Module, shape: tuple[int, ...]) -> set[str]:
+    """The activations that a model on the meta device calls for an input of a shape."""
+    recorder = _Recorder()
+    with ExitStack() as undo, torch.device("meta"), torch.no_grad():
+        for name, module in outline.named_modules():
+            enter = partial(recorder.enter, name)
+            undo.enter_context(
+                module.register_forward_pre_hook(enter, with_kwargs=True)
+            )
+            undo.enter_context(module.register_forward_hook(recorder.leave))
+        with recorder:
+            outline(torch.empty(shape))
+    return {call.function for call in recorder.calls}

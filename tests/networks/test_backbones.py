@@ -43,7 +43,7 @@ def test_weights_of_another_network_are_refused(tmp_path):
 def test_weights_that_cannot_be_had_are_an_error_not_random(monkeypatch):
     asked = []
 
-    def offline(name, file, local_files_only=False):
+    def offline(local_files_only=False, **_):
         asked.append(local_files_only)
         raise FileNotFoundError("no network")
 
