@@ -33,7 +33,7 @@ def plot_activations(
     span: tuple[float, float] = (-4, 5),
     axes: Sequence[Axes] = (),
 ) -> Figure:
-    """The value and the derivative of each activation's first channel, on a pair of axes.
+    """The value and the derivative of each activation's first channel.
 
     >>> figure = plot_activations({"elu": make_activation("elu", 1)}, span=(-4, 3))
     """
@@ -43,15 +43,14 @@ def plot_activations(
         draw_relu(left, x)
         right.plot(x, x > 0, ":", color=GREY, lw=1.2)
     for name, activation in activations.items():
-        left.plot(x, response(activation, x)[:, 0], color=colour(name), label=name)
-        right.plot(
-            x, response(activation, x, derivative=True)[:, 0], color=colour(name)
-        )
+        values = response(activation, x)[:, 0]
+        slopes = response(activation, x, derivative=True)[:, 0]
+        left.plot(x, values, color=colour(name), label=name)
+        right.plot(x, slopes, color=colour(name))
     left.set(title="Value", xlabel="input x", ylabel="f(x)", xlim=span)
     right.set(title="Derivative", xlabel="input x", ylabel="f'(x)", xlim=span)
-    left.legend(
-        handles=left.get_lines(), loc="upper left"
-    )  # or matplotlib skips a name like "_mine"
+    # Left to find the lines itself, matplotlib skips a name like "_mine".
+    left.legend(handles=left.get_lines(), loc="upper left")
     return figure_of(left)
 
 
@@ -64,14 +63,11 @@ def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
     """
     figure, ax = new_figure(size=(9, 3))
     for j, (centre, half) in enumerate(zip(*hats(k, max_input), strict=True), start=1):
-        _draw_triangle(
-            ax, [centre - half, centre, centre + half], half, hat_colour(j), str(j)
-        )
+        corners = [centre - half, centre, centre + half]
+        _draw_triangle(ax, corners, half, hat_colour(j), str(j))
     ax.set(
         title=f"The hats of MeLU with k = {k} and maxInput = {max_input:g}",
         xlabel="input x",
-    )
-    ax.set(
         ylabel="height",
         xticks=np.linspace(0, 4 * max_input, 9),
         ylim=(0, 2.25 * max_input),
@@ -81,46 +77,28 @@ def plot_hats(k: int = 8, max_input: float = 1.0) -> Figure:
 
 def draw_relu(ax: Axes, x: np.ndarray) -> None:
     """The dotted line with which every shape is compared."""
-    ax.plot(
-        [x[0], np.clip(0, x[0], x[-1]), x[-1]],
-        np.maximum([x[0], 0, x[-1]], 0),
-        ":",
-        color=GREY,
-        lw=1.2,
-        label="ReLU",
-    )
+    corners = np.array([x[0], np.clip(0, x[0], x[-1]), x[-1]])
+    ax.plot(corners, np.maximum(corners, 0), ":", color=GREY, lw=1.2, label="ReLU")
 
 
 def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
     """What the slope and each hat add to ReLU, beside the sum."""
     left, right = axes
     scale = melu.max_input
-    x = (
-        np.linspace(-2, 5, 897) * scale
-    )  # every kink of k <= 16 falls on one of these points
+    # Every kink of k <= 16 falls on one of these points.
+    x = np.linspace(-2, 5, 897) * scale
     if slope := melu.slope.item():
         _draw_triangle(left, [x[0], x[0], 0], slope * x[0], INK, " slope", align="left")
-    for j, (centre, half) in enumerate(
-        zip(*hats(melu.k, melu.max_input), strict=True), start=1
-    ):
+    for j, (centre, half) in enumerate(zip(*hats(melu.k, scale), strict=True), start=1):
         if height := melu.coefficients[j - 1].item() * half:
-            _draw_triangle(
-                left,
-                [centre - half, centre, centre + half],
-                height,
-                hat_colour(j),
-                f"c{j}",
-            )
+            corners = [centre - half, centre, centre + half]
+            _draw_triangle(left, corners, height, hat_colour(j), f"c{j}")
     draw_relu(right, x)
     y = response(melu, x)[:, 0]
     right.plot(x, y, color=colour("melu"), label="MeLU")
     right.legend(loc="upper left")
-    reach = (
-        np.ceil(
-            max([2, *(np.abs(line.get_ydata()).max() / scale for line in left.lines)])
-        )
-        + 0.5
-    )
+    heights = [np.abs(line.get_ydata()).max() / scale for line in left.lines]
+    reach = np.ceil(max([2, *heights])) + 0.5
     left.set(title="The parts", ylim=(-reach * scale, reach * scale))
     right.set(
         title="ReLU plus the parts",
@@ -134,7 +112,7 @@ def draw_parts(axes: Sequence[Axes], melu: MeLU) -> None:
 def draw_fit(
     axes: Sequence[Axes], melu: MeLU, target: Callable[[np.ndarray], np.ndarray]
 ) -> float:
-    """A fitted MeLU over its target, beside what is left. Returns the root mean square error."""
+    """A fitted MeLU over its target, beside what is left. Returns the RMS error."""
     left, right = axes
     x = np.linspace(-2, 4, 769) * melu.max_input
     wanted, fitted = target(x), response(melu, x)[:, 0]

@@ -1,7 +1,7 @@
-"""What an extreme learning machine's hidden layer outputs, and where a classifier draws its boundary."""
+"""An ELM's hidden outputs, and the boundary that a classifier draws."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from melu_lib.plots.style import BLUE, GREY, INK, ORANGE, new_figure, styled
+from melu_lib.plots.style import BLUE, GREY, INK, ORANGE, figure_of, new_figure, styled
 
 _DECADES = 12
 _REGIONS = ListedColormap(["#D4E7F2", "#FBEED1"])
@@ -34,7 +34,7 @@ def hidden_output_figure(count: int) -> tuple[Figure, Sequence[Axes]]:
 def plot_hidden_outputs(
     outputs: Mapping[str, np.ndarray], axes: Sequence[Axes] = ()
 ) -> Figure:
-    """Each named matrix from `hidden_outputs` on a logarithmic colour scale, where a dead unit is black.
+    """Named results of `hidden_outputs`, on a scale where a dead unit is black.
 
     >>> figure = plot_hidden_outputs({"a dying unit": np.array([[1, 1e-3, 1e-15]])})
     """
@@ -51,7 +51,7 @@ def plot_hidden_outputs(
         )
         ax.set(title=name, xlabel="hidden units", xticks=[], yticks=[])
     axes[0].set_ylabel("rows")
-    return cast(Figure, axes[0].figure)
+    return figure_of(axes[0])
 
 
 @styled()
@@ -62,29 +62,24 @@ def plot_boundaries(
     extent: float = 2.0,
     axes: Sequence[Axes] = (),
 ) -> Figure:
-    """Where each named, fitted classifier of the classes 0 and 1 puts each, within `extent` of the origin.
+    """The regions of each named, fitted classifier of the classes 0 and 1.
 
-    Points with the label -1 are unlabelled, and grey.
+    They are drawn within `extent` of the origin. Points labelled -1 are unlabelled.
 
     >>> from melu_lib.elm import KernelELMClassifier
     >>> points, labels = [[-1, 0], [1, 0]], [0, 1]
-    >>> figure = plot_boundaries({"ELM": KernelELMClassifier().fit(points, labels)}, points, labels)
+    >>> model = KernelELMClassifier().fit(points, labels)
+    >>> figure = plot_boundaries({"ELM": model}, points, labels)
     """
     X, y = np.asarray(points), np.asarray(labels)
-    if (
-        X.ndim != 2
-        or X.shape[1] != 2
-        or y.shape != (len(X),)
-        or not np.isin(y, (-1, 0, 1)).all()
-    ):
+    in_a_plane = X.ndim == 2 and X.shape[1] == 2 and y.shape == (len(X),)
+    if not in_a_plane or not np.isin(y, (-1, 0, 1)).all():
         raise ValueError(
-            "plot_boundaries needs points of two features, each with the label 0, 1 or -1."
+            "plot_boundaries needs points of two features, "
+            "each with the label 0, 1 or -1."
         )
-    axes = (
-        axes
-        if len(axes)
-        else new_figure(1, len(models), (3 * len(models), 3.2), squeeze=False)[1][0]
-    )
+    if not len(axes):
+        _, (axes,) = new_figure(1, len(models), (3 * len(models), 3.2), squeeze=False)
     side, limits = np.linspace(-extent, extent, 48), (-extent, extent)
     grid = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
     size, rim = (8, 1) if np.count_nonzero(y >= 0) <= 40 else (3.5, 0)
@@ -104,7 +99,7 @@ def plot_boundaries(
                 label=f"class {label}",
             )
         ax.set(title=name, xlim=limits, ylim=limits, xticks=[], yticks=[])
-    return cast(Figure, axes[0].figure)
+    return figure_of(axes[0])
 
 
 def _margin(model: Any, X: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from torch import nn
 
 from melu_lib.activations import MeLU, hats
 from melu_lib.activations.bases import Fixed
@@ -35,27 +36,20 @@ _OTHERS = 24
 def plot_learned(
     layer: Layer, channel: int | None = None, axes: Sequence[Axes] = ()
 ) -> Figure:
-    """One channel's activation and its difference from ReLU, over the histogram of the layer's inputs.
+    """One channel's activation and its difference from ReLU, over the layer's inputs.
 
-    Some other channels are drawn faintly. The default channel is the one furthest from ReLU.
-    In a backbone that had another function, such as GELU, that function stands in for ReLU.
+    Some other channels are drawn faintly. The default channel is the one furthest from
+    ReLU. Where the backbone had another function, such as GELU, that stands for ReLU.
 
-    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
-    >>> figure = plot_learned(layers[-1], channel=3)
+    >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
+    >>> figure = plot_learned(experiment.layers("melu8@1")[-1], channel=3)
     """
     module = layer.module()
-    low, high = input_quantiles(
-        layer, [0.01, 0.9995]
-    )  # less of the left tail, where little bends
-    x = np.union1d(np.linspace(low, high, 60), 0)
-    centres = hats(module.k, module.max_input)[0] if isinstance(module, MeLU) else ()
-    peaks = [centre for centre in centres if x[0] < centre < x[-1]]
-    x = np.union1d(
-        x, [*peaks, np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])]
-    )  # sharp bends
+    x, peaks = _points_and_peaks(layer, module)
     values = np.broadcast_to(response(module, x), (len(x), layer.channels))
     change = values - response(Fixed(layer.function), x)
-    channel = int(np.abs(change).max(axis=0).argmax()) if channel is None else channel
+    if channel is None:
+        channel = int(np.abs(change).max(axis=0).argmax())
     if channel not in range(values.shape[1]):
         raise ValueError(
             f"{layer.name} has channels 0 to {values.shape[1] - 1}, not {channel}."
@@ -91,7 +85,8 @@ def plot_learned(
         LineCollection([np.c_[x, y] for y in others], color=tint, lw=0.6, alpha=0.35)
     )
     right.plot(x, change[:, channel], color=tint, lw=2.5)
-    reach, span = 1.1 * np.abs(change).max() or 1, x[-1] - x[0]
+    reach = 1.1 * np.abs(change).max() or 1
+    span = x[-1] - x[0]
     left.set(
         title="The activation",
         ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span),
@@ -101,12 +96,25 @@ def plot_learned(
     return figure_of(left)
 
 
+def _points_and_peaks(
+    layer: Layer, module: nn.Module
+) -> tuple[np.ndarray, list[float]]:
+    """Points that span the layer's inputs and meet each sharp bend, and hats' peaks."""
+    # Less of the left tail, where little bends.
+    low, high = input_quantiles(layer, [0.01, 0.9995])
+    x = np.union1d(np.linspace(low, high, 60), 0)
+    centres = hats(module.k, module.max_input)[0] if isinstance(module, MeLU) else ()
+    peaks = [centre for centre in centres if x[0] < centre < x[-1]]
+    end_of_hats = np.clip(4 * getattr(module, "max_input", 0), x[0], x[-1])
+    return np.union1d(x, [*peaks, end_of_hats]), peaks
+
+
 @styled()
 def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
-    """Every layer's activation at true scale, over its inputs. The band spans all of its channels.
+    """Each layer's activation at true scale, over its inputs. A band spans channels.
 
-    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
-    >>> len(plot_gallery(layers[:3]).axes)
+    >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
+    >>> len(plot_gallery(experiment.layers("melu8@1")[:3]).axes)
     3
     """
     if not layers:
@@ -118,9 +126,8 @@ def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
         rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False
     )
     for ax, layer in zip(axes.flat, layers, strict=False):
-        low, high = input_quantiles(
-            layer, [0.05, 0.999]
-        )  # less of the left tail, where little bends
+        # Less of the left tail, where little bends.
+        low, high = input_quantiles(layer, [0.05, 0.999])
         limits = min(low, -high / 4), max(high, -low / 4)
         x, tint = np.linspace(*limits, 201), colour(layer.activation)
         values = response(layer.module(), x)
@@ -156,15 +163,12 @@ def _draw_own(ax: Axes, x: np.ndarray, layer: Layer) -> str:
 
 
 def _draw_inputs(ax: Axes, layer: Layer) -> None:
-    heights, behind = (
-        np.append(0.68 * layer.counts / layer.counts.max(), 0),
-        ax.get_xaxis_transform(),
-    )
+    heights = np.append(0.68 * layer.counts / layer.counts.max(), 0)
     ax.fill_between(
         layer.edges,
         heights,
         step="post",
-        transform=behind,
+        transform=ax.get_xaxis_transform(),
         color="#DCE7EE",
         lw=0,
         label="inputs",
@@ -175,11 +179,11 @@ def _draw_inputs(ax: Axes, layer: Layer) -> None:
 def plot_input_ranges(
     layers: pd.DataFrame, title: str = "", ax: Axes | None = None
 ) -> Figure:
-    """Each layer's inputs, from `describe_layers`, against where MeLU bends at maxInput 1 and at 255.
+    """Each layer's inputs, from `describe_layers`, against where MeLU can bend.
 
     >>> from melu_lib.analysis import describe_layers
-    >>> layers = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu8@1")
-    >>> figure = plot_input_ranges(describe_layers(layers[:3]))
+    >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
+    >>> figure = plot_input_ranges(describe_layers(experiment.layers("melu8@1")[:3]))
     """
     ax = ax or new_figure(size=(9, 1.8 + 0.17 * len(layers)))[1]
     for max_input, tint in ((1, ORANGE), (255, BLUE)):

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -17,7 +18,7 @@ from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 from melu_lib.plots.fonts import fonts_for
 
-# Okabe and Ito's colours, then some of Paul Tol's: both sets stay apart under colour blindness.
+# Okabe and Ito's colours, then some of Paul Tol's. Both allow for colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 SKY, PINK, INDIGO, WINE, OLIVE = "#56B4E9", "#CC79A7", "#332288", "#882255", "#999933"
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
@@ -75,18 +76,16 @@ _RC: dict[Any, Any] = {
 
 
 def colour(member: str) -> str:
-    """The colour of an activation or ensemble, whatever its maxInput, seed or spelling in the paper.
+    """The colour of an activation or ensemble, whatever its maxInput or spelling.
 
     >>> colour("melu4@255") == colour("MeLU (k=4)")
     True
     """
-    name = re.sub(
-        r"^readout_|_linear|_sk| seeds$|[\s_()]|k=",
-        "",
-        re.split("[@#]", member)[0].lower(),
-    )
-    fallback = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
-    return _COLOURS.get(name, _COLOURS.get(name.rstrip("0123456789"), fallback))
+    stem = re.split("[@#]", member)[0].lower()
+    name = re.sub(r"^readout_|_linear|_sk| seeds$|[\s_()]|k=", "", stem)
+    family = name.rstrip("0123456789")
+    any_colour = PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
+    return _COLOURS.get(name) or _COLOURS.get(family) or any_colour
 
 
 @contextmanager
@@ -101,16 +100,21 @@ def styled() -> Iterator[None]:
         yield
 
 
+def _label_plainly(axis: Axis) -> None:
+    """A logarithmic axis writes its labels as formulas, which this style prints raw."""
+    if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+        axis.set_major_formatter("{x:g}")
+    if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+        axis.set_minor_formatter(LogFormatter())
+
+
 class _StyledFigure(Figure):
-    """Shows itself in a notebook without pyplot, which would keep every figure alive."""
+    """Shows itself in a notebook without pyplot, which keeps every figure alive."""
 
     def draw(self, renderer: Any) -> None:
-        for axis in (axis for ax in self.axes for axis in (ax.xaxis, ax.yaxis)):
-            # A logarithmic axis writes its labels as formulas, which this style would print raw.
-            if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
-                axis.set_major_formatter("{x:g}")
-            if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
-                axis.set_minor_formatter(LogFormatter())
+        for ax in self.axes:
+            _label_plainly(ax.xaxis)
+            _label_plainly(ax.yaxis)
         with styled():  # ticks are made when they are first drawn
             super().draw(renderer)
 
@@ -120,9 +124,8 @@ class _StyledFigure(Figure):
                 text.set_fontfamily(
                     [*text.get_fontfamily(), *fonts_for(text.get_text())]
                 )
-        with mpl.rc_context(
-            {"pdf.fonttype": 42}
-        ):  # Journals refuse the default, Type 3.
+        # Journals refuse the default, Type 3.
+        with mpl.rc_context({"pdf.fonttype": 42}):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:

@@ -1,4 +1,4 @@
-"""A toy network's training: one moment as a figure, or all of it as lines for a browser to play."""
+"""A toy network's training: a moment as a figure, or all of it for a browser."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -84,42 +84,32 @@ def draw_epoch(axes: Sequence[Axes], run: ToyRun, epoch: int) -> None:
 
 def film(run: ToyRun) -> dict[str, Any]:
     """What `draw_epoch` shows, as plain numbers, for every epoch or for 201 of them."""
-    frames = []
-    for epoch in np.unique(
-        np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)
-    ).tolist():
-        plane = contour_generator(
-            _SIDE, _SIDE, _logits(run.networks[epoch]), fill_type=FillType.OuterOffset
-        )
-        polygons = zip(*plane.filled(0, np.inf), strict=True)
-        rings = [
-            ring
-            for points, starts in polygons
-            for ring in np.split(points, starts[1:-1])
-        ]
-        frame = {
-            "epoch": epoch,
-            "accuracy": run.accuracies[epoch],
-            "outline": [_short(r.T) for r in rings],
-        }
-        frames.append(
-            frame | {"units": [list(map(_short, unit)) for unit in _units(run, epoch)]}
-        )
-    data = {
-        "frames": frames,
+    epochs = np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)
+    return {
+        "frames": [_frame(run, epoch) for epoch in np.unique(epochs).tolist()],
         "points": _short(np.c_[run.points, run.labels]),
         "losses": _short(run.losses, 4),
-    }
-    data |= {
         "x": _X.tolist(),
         "relu": np.maximum(_X, 0).tolist(),
         "ylim": _heights(run),
         "extent": EXTENT,
-    }
-    return data | {
         "tints": _UNITS,
         "classes": (BLUE, ORANGE),
         "colour": colour(run.activation),
+    }
+
+
+def _frame(run: ToyRun, epoch: int) -> dict[str, Any]:
+    logits = _logits(run.networks[epoch])
+    plane = contour_generator(_SIDE, _SIDE, logits, fill_type=FillType.OuterOffset)
+    rings = []
+    for points, starts in zip(*plane.filled(0, np.inf), strict=True):
+        rings += np.split(points, starts[1:-1])
+    return {
+        "epoch": epoch,
+        "accuracy": run.accuracies[epoch],
+        "outline": [_short(ring.T) for ring in rings],
+        "units": [list(map(_short, unit)) for unit in _units(run, epoch)],
     }
 
 

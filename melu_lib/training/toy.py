@@ -1,4 +1,4 @@
-"""A network small enough to watch: two inputs, one hidden layer, two classes, simulated points."""
+"""A network small enough to watch: two inputs, a hidden layer, simulated points."""
 
 import copy
 from collections.abc import Callable
@@ -22,7 +22,7 @@ PROBLEMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class ToyRun:
-    """The training points, and for each epoch from 0 the network, its loss and its accuracy on new ones."""
+    """The training points; and from epoch 0, each network, loss and test accuracy."""
 
     activation: str
     problem: str
@@ -33,6 +33,10 @@ class ToyRun:
     accuracies: np.ndarray
 
 
+def _random_points(count: int) -> Tensor:
+    return EXTENT * (2 * torch.rand(count, 2) - 1)
+
+
 def train_toy(
     activation: str = "melu8",
     problem: str = "wave",
@@ -40,7 +44,9 @@ def train_toy(
     epochs: int = 200,
     seed: int = 0,
 ) -> ToyRun:
-    """Train on 400 simulated points, one step an epoch. A seed gives every activation the same start.
+    """Train on 400 simulated points, one step an epoch.
+
+    One seed gives every activation the same points and the same starting weights.
 
     >>> run = train_toy("melu8", "stripes", epochs=20)
     >>> bool(run.losses[-1] < run.losses[0])
@@ -56,24 +62,23 @@ def train_toy(
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        points, unseen = (EXTENT * (2 * torch.rand(n, 2) - 1) for n in (400, 1000))
+        points, unseen = _random_points(400), _random_points(1000)
         hidden, output = nn.Linear(2, width), nn.Linear(width, 1)
         network = nn.Sequential(
             hidden, make_activation(activation, width), output, nn.Flatten(0)
         )
-    nn.init.constant_(
-        hidden.bias, 1.0
-    )  # MeLU's hats lie right of zero, so start the inputs among them
-    labels, unseen_labels = (PROBLEMS[problem](*p.T) > 0 for p in (points, unseen))
+    # MeLU's hats lie right of zero, so start the inputs among them.
+    nn.init.constant_(hidden.bias, 1.0)
+    labels = PROBLEMS[problem](*points.T) > 0
+    unseen_labels = PROBLEMS[problem](*unseen.T) > 0
 
     optimiser = torch.optim.Adam(network.parameters(), lr=0.04)
     networks, losses, accuracies = [], [], []
     with reference_path(), torch.enable_grad():
         for _ in range(epochs + 1):
             networks.append(copy.deepcopy(network).requires_grad_(False))
-            accuracies.append(
-                ((networks[-1](unseen) > 0) == unseen_labels).float().mean().item()
-            )
+            right = (networks[-1](unseen) > 0) == unseen_labels
+            accuracies.append(right.float().mean().item())
             loss = nn.functional.binary_cross_entropy_with_logits(
                 network(points), labels.float()
             )

@@ -1,17 +1,14 @@
-"""Interactive explorers for Jupyter. Each is one call, and the last line of a cell shows it."""
+"""Explorers for Jupyter. Each is one call, which the last line of a cell shows."""
 
 from melu_lib.study.choosing import describe_gaps, learned_members, open_experiments
-from melu_lib.widgets.activations import (
-    activation_explorer,
-    fit_explorer,
-    locality_explorer,
-)
+from melu_lib.widgets.activations import activation_explorer
 from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.elm import (
     few_labels_explorer,
     hidden_unit_explorer,
     outlier_explorer,
 )
+from melu_lib.widgets.hats import fit_explorer, locality_explorer
 from melu_lib.widgets.melu import MeLUExplorer, melu_explorer
 from melu_lib.widgets.readout import PooledImages, readout_explorer
 from melu_lib.widgets.study import ensemble_explorer, shape_explorer

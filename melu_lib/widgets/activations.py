@@ -1,6 +1,7 @@
-"""Explorers of single activations: every parameter by hand, MeLU's fits and its locality."""
+"""Any activation's curve and derivative, with a slider for each of its numbers."""
 
-from collections.abc import Callable
+import inspect
+from functools import cached_property
 
 import ipywidgets as widgets
 import numpy as np
@@ -12,172 +13,151 @@ from melu_lib.activations import (
     SReLU,
     activation_names,
     canonical_name,
-    hats,
     make_activation,
 )
-from melu_lib.analysis.shapes import build_melu, fit_melu
-from melu_lib.plots.activations import draw_change, draw_fit, plot_activations
+from melu_lib.analysis.shapes import response
+from melu_lib.plots.activations import plot_activations
 from melu_lib.plots.style import new_figure
 from melu_lib.widgets.base import Explorer, row, show_only, slider
 
-Function = Callable[[np.ndarray], np.ndarray]
-
-_TARGETS: dict[str, Function] = {
-    "wave": lambda x: np.where(x > 0, x + np.sin(np.pi * x), 0),
-    "parabola": lambda x: np.maximum(x, 0) ** 2 / 4,
-    "square root": lambda x: 2 * np.sqrt(np.maximum(x, 0)),
-    "staircase": lambda x: np.round(np.maximum(x, 0)),
-    "absolute value": np.abs,
-    "tanh": np.tanh,
-}
+_MOST_SLIDERS = 64  # an activation may hold a whole small network
+_Limits = tuple[float, float]
 
 
-class _FixedShape(nn.Module):
-    """Leaky ReLU, ELU or SELU, with its constants as parameters so that sliders can move them."""
+class _SELU(nn.Module):
+    """torch's own SELU keeps its constants where no slider can reach them."""
 
-    def __init__(self, exponential: bool, **constants: float) -> None:
+    def __init__(self, alpha: float = 1.6733, scale: float = 1.0507) -> None:
         super().__init__()
-        self.exponential = exponential
-        for name, value in constants.items():
-            self.register_parameter(name, nn.Parameter(torch.tensor([value])))
+        self.alpha, self.scale = alpha, scale
 
     def forward(self, x: Tensor) -> Tensor:
-        left = x.clamp(max=0).expm1() if self.exponential else x
-        return getattr(self, "s", 1) * torch.where(
-            x > 0, x, self.get_parameter("a") * left
+        return self.scale * nn.functional.elu(x, self.alpha)
+
+
+class _Adjustable:
+    """One channel of an activation, and the sliders that set its numbers."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # APLU's hinges start at random places.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            module = make_activation(name, 1).eval()
+        self.module = _SELU() if type(module) is nn.SELU else module
+        self.scale = getattr(module, "max_input", 1)
+        self.span = (-4 * self.scale, 5 * self.scale)
+        self.learned = _learned_numbers(self.module)
+        self.constants = _constants(self.module)
+        starts = {label: entry.item() for label, entry in self.learned.items()}
+        starts |= {
+            label: getattr(self.module, field)
+            for label, field in self.constants.items()
+        }
+        self.sliders = {
+            label: self._slider(label, starts[label])
+            for label in list(starts)[:_MOST_SLIDERS]
+        }
+
+    def _slider(self, label: str, start: float) -> widgets.FloatSlider:
+        is_a_place = "threshold" in label or "location" in label
+        reach = 4 * self.scale if is_a_place else 2
+        reach = max(reach, int(abs(start)) + 1)
+        # Far enough for Swish to become ReLU.
+        highest = max(reach, 20) if label == "beta" else reach
+        return slider(label, start, -reach, highest, step=0.01)
+
+    @cached_property
+    def limits(self) -> tuple[_Limits, _Limits]:
+        """Of the value and the derivative. They fit the start, and then hold still."""
+        x = np.linspace(*self.span, 181)
+        values = response(self.module, x)
+        slopes = response(self.module, x, derivative=True)
+        return (
+            _covering(values, -3 * self.scale, 6 * self.scale),
+            _covering(slopes, -2.2, 3.2),
         )
 
+    def follow_sliders(self) -> None:
+        for label, control in self.sliders.items():
+            if label in self.learned:
+                self.learned[label].fill_(control.value)
+            else:
+                setattr(self.module, self.constants[label], control.value)
 
-def _adjustable(name: str) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):  # APLU's hinges start at random places
-        torch.default_generator.manual_seed(0)
-        module = make_activation(name, 1)
-    if isinstance(module, nn.LeakyReLU):
-        return _FixedShape(False, a=module.negative_slope)
-    if isinstance(module, nn.ELU):
-        return _FixedShape(True, a=module.alpha)
-    return (
-        _FixedShape(True, a=1.6733, s=1.0507) if isinstance(module, nn.SELU) else module
-    )
+    def describe(self) -> str:
+        if not self.sliders:
+            return f"{self.name} has no parameters."
+        if not self.learned:
+            return f"{self.name} learns nothing: these are chosen before training."
+        sentences = [f"{self.name} learns {len(self.learned)} of these numbers."]
+        if len(self.learned) > len(self.sliders):
+            sentences.append(f"The first {len(self.sliders)} have sliders.")
+        if isinstance(self.module, APLU | SReLU):
+            sentences.append(
+                "A threshold or a location shows only once its slope has moved."
+            )
+        return " ".join(sentences)
 
 
-def activation_explorer(name: str = "melu4") -> Explorer:
-    """Any activation's value and derivative, with a slider for each parameter, at its starting value.
+def _learned_numbers(module: nn.Module) -> dict[str, Tensor]:
+    """A view of each entry of each parameter, by its label."""
+    entries = {}
+    for field, parameter in module.named_parameters():
+        label = field.replace("_", " ")
+        if parameter.numel() == 1:
+            entries[label] = parameter.detach()
+            continue
+        for number, entry in enumerate(parameter.detach().view(-1), start=1):
+            entries[f"{label.removesuffix('s')} {number}"] = entry
+    return entries
+
+
+def _constants(module: nn.Module) -> dict[str, str]:
+    """The constructor's real arguments that the layer keeps, by their labels."""
+    return {
+        field.replace("_", " "): field
+        for field in inspect.signature(type(module)).parameters
+        if field != "max_input" and isinstance(getattr(module, field, None), float)
+    }
+
+
+def _covering(values: np.ndarray, low: float, high: float) -> _Limits:
+    finite = 1.05 * values[np.isfinite(values)]
+    return float(finite.min(initial=low)), float(finite.max(initial=high))
+
+
+def activation_explorer(name: str = "melu4", menu: bool = True) -> Explorer:
+    """An activation's value and derivative beside ReLU's, with sliders for its numbers.
+
+    The menu offers every other activation, among them those that you registered.
 
     >>> activation_explorer("prelu").controls["prelu slope"].value = -1
     """
-    name = canonical_name(name)
-    names = [*(canonical_name(known) for known in activation_names()), name]
-    modules = {known: _adjustable(known) for known in names}
+    # With no network there is nothing from which to measure a maxInput.
+    name = canonical_name(name).replace("@auto", "@1")
+    names = [*map(canonical_name, activation_names()), name] if menu else [name]
+    activations = {each: _Adjustable(each) for each in names}
     choice = widgets.Dropdown(
-        options=list(modules), value=name, description="activation"
+        options=list(activations), value=name, description="activation"
     )
-    cells: dict[str, Tensor] = {}  # each slider's own entry of a parameter
-    sliders = {}
-    for known, module in modules.items():
-        for field, parameter in module.named_parameters():
-            reach = (
-                4 * getattr(module, "max_input", 1)
-                if field.endswith(("threshold", "locations"))
-                else 2
-            )
-            for j, cell in enumerate(parameter.detach().view(-1), start=1):
-                label = (
-                    field.replace("_", " ")
-                    if parameter.numel() == 1
-                    else f"{field.removesuffix('s')} {j}"
-                )
-                limit = max(reach, 2 * abs(cell.item()) // 2 + 1)
-                highest = (
-                    20 if field == "beta" else limit
-                )  # far enough for Swish to become ReLU
-                cells[f"{known} {label}"] = cell
-                sliders[f"{known} {label}"] = slider(
-                    label, cell.item(), -limit, highest, step=0.01
-                )
-    figure, axes = new_figure(1, 2)
-
-    def draw(activation: str, **values: float) -> str:
-        own = [key for key in sliders if key.startswith(f"{activation} ")]
-        show_only(sliders, own)
-        for key in own:
-            cells[key].fill_(values[key])
-        module = modules[activation]
-        scale = getattr(module, "max_input", 1)
-        axes[0].set_ylim(-3 * scale, 6 * scale)
-        axes[1].set_ylim(-2.2, 3.2)
-        plot_activations({activation: module}, (-4 * scale, 5 * scale), axes)
-        if not own:
-            return f"{activation} has no parameters."
-        if isinstance(module, _FixedShape):
-            return f"{activation} learns nothing: these constants are chosen before training."
-        hint = " A threshold or a location shows only once its slope has moved."
-        return (
-            f"{activation} learns {len(own)} of these numbers for each channel of each layer."
-            + (hint * isinstance(module, APLU | SReLU))
-        )
-
-    return Explorer(
-        figure,
-        {"activation": choice, **sliders},
-        draw,
-        [choice, row(list(sliders.values()))],
-    )
-
-
-def fit_explorer(target: Function | None = None) -> Explorer:
-    """The MeLU nearest to a function as k grows. `target` adds your own, which takes an array.
-
-    >>> fit_explorer(np.abs).caption.value
-    'With k = 8 the root mean square error is 0.0000.'
-    """
-    targets = _TARGETS if target is None else {"yours": target} | _TARGETS
-    figure, axes = new_figure(1, 2)
-
-    def draw(target: str, k: int) -> str:
-        error = draw_fit(axes, fit_melu(targets[target], k), targets[target])
-        return f"With k = {k} the root mean square error is {error:.4f}."
-
-    controls = {
-        "target": widgets.Dropdown(options=list(targets), description="target"),
-        "k": widgets.IntSlider(8, min=1, max=64, description="k"),
+    sliders = {
+        f"{each.name} {label}": control
+        for each in activations.values()
+        for label, control in each.sliders.items()
     }
-    return Explorer(figure, controls, draw)
-
-
-def locality_explorer() -> Explorer:
-    """Raise the activation at one place by one MeLU coefficient, and by one APLU slope.
-
-    >>> locality_explorer().controls["lift"].value = -0.5
-    """
-    centres, half_widths = hats(8)
     figure, axes = new_figure(1, 2)
 
-    def draw(place: float, lift: float) -> str:
-        j = centres.index(place)
-        half, end = half_widths[j], place + half_widths[j]
-        parameters = np.eye(8)[j + 1] * lift / half
-        aplu = APLU(1, hinges=1)
-        aplu.load_state_dict(
-            {
-                "slopes": torch.tensor([[lift / half]]),
-                "locations": torch.tensor([[end]]),
-            }
-        )
-        draw_change(
-            axes[0], "melu", build_melu(parameters, 1), title="MeLU: one coefficient"
-        )
-        draw_change(axes[1], "aplu", aplu, title="APLU: one hinge")
-        for ax in axes:
-            ax.plot(place, place + lift, "ko")
-        return (
-            f"Both pass through the dot. MeLU changes only between {place - half:g} and {end:g}. "
-            f"APLU changes everywhere left of {end:g}, and by {lift / half * (end + 4):+.1f} at x = -4."
-        )
+    def draw(activation: str, **_: float) -> str:
+        chosen = activations[activation]
+        show_only(sliders, [f"{activation} {label}" for label in chosen.sliders])
+        for ax, limits in zip(axes, chosen.limits, strict=True):
+            ax.set_ylim(limits)
+        chosen.follow_sliders()
+        plot_activations({activation: chosen.module}, chosen.span, axes)
+        return chosen.describe()
 
-    places = [(f"{centre:g}", centre) for centre in sorted(centres[3:])]
-    controls = {
-        "place": widgets.SelectionSlider(options=places, value=2.5, description="at x"),
-        "lift": slider("lift by", 0.3, -1, 1),
-    }
-    return Explorer(figure, controls, draw)
+    panel = [row(list(sliders.values()))]
+    if menu:
+        panel.insert(0, choice)
+    return Explorer(figure, {"activation": choice, **sliders}, draw, panel)

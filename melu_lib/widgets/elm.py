@@ -23,7 +23,7 @@ _PROBLEMS = ("moons", "rings", "clouds", "halves")
 
 
 def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
-    """The outputs of 40 random units on 100 points from U(-1, 1), as the dimension and gamma change.
+    """The outputs of 40 random units on 100 points from U(-1, 1), by dimension.
 
     >>> hidden_unit_explorer(dimensions=2).controls["gamma"].value = 0.1
     """
@@ -56,7 +56,7 @@ def hidden_unit_explorer(dimensions: int = 100) -> Explorer:
 
 
 def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
-    """RBF and RAF units side by side, when a share of the points is stretched away from the origin.
+    """RBF and RAF units, when a share of the points is stretched far outwards.
 
     >>> outlier_explorer("rings", share=0).caption.value
     'Right on 500 new simulated points: RBF ...'
@@ -69,22 +69,19 @@ def outlier_explorer(problem: str = "clouds", share: float = 0.2) -> Explorer:
     figure, axes = new_figure(1, 2, size=(7.2, 3.7))
 
     def draw(problem: str, share: float, stretch: float) -> str:
-        controls["stretch"].layout.display = (
-            None if share else "none"
-        )  # there is nothing to stretch
-        (X, y), (X_new, y_new) = (
-            _simulate(problem, 200, seed=0),
-            _simulate(problem, 500, seed=1),
-        )
+        # With no outliers there is nothing to stretch.
+        controls["stretch"].layout.display = None if share else "none"
+        X, y = _simulate(problem, 200, seed=0)
+        X_new, y_new = _simulate(problem, 500, seed=1)
         for points in (X, X_new):
             points[: round(share * len(points))] *= stretch
-        models = {
-            name: ELMClassifier(
-                60, activation=kind, C=100, gamma=4, random_state=0
-            ).fit(X, y)
-            for name, kind in _UNITS.items()
-            if kind != "sigmoid"
-        }
+        models = {}
+        for name, kind in _UNITS.items():
+            if kind != "sigmoid":
+                model = ELMClassifier(
+                    60, activation=kind, C=100, gamma=4, random_state=0
+                )
+                models[name] = model.fit(X, y)
         plot_boundaries(models, X, y, extent=1.7 * (stretch if share else 1), axes=axes)
         return _accuracies(models, X_new, y_new)
 
@@ -111,28 +108,21 @@ def few_labels_explorer(problem: str = "moons") -> Explorer:
         problem: str, labels: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray, LabelSpreading]:
         X, y = _simulate(problem, 300, seed=0)
-        order, partial = (
-            np.random.default_rng(seed).permutation(len(y)),
-            np.full(len(y), -1),
-        )
+        order = np.random.default_rng(seed).permutation(len(y))
+        partial = np.full(len(y), -1)
         for label in (0, 1):
             partial[order[y[order] == label][:labels]] = label
-        return (
-            X,
-            partial,
-            LabelSpreading(gamma=60, alpha=0.99, max_iter=1000).fit(X, partial),
-        )
+        spreading = LabelSpreading(gamma=60, alpha=0.99, max_iter=1000)
+        return X, partial, spreading.fit(X, partial)
 
     def draw(problem: str, labels: int, lam: float, seed: int) -> str:
         X, partial, spreading = spread(problem, labels, seed)
         graph = SemiSupervisedKernelELM(lam=lam).fit(X, partial)
-        plain = KernelELMClassifier(
-            C=graph.C, gamma=graph.gamma_
-        )  # so that only lambda sets them apart
+        # The same C and gamma, so that only lambda sets the two apart.
+        plain = KernelELMClassifier(C=graph.C, gamma=graph.gamma_)
+        known = partial >= 0
         models = {
-            "Kernel ELM, labels only": plain.fit(
-                X[partial >= 0], partial[partial >= 0]
-            ),
+            "Kernel ELM, labels only": plain.fit(X[known], partial[known]),
             "SK-ELM (reconstructed)": graph,
             "LabelSpreading": spreading,
         }
@@ -156,8 +146,10 @@ def _simulate(problem: str, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
             n, centers=[[-0.7, -0.3], [0.7, 0.3]], cluster_std=0.3, random_state=seed
         )
     X, y = make_moons(n, noise=0.08, random_state=seed)
-    # "halves" cuts across both moons, so the clusters say nothing about the classes.
-    return X - (0.5, 0.25), y if problem == "moons" else (X[:, 0] > 0.5).astype(int)
+    if problem == "halves":
+        # This cuts across both moons, so the clusters say nothing about the classes.
+        y = (X[:, 0] > 0.5).astype(int)
+    return X - (0.5, 0.25), y
 
 
 def _accuracies(models: dict, X: np.ndarray, y: np.ndarray) -> str:

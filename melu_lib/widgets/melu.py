@@ -18,7 +18,7 @@ from melu_lib.widgets.drawn import DrawnExplorer, Scene
 _NAMES = ["slope", *(f"c{j}" for j in range(1, 16))]
 _SCALES = (0.25, 0.5, 1, 2, 4, 16, 64, 255)
 _LIMIT = 40  # enough for the finest hat to span the picture
-_PLUGIN = '''"""A MeLU drawn by hand. Every channel starts as the drawing, and goes on learning."""
+_PLUGIN = '''"""A MeLU drawn by hand. Every channel starts as the drawing."""
 
 import torch
 
@@ -46,40 +46,43 @@ class MeLUExplorer(DrawnExplorer):
         """A new layer, each of whose channels starts as the present shape."""
         drawn = _shape(**self._values())
         melu = MeLU(channels, drawn.k, drawn.max_input)
-        melu.slope.data[:], melu.coefficients.data[:] = (
-            drawn.slope.data,
-            drawn.coefficients.data,
-        )
+        melu.slope.data[:] = drawn.slope.data
+        melu.coefficients.data[:] = drawn.coefficients.data
         return melu
 
     def save_plugin(self, name: str = "drawn", folder: str | Path = ".") -> Path:
-        """Write `NAME.py` for `melu run --plugin NAME.py --activations NAME`, and return its path.
+        """Write `NAME.py` for `melu run --plugin NAME.py --activations NAME`.
 
-        No file is overwritten: if one holds something else, the name becomes `NAME_2`, and so on.
+        Returns its path. No file is overwritten: if one holds something else, the name
+        becomes `NAME_2`, and so on.
         """
         if not re.fullmatch(r"[a-z0-9_]+", name):
             raise ValueError(
-                f"An activation's name is lower-case letters, digits and underscores: {name!r}"
+                "An activation's name is lower-case letters, digits and underscores: "
+                f"{name!r}"
             )
-        values = self._values()
-        slope, *coefficients = (
-            round(values[each], 6) for each in _NAMES[: values["k"]]
-        )
-        for free in itertools.chain(
-            [name], (f"{name}_{n}" for n in itertools.count(2))
-        ):
-            path = Path(folder).expanduser() / f"{free}.py"
-            code = _PLUGIN.format_map(
-                values | {"name": free, "slope": slope, "coefficients": coefficients}
-            )
-            if not path.exists() or path.read_bytes() == code.encode():
+        for number in itertools.count(1):
+            free = name if number == 1 else f"{name}_{number}"
+            path, code = Path(folder).expanduser() / f"{free}.py", self._plugin(free)
+            if not path.exists() or path.read_bytes() == code:
                 break
-        path.write_bytes(code.encode())
+        path.write_bytes(code)
         return path
+
+    def _plugin(self, name: str) -> bytes:
+        values = self._values()
+        numbers = [round(values[each], 6) for each in _NAMES[: values["k"]]]
+        return _PLUGIN.format(
+            name=name,
+            k=values["k"],
+            max_input=values["max_input"],
+            slope=numbers[0],
+            coefficients=numbers[1:],
+        ).encode()
 
 
 def melu_explorer() -> MeLUExplorer:
-    """Drag the knots of a MeLU or the peaks of its hats, and see its parts and its derivative.
+    """Drag the knots of a MeLU or the peaks of its hats, beside its derivative.
 
     Its controls are `k`, `max_input`, `slope`, and `c1` to `c15`.
 
@@ -103,7 +106,10 @@ def melu_explorer() -> MeLUExplorer:
     def draw(k: int, max_input: float, **values: float) -> str:
         show_only(parameters, _NAMES[:k])
         draw_parts(axes, _shape(k, max_input, **values))
-        return f"k = {k} counts the slope and {k - 1} of the hats, which lie between 0 and {4 * max_input:g}."
+        return (
+            f"k = {k} counts the slope and {k - 1} of the hats, "
+            f"which lie between 0 and {4 * max_input:g}."
+        )
 
     return MeLUExplorer(figure, controls | parameters, draw, Scene("melu.js", _basis()))
 
@@ -113,27 +119,30 @@ def _shape(k: int, max_input: float, **values: float) -> MeLU:
 
 
 def _basis() -> dict[str, Any]:
-    """All that the browser knows of MeLU, read off the layer itself at every point where it can bend."""
+    """All that the browser knows of MeLU, read off the layer wherever it can bend."""
     k, x = len(_NAMES), np.linspace(-2, 5, 29)
-    relu, *moved = (
-        response(build_melu(each, 1), x)[:, 0] for each in np.eye(k + 1, k, -1)
-    )
-    basis = np.array(moved) - relu
+    relu = np.maximum(x, 0)
+    basis = np.array([response(build_melu(one, 1), x)[:, 0] for one in np.eye(k)])
+    basis -= relu.astype(basis.dtype)
     peaks = np.searchsorted(x, [x[0], *hats(k)[0]])
-    # No hat reaches the peak of a wider one, so the first rows of this inverse serve a smaller k too.
+    # No hat reaches a wider one's peak, so this inverse serves a smaller k too.
     pulls = np.linalg.inv(basis[:, peaks])
     tints = [INK, *map(hat_colour, range(1, k))]
     parts = [
         {
             "name": name,
-            "basis": own.tolist(),
-            "peak": int(peak),
-            "pull": pull.tolist(),
-            "tint": tint,
+            "basis": basis[j].tolist(),
+            "peak": int(peaks[j]),
+            "pull": pulls[j].tolist(),
+            "tint": tints[j],
         }
-        for name, own, peak, pull, tint in zip(
-            _NAMES, basis, peaks, pulls, tints, strict=True
-        )
+        for j, name in enumerate(_NAMES)
     ]
-    fixed = {"scales": _SCALES, "limit": _LIMIT, "colour": colour("melu")}
-    return {"x": x.tolist(), "relu": relu.tolist(), "parts": parts, **fixed}
+    return {
+        "x": x.tolist(),
+        "relu": relu.tolist(),
+        "parts": parts,
+        "scales": _SCALES,
+        "limit": _LIMIT,
+        "colour": colour("melu"),
+    }

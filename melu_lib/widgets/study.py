@@ -1,4 +1,4 @@
-"""Explorers of a stored study: what its activations learned, and what its members add up to."""
+"""Explorers of a study: what its activations learned, and what its members sum to."""
 
 import base64
 from functools import cache
@@ -32,9 +32,9 @@ def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[
 def shape_explorer(
     study: Source = None, dataset: str | None = None, member: str | None = None
 ) -> Explorer:
-    """The activations that a study's networks learned, by member, fold, layer and channel.
+    """The activations that a study learned, by member, fold, layer and channel.
 
-    >>> shapes = shape_explorer(dataset="cho", member="prelu")
+    >>> shapes = shape_explorer(dataset="lymphoma", member="prelu")
     >>> shapes.controls["fold"].options
     (0, 1, 2, 3, 4)
     """
@@ -48,9 +48,8 @@ def shape_explorer(
         raise ValueError(
             f"{member!r} has no learned shapes here. These have: {', '.join(members)}."
         )
-    member = member or next(
-        (name for name in members if name.startswith("melu8")), members[0]
-    )
+    melus = [name for name in members if name.startswith("melu8")]
+    member = member or (melus or members)[0]
     layers = cache(experiment.layers)
     last = len(layers(member)) - 1
     controls = {
@@ -67,31 +66,34 @@ def shape_explorer(
         shown = layers(member, fold)[layer]
         controls["channel"].max = shown.channels - 1
         plot_learned(shown, min(channel, shown.channels - 1), axes)
-        return (
-            f"Layer {shown.name} of the network tested on fold {fold}. The histogram covers all channels. "
-            "Faint curves are other channels."
-        ) + isinstance(
-            shown.module(), MeLU
-        ) * " Upright lines, if any, are the peaks of hats."
+        sentences = [
+            f"Layer {shown.name} of the network tested on fold {fold}.",
+            "The histogram covers all channels. Faint curves are other channels.",
+        ]
+        if isinstance(shown.module(), MeLU):
+            sentences.append("Upright lines, if any, are the peaks of hats.")
+        return " ".join(sentences)
 
     return Explorer(figure, controls, draw)
 
 
 def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explorer:
-    """Tick members on and off, and see the accuracy of their sum. Each member's name is a control.
+    """Tick members on and off, and see the accuracy of their sum.
 
-    >>> ensemble = ensemble_explorer(dataset="cho")
+    Each member's name is a control.
+
+    >>> ensemble = ensemble_explorer(dataset="lymphoma")
     >>> ensemble.controls["relu"].value = False
     >>> ensemble.caption.value
     'The sum of 11 is right on ...'
     """
     experiment = open_experiments(study, dataset)[0]
-    scores, presets = experiment.scores(), experiment.ensembles()
-    presets["none"] = []
+    scores = experiment.scores()
+    ensembles = experiment.ensembles() | {"none": []}
     correct = pd.DataFrame(
         {name: s.argmax(axis=1) == experiment.labels for name, s in scores.items()}
     )
-    start = presets.get("eENS", presets.get("all", []))
+    start = ensembles.get("eENS", ensembles.get("all", []))
     boxes = {name: widgets.Checkbox(name in start, description=name) for name in scores}
     figure, axes = _titled_figure(experiment, max(3.6, 1.1 + 0.16 * len(scores)))
 
@@ -100,36 +102,35 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
         if not ticked:
             draw_ensemble(axes, correct, ticked, np.empty(0))
             return "Tick at least one member."
-        hits = (
-            sum_rule([scores[name] for name in ticked]).argmax(axis=1)
-            == experiment.labels
-        )
+        summed = sum_rule([scores[name] for name in ticked])
+        hits = summed.argmax(axis=1) == experiment.labels
         draw_ensemble(axes, correct, ticked, hits)
         low, high = accuracy_interval(hits, experiment.groups)
         average = correct[ticked].mean(axis=None)
-        by_hand = not any(set(ticked) == set(members) for members in presets.values())
-        return (
-            f"The sum of {len(ticked)} is right on {hits.mean():.1%} "
-            f"(95 % interval {low:.1%} to {high:.1%}), its average member on {average:.1%}."
-        ) + by_hand * " Members picked by watching this number flatter it."
+        sentences = [
+            f"The sum of {len(ticked)} is right on {hits.mean():.1%}",
+            f"(95 % interval {low:.1%} to {high:.1%}),",
+            f"its average member on {average:.1%}.",
+        ]
+        if set(ticked) not in map(set, ensembles.values()):
+            sentences.append("Members picked by watching this number flatter it.")
+        return " ".join(sentences)
 
-    packed = {
-        name: base64.b64encode(s.astype("<f4").tobytes()).decode()
-        for name, s in scores.items()
-    }
-    members = [
-        {
-            "name": name,
-            "row": Name.parse(name).method,
-            "tint": colour(name),
-            "scores": packed[name],
-        }
-        for name in scores
-    ]
     data = {
-        "members": members,
+        "title": experiment.title,
+        "members": [_for_the_browser(name, own) for name, own in scores.items()],
         "labels": experiment.labels.tolist(),
-        "presets": list(presets.items()),
+        "ensembles": list(ensembles.items()),
+        "right": BLUE,
+        "wrong": ORANGE,
     }
-    data |= {"title": experiment.title, "right": BLUE, "wrong": ORANGE}
     return DrawnExplorer(figure, boxes, draw, Scene("ensemble.js", data))
+
+
+def _for_the_browser(member: str, scores: np.ndarray) -> dict[str, str]:
+    return {
+        "name": member,
+        "row": Name.parse(member).method,
+        "tint": colour(member),
+        "scores": base64.b64encode(scores.astype("<f4").tobytes()).decode(),
+    }

@@ -238,7 +238,7 @@ def test_ticking_members_draws_their_sum(small_study):
     )
 
     def press(preset):
-        ticked = dict(ensemble.scene.data["presets"])[preset]
+        ticked = dict(ensemble.scene.data["ensembles"])[preset]
         ensemble.scene.values = {
             member: member in ticked for member in ensemble.controls
         }

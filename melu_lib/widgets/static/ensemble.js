@@ -4,7 +4,7 @@ import { add, Chart, field, INK, scene, ticks } from "./scene.js";
 
 const percent = (share) => `${(100 * share).toFixed(1)} %`;
 
-export default scene((root, { title, members, labels, presets, right, wrong }, change) => {
+export default scene((root, { title, members, labels, ensembles, right, wrong }, change) => {
   const scores = members.map((m) => new Float32Array(Uint8Array.from(atob(m.scores), (c) => c.charCodeAt()).buffer));
   const classes = scores[0].length / labels.length;
   function hits(chosen) {
@@ -20,7 +20,7 @@ export default scene((root, { title, members, labels, presets, right, wrong }, c
   const accuracies = alone.map(mean);
 
   const buttons = add(root, "div", { class: "melu-row" });
-  for (const [name, chosen] of presets) {
+  for (const [name, chosen] of ensembles) {
     const ticked = Object.fromEntries(members.map((member) => [member.name, chosen.includes(member.name)]));
     add(buttons, "button", {}, name).onclick = () => change(ticked);
   }
