@@ -1,23 +1,17 @@
 """Controls beside one picture that is redrawn in place."""
 
-import base64
 import html
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets as widgets
-from IPython.display import display, update_display
 from matplotlib.figure import Figure
 
 from melu_lib.plots.style import styled
 from melu_lib.widgets.painter import Painter
+from melu_lib.widgets.still import Still, as_text
 
-# In a reopened notebook JupyterLab puts an error where the widget was.
-# The still below it takes its place.
-_HIDE_DEAD_WIDGET = (
-    ".jp-OutputArea-child:has(+ * .melu-still):not(:has(.melu-live)) { display: none }"
-)
 # A slider over a list of options lets one type in its readout, and then ignores it.
 _NO_TYPING = """.melu-options .widget-readout {
     pointer-events: none; -webkit-user-modify: read-only
@@ -61,12 +55,12 @@ class Explorer(widgets.VBox):
         )
         self.caption = widgets.HTML()
         self._painter = Painter(figure)
-        self._paused = self._shown = False
-        self._sentence = ""
+        self._still = Still()
+        self._paused = False
         super().__init__()
-        self._still_id = f"melu-{self.model_id}"
+        # While the widget lives, it hides its still.
         style = widgets.HTML(
-            f"<style>.{self._still_id} {{ display: none }} {_NO_TYPING}</style>"
+            f"<style>.{self._still.name} {{ display: none }} {_NO_TYPING}</style>"
         )
         style.layout.display = "none"
         self.children = [
@@ -100,7 +94,7 @@ class Explorer(widgets.VBox):
         self._painter.empty()
         self._paused = True  # `draw` may narrow a slider's range, which moves it
         try:
-            self._sentence = self._draw(**self._values()) or ""
+            sentence = self._draw(**self._values()) or ""
             self.image.value = self._painter.png()
         except Exception as error:
             # Jupyter hides a callback's error, so a stale picture would look current.
@@ -108,39 +102,19 @@ class Explorer(widgets.VBox):
             raise
         finally:
             self._paused = False
-        self.caption.value = _as_text(self._sentence)
-        if self._shown:
-            update_display(self._still(), raw=True, display_id=self._still_id)
+        self.caption.value = as_text(sentence)
+        settings = filter(None, map(_setting, self.controls.values()))
+        self._still.update(self.image.value, [", ".join(settings), sentence])
 
     def _values(self) -> dict[str, Any]:
         return {name: control.value for name, control in self.controls.items()}
 
-    def _still(self) -> dict[str, str]:
-        """What a notebook stores: the present picture, its settings and its caption."""
-        png = base64.b64encode(self.image.value).decode()
-        settings = filter(None, map(_setting, self.controls.values()))
-        lines = [", ".join(settings), self._sentence]
-        text = "".join(f"<div>{_as_text(line)}</div>" for line in lines)
-        page = (
-            f'<div class="melu-still {self._still_id}">'
-            f"<style>{_HIDE_DEAD_WIDGET}</style>"
-            f'<img src="data:image/png;base64,{png}" alt="The picture of an explorer">'
-            f"{text}</div>"
-        )
-        return {"text/html": page, "image/png": png, "text/plain": "\n".join(lines)}
-
     def _ipython_display_(self) -> None:
-        """Two outputs, as a widget dies with its kernel. Alive, it hides the still."""
-        display(super()._repr_mimebundle_() | {"text/plain": ""}, raw=True)
-        display(self._still(), raw=True, display_id=self._still_id)
-        self._shown = True
+        self._still.display_below(super()._repr_mimebundle_() | {"text/plain": ""})
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return (
-            super()._repr_mimebundle_(**options)
-            | self._still()
-            | {"image/png": bytes(self.image.value)}
-        )
+        view = super()._repr_mimebundle_(**options)
+        return view | self._still.data | {"image/png": bytes(self.image.value)}
 
 
 def row(children: Sequence[widgets.Widget]) -> widgets.Box:
@@ -177,8 +151,3 @@ def _setting(control: widgets.ValueWidget) -> str | None:
     if isinstance(value, float):
         value = f"{value:.3g}"
     return f"{control.description} = {value}"
-
-
-def _as_text(text: str) -> str:
-    # Jupyter typesets what lies between two dollar signs, unless an element parts them.
-    return html.escape(text).replace("$", "<span>$</span>")

@@ -1,17 +1,20 @@
 """Drawing a MeLU by hand, and taking the drawing into a network."""
 
 import itertools
+import json
 import re
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+from traitlets import TraitError
 
 from melu_lib.activations import MeLU, hats
 from melu_lib.analysis.shapes import build_melu, response
 from melu_lib.plots.activations import draw_parts, hat_colour
 from melu_lib.plots.style import INK, colour, new_figure
+from melu_lib.support.files import atomic
 from melu_lib.widgets.base import show_only, slider
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
 
@@ -81,10 +84,11 @@ class MeLUExplorer(DrawnExplorer):
         ).encode()
 
 
-def melu_explorer() -> MeLUExplorer:
+def melu_explorer(keep: str | Path | None = None) -> MeLUExplorer:
     """Drag the knots of a MeLU or the peaks of its hats, beside its derivative.
 
-    Its controls are `k`, `max_input`, `slope`, and `c1` to `c15`.
+    Its controls are `k`, `max_input`, `slope`, and `c1` to `c15`. `keep` names a JSON
+    file in which each change is kept, and from which the next call starts.
 
     >>> drawing = melu_explorer()
     >>> drawing.controls["slope"].value = -1
@@ -101,9 +105,15 @@ def melu_explorer() -> MeLUExplorer:
             options=_SCALES, value=1, description="maxInput"
         ),
     }
+    controls |= parameters
+    if keep is not None:
+        keep = Path(keep).expanduser().resolve()
+        _restore(controls, keep)
     figure, axes = new_figure(1, 2)
 
     def draw(k: int, max_input: float, **values: float) -> str:
+        if keep is not None:
+            _keep({"k": k, "max_input": max_input} | values, keep)
         show_only(parameters, _NAMES[:k])
         draw_parts(axes, _shape(k, max_input, **values))
         return (
@@ -111,7 +121,27 @@ def melu_explorer() -> MeLUExplorer:
             f"which lie between 0 and {4 * max_input:g}."
         )
 
-    return MeLUExplorer(figure, controls | parameters, draw, Scene("melu.js", _basis()))
+    return MeLUExplorer(figure, controls, draw, Scene("melu.js", _basis()))
+
+
+def _keep(values: dict[str, float], path: Path) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(values), encoding="utf-8")
+
+
+def _restore(controls: dict[str, widgets.ValueWidget], path: Path) -> None:
+    if not path.exists():
+        return
+    try:
+        kept = json.loads(path.read_bytes())
+        if set(kept) != set(controls):
+            raise ValueError("it has other fields")
+        for name, control in controls.items():
+            control.value = kept[name]
+    except (ValueError, TypeError, TraitError) as error:
+        raise ValueError(
+            f"{path} is not a drawing, and was left as it is. Name another file."
+        ) from error
 
 
 def _shape(k: int, max_input: float, **values: float) -> MeLU:

@@ -29,6 +29,12 @@ def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[
     return figure, list(axes)
 
 
+def _nothing_to_show(reason: str) -> Explorer:
+    figure, ax = new_figure(size=(9, 0.1))
+    ax.remove()
+    return Explorer(figure, {}, lambda: reason)
+
+
 def shape_explorer(
     study: Source = None, dataset: str | None = None, member: str | None = None
 ) -> Explorer:
@@ -40,13 +46,14 @@ def shape_explorer(
     """
     experiment = open_experiments(study, dataset)[0]
     members = learned_members(experiment)
-    if not members:
-        raise ValueError(
-            f"No member of {experiment.title} has a registered, learnable activation."
-        )
     if member is not None and member not in members:
         raise ValueError(
-            f"{member!r} has no learned shapes here. These have: {', '.join(members)}."
+            f"{member!r} has no learned shapes here. "
+            f"These have: {', '.join(members) or 'none'}."
+        )
+    if not members:
+        return _nothing_to_show(
+            f"No member of {experiment.title} has a registered, learnable activation."
         )
     melus = [name for name in members if name.startswith("melu8")]
     member = member or (melus or members)[0]

@@ -1,4 +1,4 @@
-"""The ELM lessons' figures and explorers: every control is moved, and what is drawn is checked."""
+"""The ELM lessons' explorers: each control is moved, and its picture checked."""
 
 import re
 

@@ -13,9 +13,8 @@ OFFLINE = [
 ]
 
 
-@pytest.fixture(
-    scope="module"
-)  # no longer, since Playwright's event loop is in the way of papermill's
+# No longer than a module, since Playwright's event loop is in the way of papermill's.
+@pytest.fixture(scope="module")
 def browser():
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed")
@@ -57,7 +56,7 @@ def readout_study(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bare_study(tmp_path_factory):
-    """The least that a user can bring: one member that is not ReLU, one fold, and a name that is not TeX."""
+    """The least that a user can bring: one member, not ReLU; one fold; an odd name."""
     folder = trained(
         tmp_path_factory.mktemp("bare") / "study", activations="elu", only_fold=1
     )

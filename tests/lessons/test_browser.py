@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,17 +12,26 @@ import nbformat
 import pytest
 from support import MELU, ROOT, wait_until
 
+from melu_lib.plots import colour
+
 # These keep JupyterLab from asking the internet for news, updates and extensions.
 OFFLINE = [
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
 ]
-OFFLINE += ["--LabApp.extension_manager=readonly"]
 CELLS = [
     "from melu_lib.widgets import *\nlocality_explorer()",
     "melu_explorer()",
-    "<details><summary>Solution</summary>\n\n| a |\n|---|\n| 1 |\n\n</details><script>alert(1)</script>",
+    'training_explorer("relu", epochs=60)',
 ]
+SOLUTION = """<details><summary>Solution</summary>
+
+| a |
+|---|
+| 1 |
+
+</details><script>alert(1)</script>"""
 
 
 @contextlib.contextmanager
@@ -66,65 +76,104 @@ def melu_lab(folder, home):
             yield about["url"], f"token={about['token']}"
         finally:
             server.terminate()
-            with contextlib.suppress(
-                subprocess.TimeoutExpired
-            ):  # it can hang if a page is still loading
+            # It can hang if a page is still loading.
+            with contextlib.suppress(subprocess.TimeoutExpired):
                 server.wait(30)
             server.kill()
 
 
-def test_explorers_are_saved_reopened_and_exported_as_they_were_left(page, tmp_path):
+@pytest.fixture
+def lesson(tmp_path):
+    """Under a lesson's name, so that `melu lab` takes its folder for its own."""
     cells = [
-        *map(nbformat.v4.new_code_cell, CELLS[:2]),
-        nbformat.v4.new_markdown_cell(CELLS[2]),
+        *map(nbformat.v4.new_code_cell, CELLS),
+        nbformat.v4.new_markdown_cell(SOLUTION),
     ]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    (folder := tmp_path / "course").mkdir()
-    # Under a lesson's name, so that `melu lab` takes this for its own folder and must leave the file alone.
-    lesson = folder / "02_mexican_hats.ipynb"
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), lesson)
-    page.set_viewport_size({"width": 1280, "height": 1500})
-    stills, left = (
-        page.locator(".melu-still"),
-        ["lift by = -1", "slope = 0.25, c1 = 0.55, c2 = -0.9,"],
-    )
+    path = tmp_path / "course" / "02_mexican_hats.ipynb"
+    path.parent.mkdir()
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
+    return path
+
+
+def open_lesson(page, address):
+    page.goto(address)
+    page.get_by_text("| Idle").wait_for()
+
+
+def run_cell(page, index):
+    page.locator(".jp-CodeCell .cm-content").nth(index).press("Control+Enter")
+
+
+def raise_c1(page, to):
+    """The dot keeps the focus, and a later Ctrl+S must work from there."""
+    page.get_by_label("peak of c1", exact=True).press("ArrowUp")
+    page.keyboard.press("ArrowUp")
+    wait_for_still(page, f"c1 = {to},")
+
+
+def wait_for_still(page, settings):
+    page.locator(".melu-still", has_text=settings).wait_for(state="attached")
+
+
+def save(page, lesson, settings):
+    page.keyboard.press("Control+s")
+    wait_until(lambda: settings in lesson.read_text())
+
+
+def drag_a_slider(page):
+    image = page.wait_for_selector("img.widget-image")
+    before = image.get_attribute("src")
+    slider = page.locator(".widget-slider", has_text="lift by")
+    slider.locator(".noUi-handle").drag_to(slider.locator(".widget-label"))
+    wait_for_still(page, "lift by = -1")
+    assert image.get_attribute("src") != before and image.is_visible()  # in place
+
+
+def change_the_run_while_it_plays(page):
+    film = page.locator(".melu-live", has_text="problem")
+    film.get_by_role("button", name="Play").click()
+    film.get_by_text(re.compile(r"epoch \d:")).wait_for()
+    film.locator("select").first.select_option("melu4@1")
+    wait_for_still(page, "activation = melu4@1")
+    film.locator(f'circle[fill="{colour("melu4")}"]').wait_for()
+    assert film.get_by_role("button").all_inner_texts() == ["Play"]
+    assert film.locator(".melu-chart").count() == 3
+
+
+def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 2200})
+    page.on("dialog", lambda leave_unsaved: leave_unsaved.accept())
+    folder, stills = lesson.parent, page.locator(".melu-still")
+    left = ["lift by = -1", "slope = 0.25, c1 = 0.6, c2 = -0.9,", "= melu4@1"]
 
     with melu_lab(folder, tmp_path) as (url, token):
-        assert page.request.get(f"{url}?{token}").url.startswith(
-            f"{url}lab/tree/00_start.ipynb"
-        )
-        page.goto(f"{url}lab/tree/{lesson.name}?{token}")
-        page.get_by_text("| Idle").wait_for()
-        for index in range(2):
-            page.locator(".jp-CodeCell .cm-content").nth(index).press("Control+Enter")
-        page.locator(".melu-scene").wait_for()
-        image = page.wait_for_selector("img.widget-image")
-        before, slider = (
-            image.get_attribute("src"),
-            page.locator(".widget-slider", has_text="lift by"),
-        )
-        slider.locator(".noUi-handle").drag_to(slider.locator(".widget-label"))
-        page.get_by_label("peak of c1", exact=True).press("ArrowUp")
-        page.keyboard.press(
-            "ArrowUp"
-        )  # the dot keeps the focus, and Ctrl+S below must work from there
-        for settings in left:
-            stills.filter(has_text=settings).wait_for(state="attached")
-        assert (
-            image.get_attribute("src") != before and image.is_visible()
-        )  # redrawn in place
+        start = page.request.get(f"{url}?{token}")
+        assert start.url.startswith(f"{url}lab/tree/00_start.ipynb")
+        address = f"{url}lab/tree/{lesson.name}?{token}"
+        open_lesson(page, address)
+        for index in range(len(CELLS)):
+            run_cell(page, index)
+        drag_a_slider(page)
+        change_the_run_while_it_plays(page)
+        raise_c1(page, to=0.55)
         assert not any(still.is_visible() for still in stills.all())
-        page.keyboard.press("Control+s")
-        wait_until(lambda: all(settings in lesson.read_text() for settings in left))
+
+        open_lesson(page, address)  # without saving; the kernel runs on
+        wait_for_still(page, "c1 = 0.55,")
+        save(page, lesson, "c1 = 0.55,")
+        open_lesson(page, address)  # now the file has the outputs
+        raise_c1(page, to=0.6)
+        save(page, lesson, "c1 = 0.6,")
+        assert stills.count() == len(CELLS)
         page.goto("about:blank")
 
     with melu_lab(folder, tmp_path) as (url, token):
-        page.goto(f"{url}lab/tree/{lesson.name}?{token}")
-        page.get_by_text("| Idle").wait_for()
+        open_lesson(page, f"{url}lab/tree/{lesson.name}?{token}")
         for settings in left:
             stills.filter(has_text=settings).locator("img").wait_for()
         dead = page.get_by_text("Error displaying widget")
-        dead.nth(1).wait_for(state="attached")
+        dead.nth(len(CELLS) - 1).wait_for(state="attached")
         assert not any(error.is_visible() for error in dead.all())
         handout = page.request.get(
             f"{url}nbconvert/html/{lesson.name}?sanitize_html=true&{token}"
@@ -141,7 +190,7 @@ def test_explorers_are_saved_reopened_and_exported_as_they_were_left(page, tmp_p
     assert [
         image.evaluate("image => image.naturalWidth")
         for image in page.locator("img").all()
-    ] == [900] * 2
+    ] == [900] * len(CELLS)
     assert (
         page.locator("details th").count() == 1 and not page.locator("th").is_visible()
     )

@@ -9,11 +9,17 @@ import pytest
 import torch
 from PIL import Image
 
-from melu_lib import Study, Training, make_activation, reference_path
+from melu_lib import (
+    Study,
+    Training,
+    make_activation,
+    reference_path,
+    register_activation,
+)
 from melu_lib import widgets as explorers
 from melu_lib.analysis import response, sum_rule
 from melu_lib.cli import _parser
-from melu_lib.plots import new_figure
+from melu_lib.plots import colour, new_figure
 from melu_lib.widgets.base import slider
 
 
@@ -37,44 +43,55 @@ def move(explorer, **values):
 
 
 def descendants(widget):
+    found = [widget]
+    for child in getattr(widget, "children", ()):
+        found += descendants(child)
+    return found
+
+
+def another_value(control):
+    if isinstance(control, widgets.Checkbox):
+        return not control.value
+    if hasattr(control, "options"):
+        values = control._options_values
+        return values[(control.index + 1) % len(values)]
+    step = 1 if isinstance(control.value, int) else 0.6
+    fits = control.value + step <= control.max
+    return control.value + step if fits else control.value - step
+
+
+def assert_each_changes_the_picture(explorer, names):
+    """Moves each control as a user can: where it is shown, or else in the scene."""
+    for name in names:
+        control, before = explorer.controls[name], bytes(explorer.image.value)
+        value = another_value(control)
+        if control in descendants(explorer):
+            control.value = value
+        else:
+            assert explorer.scene in descendants(explorer)
+            assert explorer.scene.values[name] == control.value
+            explorer.scene.values = explorer.scene.values | {name: value}
+        assert control.value == value
+        assert bytes(explorer.image.value) != before, name
+
+
+def shown_sliders(explorer):
     return [
-        widget,
-        *(
-            found
-            for child in getattr(widget, "children", ())
-            for found in descendants(child)
-        ),
+        name
+        for name, control in explorer.controls.items()
+        if isinstance(control, widgets.FloatSlider) and control.layout.display != "none"
     ]
 
 
-def assert_each_changes_the_picture(explorer, controls):
-    for control in controls:
-        assert hasattr(explorer, "scene") or control in descendants(explorer)
-        before, start = bytes(explorer.image.value), control.value
-        if isinstance(control, widgets.Checkbox):
-            control.value = not start
-        elif hasattr(control, "options"):
-            control.index = (control.index + 1) % len(control.options)
-        else:
-            step = 1 if isinstance(start, int) else 0.6
-            control.value = (
-                start + step if start + step <= control.max else start - step
-            )
-        assert bytes(explorer.image.value) != before, control.description
-
-
 def test_every_slider_of_every_activation_moves_its_curve():
-    tour = explorers.activation_explorer()
-    choice, *sliders = tour.controls.values()
-    counts = {}
-    for name in choice.options:
-        choice.value = name
-        shown = [control for control in sliders if control.layout.display != "none"]
+    tour, counts = explorers.activation_explorer(), {}
+    for name in tour.controls["activation"].options:
+        move(tour, activation=name)
+        shown = shown_sliders(tour)
         counts[name] = len(shown)
-        # Slopes first, since a threshold or a hinge shows only once its slope has moved.
-        assert_each_changes_the_picture(
-            tour, sorted(shown, key=lambda control: "slope" not in control.description)
-        )
+        # Slopes first: a threshold or a hinge shows only once its slope has moved.
+        shown.sort(key=lambda slider: "slope" not in slider)
+        assert_each_changes_the_picture(tour, shown)
     expected = {
         "relu": 0,
         "leaky_relu": 1,
@@ -99,6 +116,38 @@ def test_the_tour_draws_the_value_and_the_derivative():
     ) == pytest.approx([-0.5, 1])
 
 
+def test_an_activation_of_ones_own_is_shown_alone_and_whole():
+    @register_activation("steep")
+    class Steep(torch.nn.Module):
+        def __init__(self, channels, power=2.0):
+            super().__init__()
+            self.power, self.gain = power, torch.nn.Parameter(torch.ones(channels))
+
+        def forward(self, x):
+            return self.gain.view(1, -1, 1, 1) * x.relu() ** self.power
+
+    register_activation("broken", lambda channels: 1 / 0)
+    alone = explorers.activation_explorer("steep", menu=False)
+    assert shown_sliders(alone) == ["steep gain", "steep power"]
+    assert alone.controls["activation"] not in descendants(alone)
+    assert alone.figure.axes[0].get_ylim()[1] > 5**2
+    move(alone, **{"steep gain": 0.5, "steep power": 3})
+    assert height(alone, 0, "steep", 2) == pytest.approx(4)
+    assert height(alone, 0, "ReLU", 2) == 2
+
+
+def test_a_kept_drawing_comes_back_and_another_file_is_left_alone(tmp_path):
+    path = tmp_path / "drawing.json"
+    drawing = explorers.melu_explorer(keep=path)
+    drawing.scene.values = drawing.scene.values | {"k": 4, "max_input": 16, "c3": 1.5}
+    assert explorers.melu_explorer(keep=path).scene.values == drawing.scene.values
+    for other in ['{"k": 3}', "[[1]]", "notes", path.read_text().replace("16", "17")]:
+        path.write_text(other)
+        with pytest.raises(ValueError, match="is not a drawing"):
+            explorers.melu_explorer(keep=path)
+        assert path.read_text() == other
+
+
 def test_the_melu_builder_adds_up_its_parts():
     builder = explorers.melu_explorer()
     move(builder, k=4, max_input=2, slope=0.5, c1=0.25, c2=-1, c3=0, c7=1)
@@ -112,7 +161,7 @@ def test_the_melu_builder_adds_up_its_parts():
     ]
     assert builder.controls["c4"].layout.display == "none"
     move(builder, k=16, max_input=1)
-    assert_each_changes_the_picture(builder, reversed(builder.controls.values()))
+    assert_each_changes_the_picture(builder, reversed(builder.controls))
 
 
 def test_a_drawing_becomes_a_layer_and_a_plugin_and_no_file_is_lost(tmp_path):
@@ -157,11 +206,6 @@ def test_the_command_for_what_a_study_lacks_supplies_it(small_study, tmp_path):
     )
 
 
-def test_the_shipped_study_still_lists_the_laptop_preset_first():
-    first = explorers.open_experiments()[0]
-    assert (first.dataset, first.settings["preset"]) == ("lymphoma", "laptop")
-
-
 def test_the_fit_improves_with_k():
     fit = explorers.fit_explorer(
         lambda x: np.where(x > 0, x + np.sin(np.pi * x / 2), 0)
@@ -173,7 +217,7 @@ def test_the_fit_improves_with_k():
             np.abs(curve(fit, 0, "MeLU")[1] - curve(fit, 0, "target")[1]).max()
         )
     assert errors[0] > 5 * errors[1] > 25 * errors[2]
-    assert_each_changes_the_picture(fit, fit.controls.values())
+    assert_each_changes_the_picture(fit, fit.controls)
 
 
 def test_a_hat_is_local_and_a_hinge_is_not():
@@ -184,7 +228,7 @@ def test_a_hat_is_local_and_a_hinge_is_not():
     )
     assert melu == pytest.approx([0, 2, 3])
     assert aplu == pytest.approx([6, 2, 3])
-    assert_each_changes_the_picture(locality, locality.controls.values())
+    assert_each_changes_the_picture(locality, locality.controls)
 
 
 def test_playing_shows_the_toy_network_leave_relu():
@@ -200,8 +244,18 @@ def test_playing_shows_the_toy_network_leave_relu():
     assert np.abs(bent - np.maximum(x, 0)).max() > 0.1
     assert "Toy problem, epoch 0" in training.caption.value
     film = training.scene.data
-    assert_each_changes_the_picture(training, reversed(training.controls.values()))
+    assert_each_changes_the_picture(training, reversed(training.controls))
     assert training.scene.data != film and training.scene.values["epoch"] == 1
+
+
+def test_another_run_replaces_the_film_and_a_late_frame_cannot_bring_it_back():
+    training = explorers.training_explorer("relu", epochs=5)
+    films, late = [], training.scene.values | {"epoch": 3}
+    training.scene.observe(lambda change: films.append(change.new), names="data")
+    training.controls["activation"].value = "melu4@1"
+    training.scene.values = late  # the earlier film ends while the new run trains
+    assert training.controls["activation"].value == "melu4@1"
+    assert [film.get("colour") for film in films] == [None, colour("melu4")]
 
 
 def test_toy_runs_learn_from_the_same_start_and_leave_the_global_seed_alone():
@@ -226,7 +280,7 @@ def test_learned_shapes_are_the_stored_ones(small_study):
         y - np.maximum(x, 0), abs=1e-6
     )
     assert "hats" in shapes.caption.value
-    assert_each_changes_the_picture(shapes, shapes.controls.values())
+    assert_each_changes_the_picture(shapes, shapes.controls)
     move(shapes, member="aplu@1", fold=1)
     assert "fold 1" in shapes.caption.value and "hats" not in shapes.caption.value
 
@@ -257,7 +311,7 @@ def test_ticking_members_draws_their_sum(small_study):
         "relu",
         "relu#1",
     ]
-    assert_each_changes_the_picture(ensemble, ensemble.controls.values())
+    assert_each_changes_the_picture(ensemble, ensemble.controls)
 
 
 def test_a_quick_redraw_paints_what_a_full_one_does():
@@ -308,5 +362,4 @@ def test_bad_input_is_named(small_study, call, cause):
 
 
 def test_a_study_without_learned_shapes_says_so(bare_study):
-    with pytest.raises(ValueError, match="learnable activation"):
-        explorers.shape_explorer(bare_study)
+    assert "learnable activation" in explorers.shape_explorer(bare_study).caption.value

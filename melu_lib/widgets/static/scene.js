@@ -72,6 +72,12 @@ export class Chart {
   }
 }
 
+/** Stands in for a scene whose data Python is still making. */
+function wait(root) {
+  add(root, "div", { class: "melu-wait", role: "status" }, "Working…");
+  return () => {};
+}
+
 /**
  * An anywidget from `build(root, data, change)`, which returns the function that paints a set of values.
  * `change(update, false)` only paints: Python hears of a drag or a film when it ends.
@@ -98,7 +104,8 @@ export function scene(build) {
       root.onkeydown = (event) => {
         if (!event.ctrlKey && !event.metaKey && !event.shiftKey) event.stopPropagation();
       };
-      paint = build(root, model.get("data"), change);
+      const data = model.get("data");
+      paint = Object.keys(data).length ? build(root, data, change) : wait(root);
       follow();
     }
     model.on("change:values", follow);
