@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from melu_lib.support.version import __version__ as __version__
 
-# Names load on first use, so that `from melu_lib import MeLU` costs torch and nothing more.
+# Names load on first use, so that `from melu_lib import MeLU` costs torch alone.
 _HOMES = {
     "APLU": "activations",
     "GaLU": "activations",

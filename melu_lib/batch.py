@@ -1,7 +1,8 @@
 """`melu run`: plans what a study lacks, and drives `train.ipynb` over it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,24 +12,22 @@ import pandas as pd
 from melu_lib.datasets.load import Dataset
 from melu_lib.members.names import Name
 from melu_lib.reports.page import is_current, write_report
-from melu_lib.runs.jobs import Job, deal, refuse_unreachable_code
-from melu_lib.runs.parameters import (
-    absolute,
-    overridden,
-    source_and_recipe,
-    whole_number,
-)
+from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
+from melu_lib.runs.job import Job, make_job
+from melu_lib.runs.other_results import warn_of_other_results
+from melu_lib.runs.parameters import overridden, whole_number
 from melu_lib.runs.plan import Plan
-from melu_lib.runs.workers import run_locally, run_on_slurm
+from melu_lib.runs.slurm import run_on_slurm
+from melu_lib.runs.workers import run_locally
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
 from melu_lib.support.messages import bullets
 from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus
-from melu_lib.training.inputs import load_for
-from melu_lib.training.recipe import Recipe, as_list
+from melu_lib.training.inputs import load_for, reading_of
+from melu_lib.training.recipe import NUMERIC, Recipe, as_list
 
-SWEPT = ("backbone", "batch_size", "learning_rate")
+MOST_RECIPES = 1000
 
 
 def run(
@@ -47,104 +46,140 @@ def run(
     report: bool = True,
     **settings: Any,
 ) -> Study | None:
-    """Trains what the study `out` lacks, prints the scores and returns the study. A dry run only plans.
+    """Trains what the study `out` lacks, prints the scores and returns the study.
 
-    `settings` are fields of `Recipe`, and override `recipe`. `backbone`, `batch_size` and `learning_rate`
-    may be lists, and every combination is trained. If a job fails the others go on, and RuntimeError
-    names it at the end.
+    `settings` are fields of `Recipe`, and override `recipe`. The backbone and any
+    number may be a list, and every combination is trained. If a job fails the others
+    go on, and RuntimeError names it at the end. A dry run only plans.
 
-    >>> study = run("my-images", "study", activations="relu,melu4", epochs=5)  # doctest: +SKIP
+    >>> study = run("cells", "study", activations="relu,melu4")  # doctest: +SKIP
     """
-    gpus = (
-        survey_gpus()[0] if slurm is None and device in (None, "auto", "cuda") else []
+    if workers is not None:
+        workers = whole_number("workers", workers, 1)
+    gpus: list[int] = []
+    if slurm is None:
+        device, gpus = _local_hardware(device)
+        workers = workers or max(1, len(gpus))
+    settings = overridden(recipe, settings)
+    job_for = partial(
+        make_job,
+        activations=activations,
+        repeats=repeats,
+        only_fold=only_fold,
+        unlabelled=unlabelled,
+        device=device if slurm is None else "cpu",  # A login node has no GPU.
     )
-    if slurm is None and pick_device(device).type == "cpu":
-        device = "cpu"  # Or each worker would repeat the warning about an unusable GPU.
-    slots = (
-        max(1, len(gpus)) if workers is None else whole_number("workers", workers, 1)
-    )
-    options: dict[str, Any] = {
-        "only_fold": only_fold,
-        "unlabelled": absolute(unlabelled) if unlabelled else None,
-        "device": device,
-    }
-    listed = [sources] if isinstance(sources, str | Path) else list(sources or [None])  # type: ignore[list-item]
 
     # Every source is read and checked before anything trains.
-    jobs: dict[Path, list[Job]] = {}
-    here: dict[str, Any] = options | {"activations": activations, "repeats": repeats}
-    here |= {"device": "cpu"} if slurm is not None else {}  # A login node has no GPU.
-    for each in listed:
-        data: Dataset | None = None
-        for combination in _combinations(overridden(recipe, settings)):
-            source, chosen = source_and_recipe(each, combination)
-            plan = Plan(source, out, chosen, **here, load=partial(_reloaded, data))
-            if data is None:
-                print(bullets(repr(plan.data), plan.notes))
-            data, out = plan.data, plan.out
-            if not dry_run:
-                refuse_unreachable_code(plan)
-                plan.register()
-            _announce(plan, dry_run)
-            jobs[plan.folder] = deal(
-                plan, options, len(plan.tasks()) if slurm is not None else slots
-            )
+    hands: dict[Path, list[Hand]] = {}
+    for plan in _plans(sources, out, settings, job_for):
+        folder = plan.job.out
+        if not dry_run:
+            refuse_unreachable_code(plan)
+            plan.register()
+        _announce(plan, in_full=dry_run)
+        hands[plan.folder] = deal(plan, workers if slurm is None else None, device)
     if dry_run:
         return None
+    del plan  # The workers decode the images for themselves, and need the memory.
 
-    folder = plan.out
-    del plan, data  # The jobs decode the images for themselves, and need the memory.
-    queued, causes = [job for same in jobs.values() for job in same], []
-    if queued and slurm is not None:
+    queued = list(itertools.chain(*hands.values()))
+    if not queued:
+        causes = []
+    elif slurm is None:
+        causes = run_locally(queued, workers or 1, gpus)
+    else:
         causes = run_on_slurm(queued, workers, slurm, folder / "executed" / "slurm")
-    elif queued:
-        causes = run_locally(queued, slots, gpus)
-    failures = [
-        f"{job.notebook}\n    {cause or 'it ended without its results'}"
-        for job, cause in zip(queued, causes, strict=True)
-        if not all(map(load_result, job.results))
-    ]
     study = Study.open(folder)
     try:
-        _conclude(study, list(jobs), report)
+        _conclude(study, list(hands), report)
     finally:  # A full disk fails the summary as well, and the jobs' causes say more.
-        if failures:
-            raise RuntimeError(
-                bullets(f"{len(failures)} of {len(queued)} jobs failed:", failures)
-            )
+        _raise_failures(queued, causes)
     return study
 
 
-def _combinations(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _local_hardware(device: str | None) -> tuple[str | None, list[int]]:
+    """The device for the workers, and the GPUs to spread them over."""
+    if pick_device(device).type == "cpu":
+        return "cpu", []  # Or each worker would warn again of an unusable GPU.
+    if device in (None, "auto", "cuda"):
+        return device, survey_gpus()[0]
+    return device, []
+
+
+def _plans(
+    sources: str | Path | Sequence[str | Path] | None,
+    out: str | Path | None,
+    settings: dict[str, Any],
+    job_for: Callable[..., Job],
+) -> Iterator[Plan]:
+    """One for each source and recipe. All go into the study of the first."""
+    listed = [sources] if isinstance(sources, str | Path) else sources or [None]
+    own_study = out is not None
+    for source in listed:
+        images = _LastImages()
+        for number, combination in enumerate(_combinations(settings)):
+            plan = Plan(job_for(source, out, combination), images.load)
+            out = plan.job.out
+            if number == 0:
+                print(bullets(repr(plan.data), plan.remarks), flush=True)
+                warn_of_other_results(plan, combination, own_study)
+            yield plan
+
+
+class _LastImages:
+    """Most of what a sweep varies does not change how the images are read."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Dataset] = {}
+
+    def load(self, source: str, recipe: Recipe) -> Dataset:
+        reading = repr(reading_of(recipe))
+        if reading not in self._kept:
+            self._kept = {reading: load_for(source, recipe)}
+        return self._kept[reading]
+
+
+def _combinations(settings: dict[str, Any]) -> list[dict[str, Any]]:
     swept = {
-        name: as_list(settings[name]) or [settings[name]]
-        for name in SWEPT
-        if name in settings
+        name: as_list(value) or [value]
+        for name, value in settings.items()
+        if name in ("backbone", *NUMERIC)
     }
-    for values in itertools.product(*swept.values()):
-        yield settings | dict(zip(swept, values, strict=True))
-
-
-def _reloaded(last: Dataset | None, source: str, recipe: Recipe) -> Dataset:
-    """Nothing that is swept changes how images are read, except a backbone that has a size of its own."""
-    fits = last is not None and last.images.shape[-1] == recipe.size * recipe.oversample
-    return last if last and fits else load_for(source, recipe)
+    count = math.prod(map(len, swept.values()))
+    if count > MOST_RECIPES:
+        raise ValueError(
+            f"These lists make {count:,} recipes. The limit is {MOST_RECIPES:,}."
+        )
+    combinations = [
+        settings | dict(zip(swept, values, strict=True))
+        for values in itertools.product(*swept.values())
+    ]
+    for combination in combinations:  # A bad value stops the run before any is stored.
+        Recipe(**combination)
+    return combinations
 
 
 def _announce(plan: Plan, in_full: bool) -> None:
     table = plan.table()
     done = table["done"].sum()
-    print(
-        f"{', '.join(plan.folder.parts[-3:])}: {len(table) - done} to train, {done} done",
-        flush=True,
-    )
+    where = ", ".join(plan.folder.parts[-3:])
+    print(f"{where}: {len(table) - done} to train, {done} done", flush=True)
     if in_full:
-        states = table.assign(done=table["done"].map({True: "done", False: "to train"}))
-        print(
-            states.pivot(index="member", columns="fold", values="done")
-            .loc[table["member"].unique()]
-            .to_string()
-        )
+        table["state"] = table["done"].map({True: "done", False: "to train"})
+        states = table.pivot(index="member", columns="fold", values="state")
+        print(states.loc[table["member"].unique()].to_string())
+
+
+def _raise_failures(hands: list[Hand], causes: list[str | None]) -> None:
+    failures = [
+        f"{hand.notebook}\n    {cause or 'it ended without its results'}"
+        for hand, cause in zip(hands, causes, strict=True)
+        if not all(map(load_result, hand.results))
+    ]
+    if failures:
+        heading = f"{len(failures)} of {len(hands)} jobs failed:"
+        raise RuntimeError(bullets(heading, failures))
 
 
 def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:

@@ -12,8 +12,26 @@ from typing import Any, Literal, get_args, get_origin
 from melu_lib.support.version import __version__
 from melu_lib.training.recipe import Recipe
 
-_SOURCE = "a folder of class folders, a table of labels, an .npz, an archive or a catalogue name"
-_CHECKED = "preset path_column label_column images size oversample crop channels projection folds given_folds groups seed zoom shift flip"
+_SOURCE = (
+    "a folder of class folders, a table of labels, an .npz, an archive or a catalogue "
+    "name"
+)
+_TABLE_SETTINGS = ("path_column", "label_column", "images")
+_CHECKED_SETTINGS = (
+    *("preset", *_TABLE_SETTINGS, "size", "oversample", "crop", "channels"),
+    *("projection", "folds", "given_folds", "groups", "seed", "zoom", "shift", "flip"),
+    "class_weights",
+)
+# Flags that several commands take, as (what its value is called, help).
+_SHARED = {
+    "--data": ("SOURCE", "where the images are, if they have moved"),
+    "--dataset": ("D", "which dataset, if the study has several"),
+    "--recipe": ("R", "which recipe, if the study has several; its start is enough"),
+    "--backbone": ("B", "which backbone, if the study has several"),
+    "--plugin": ("FILE", "the plugin that the members need; it is run"),
+    "--unlabelled": ("FOLDER", "images without labels, for skelm_ and _sk members"),
+    "--device": ("DEVICE", "auto, cpu, cuda, cuda:N or mps (untested)"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,11 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if [word for word in words if word != "--debug"][:1] == ["lab"] and not {
-        "-h",
-        "--help",
-    } & set(words):
-        words.insert(words.index("lab") + 1, "--")  # the rest is Jupyter's to parse
+    command = next((word for word in words if word != "--debug"), None)
+    if command == "lab" and "-h" not in words and "--help" not in words:
+        words.insert(words.index("lab") + 1, "--")  # The rest is Jupyter's to parse.
     options = vars(_parser().parse_args(words))
     debug = options.pop("debug")
     module, _, function = options.pop("call").partition(":")
@@ -50,55 +66,57 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="melu", description="Ensembles of CNNs that differ in their activation."
     )
-    parser.add_argument(
-        "--debug", action="store_true", help="show an error's traceback"
-    )
+    _add_debug(parser)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, call: str, summary: str) -> argparse.ArgumentParser:
-        # No abbreviations: a later flag would make a script's short form ambiguous.
-        added = commands.add_parser(
+    for name, call, add_arguments in (
+        ("check", "reports.check:check", _check),
+        ("run", "batch:run", _run),
+        ("report", "reports.page:write_report", _report),
+        ("fit", "models.fitting:fit", _fit),
+        ("predict", "reports.predictions:predict_command", _predict),
+        ("export", "models.export:export", _export),
+        ("lab", "lab:open_lab", _lab),
+    ):
+        command = commands.add_parser(
             name,
-            help=summary,
-            description=summary,
-            allow_abbrev=False,
+            help=add_arguments.__doc__,
+            description=add_arguments.__doc__,
+            allow_abbrev=False,  # A later flag would make a short form ambiguous.
             argument_default=argparse.SUPPRESS,
         )
-        added.set_defaults(call=call)
-        added.add_argument(
-            "--debug", action="store_true", help="show an error's traceback"
-        )
-        return added
+        command.set_defaults(call=call)
+        add_arguments(command)
+        _add_debug(command)
+    return parser
 
-    run = command(
-        "run",
-        "batch:run",
-        "cross-validate members and their ensembles; alone, the demo",
-    )
-    run.add_argument("sources", nargs="*", metavar="SOURCE", help=_SOURCE)
-    run.add_argument(
-        "--out", metavar="STUDY", help="the study's folder (default: studies/PRESET)"
-    )
-    run.add_argument(
+
+def _check(command: argparse.ArgumentParser) -> None:
+    """Look for faults in a set of images before training."""
+    add = command.add_argument
+    add("source", metavar="SOURCE", help=_SOURCE)
+    add("--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)")
+    _add_recipe(command, _CHECKED_SETTINGS)
+
+
+def _run(command: argparse.ArgumentParser) -> None:
+    """Cross-validate members and their ensembles. With no source, run the demo."""
+    add = command.add_argument
+    add("sources", nargs="*", metavar="SOURCE", help=_SOURCE)
+    add("--out", metavar="STUDY", help="the study's folder (default: studies/PRESET)")
+    add(
         "--activations",
         metavar="A,B",
-        help="members to train (default: the paper's 12; quick: read-outs)",
+        help="members to train (default: the paper's 12; quick: one read-out)",
     )
-    run.add_argument(
+    add(
         "--repeats",
         metavar="N",
-        help="seeds of each named member; if none is named, of ReLU",
+        help="seeds of each named member (default: 1), or else of the baseline (5)",
     )
-    run.add_argument(
-        "--only-fold", metavar="N", help="train this fold alone, counted from 0"
-    )
-    run.add_argument(
-        "--workers",
-        metavar="N",
-        help="jobs at a time (default: one for each GPU, or 1)",
-    )
-    run.add_argument(
+    add("--only-fold", metavar="N", help="train this fold alone, counted from 0")
+    add("--workers", metavar="N", help="jobs at a time (default: one a GPU, or 1)")
+    add(
         "--slurm",
         nargs="?",
         const={},
@@ -106,145 +124,75 @@ def _parser() -> argparse.ArgumentParser:
         metavar="'KEY=VALUE ...'",
         help="submit to Slurm, as in \"partition=gpu setup='module load cuda'\"",
     )
-    run.add_argument(
-        "--dry-run",
-        action="store_true",
-        help="list what is done and what would be trained",
-    )
-    run.add_argument(
-        "--no-report",
-        dest="report",
-        action="store_false",
-        help="do not write report.html",
-    )
-    _add_recipe(
-        run,
-        Recipe.model_fields,
-        "Backbone, batch size and learning rate may be lists, as in 10,30.",
-    )
+    add("--dry-run", action="store_true", help="list what is done and what is not")
+    add("--no-report", dest="report", action="store_false", help="skip report.html")
+    _add_shared(command, "--unlabelled", "--device")
+    lists = "The backbone and any number may be a list, as in 10,30."
+    _add_recipe(command, Recipe.model_fields, lists)
 
-    check = command(
-        "check",
-        "reports.check:check",
-        "look for faults in a set of images before training",
-    )
-    check.add_argument("source", metavar="SOURCE", help=_SOURCE)
-    check.add_argument(
-        "--out", metavar="PNG", help="the contact sheet (default: NAME-check.png)"
-    )
-    _add_recipe(check, [*_CHECKED.split(), "class_weights"])
 
-    report = command(
-        "report", "reports.page:write_report", "write a study's report.html"
-    )
-    fit = command(
-        "fit", "models.fitting:fit", "train an ensemble of a study on all the images"
-    )
-    for each in (report, fit):
-        each.add_argument("study", metavar="STUDY")
-        each.add_argument(
-            "--data", metavar="SOURCE", help="where the images are, if they have moved"
-        )
-    report.add_argument(
-        "--export", metavar="DIR", help="also write its figures, tables and predictions"
-    )
-    report.add_argument(
-        "--model", metavar="MODEL", help="a model from melu fit, to draw where it looks"
-    )
-    fit.add_argument(
-        "--out", required=True, metavar="MODEL", help="a new folder for the model"
-    )
-    fit.add_argument(
-        "--ensemble",
-        metavar="E",
-        help="a name, or members as A,B (default: the report's)",
-    )
-    for name in ("dataset", "recipe", "backbone"):
-        fit.add_argument(f"--{name}", help=f"which {name}, if the study has several")
-    fit.add_argument(
-        "--weights", metavar="FILE", help="the study's file of weights, if it has moved"
-    )
+def _report(command: argparse.ArgumentParser) -> None:
+    """Write a study's report.html."""
+    add = command.add_argument
+    add("study", metavar="STUDY")
+    add("--export", metavar="DIR", help="also write figures, tables and predictions")
+    add("--model", metavar="MODEL", help="a model from melu fit, to see where it looks")
+    add("--baseline", metavar="MEMBER", help="what the others are compared with")
+    _add_shared(command, "--dataset", "--recipe", "--data", "--plugin")
 
-    predict = command(
-        "predict",
-        "reports.predictions:predict_command",
-        "classify images with a fitted model",
-    )
-    predict.add_argument("model", metavar="MODEL")
-    predict.add_argument(
-        "images",
-        nargs="+",
-        metavar="IMAGES",
-        help="image files, folders, or a labelled set",
-    )
-    predict.add_argument(
-        "--out",
-        default="predictions.csv",
-        metavar="CSV",
-        help="default: predictions.csv",
-    )
-    predict.add_argument(
-        "--tile",
-        type=int,
-        metavar="N",
-        help="classify large images in tiles of N pixels",
-    )
-    predict.add_argument(
-        "--stride",
-        type=int,
-        metavar="N",
-        help="step between tiles (default: their size)",
-    )
-    predict.add_argument(
-        "--explain", metavar="DIR", help="draw where the model looks in each image"
-    )
-    predict.add_argument(
-        "--groups",
-        metavar="G",
-        help="a labelled set's slides or patients, as in melu run",
-    )
-    predict.add_argument(
-        "--report", metavar="DIR", help="a new folder for a report on a labelled set"
-    )
 
-    export = command(
-        "export", "models.export:export", "write a fitted model as one ONNX file"
-    )
-    export.add_argument("model", metavar="MODEL")
-    export.add_argument(
-        "--out", default="model.onnx", metavar="ONNX", help="default: model.onnx"
-    )
-    export.add_argument(
-        "--depth", help="8-bit, 16-bit or float, if the model was trained on several"
-    )
-    for each in (report, fit, predict, export):
-        each.add_argument(
-            "--plugin",
-            metavar="FILE",
-            help="the plugin that the members need; it is run",
-        )
-    for each in (run, fit):
-        each.add_argument(
-            "--unlabelled",
-            metavar="FOLDER",
-            help="images without labels, for skelm_ and _sk members",
-        )
-    for each in (run, fit, predict):
-        each.add_argument("--device", help="auto, cpu, cuda, cuda:N or mps (untested)")
+def _fit(command: argparse.ArgumentParser) -> None:
+    """Train an ensemble of a study on all the images."""
+    add = command.add_argument
+    add("study", metavar="STUDY")
+    add("--out", required=True, metavar="MODEL", help="a new folder for the model")
+    add("--ensemble", metavar="E", help="a name, or A,B (default: the report's)")
+    add("--weights", metavar="FILE", help="the study's weights file, if it has moved")
+    _add_shared(command, *_SHARED)
 
-    lab = command(
-        "lab",
-        "lab:open_lab",
-        "copy the notebooks to a folder and open JupyterLab there",
-    )
-    lab.add_argument(
+
+def _predict(command: argparse.ArgumentParser) -> None:
+    """Classify images with a fitted model."""
+    add = command.add_argument
+    add("model", metavar="MODEL")
+    add("images", nargs="+", metavar="IMAGES", help="files, folders or a labelled set")
+    add("--out", default="predictions.csv", metavar="CSV", help="default: %(default)s")
+    add("--tile", type=int, metavar="N", help="classify in tiles of N pixels")
+    add("--stride", type=int, metavar="N", help="step between tiles (default: N)")
+    add("--explain", metavar="DIR", help="draw where the model looks in each image")
+    add("--groups", metavar="G", help="the slides or patients, as in melu run")
+    add("--report", metavar="DIR", help="a new folder for a report on a labelled set")
+    _add_shared(command, "--plugin", "--device")
+
+
+def _export(command: argparse.ArgumentParser) -> None:
+    """Write a fitted model as one ONNX file."""
+    add = command.add_argument
+    add("model", metavar="MODEL")
+    add("--out", default="model.onnx", metavar="ONNX", help="default: %(default)s")
+    add("--depth", help="8-bit, 16-bit or float, if the model was trained on several")
+    _add_shared(command, "--plugin")
+
+
+def _lab(command: argparse.ArgumentParser) -> None:
+    """Copy the notebooks to a folder and open JupyterLab there."""
+    command.add_argument(
         "options",
         nargs="*",
         metavar="DIR or OPTION",
-        help="the folder (default: melu-notebooks, or this one if it holds the lessons), and any options "
-        "of JupyterLab, such as --no-browser or --port 8890",
+        help="the folder (default: melu-notebooks, or this one if it holds the "
+        "lessons), and any options of JupyterLab, such as --no-browser or --port 8890",
     )
-    return parser
+
+
+def _add_debug(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--debug", action="store_true", help="show tracebacks")
+
+
+def _add_shared(command: argparse.ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        value, meaning = _SHARED[flag]
+        command.add_argument(flag, metavar=value, help=meaning)
 
 
 def _add_recipe(
@@ -266,7 +214,7 @@ def _add_recipe(
 
 
 def _pairs(text: str) -> dict[str, Any]:
-    """Values are quoted as in a shell, and `additional_parameters` holds pairs of its own."""
+    """Values are quoted as in a shell. `additional_parameters` holds more pairs."""
     options: dict[str, Any] = {}
     try:
         for key, value in (word.split("=", 1) for word in shlex.split(text)):
@@ -275,12 +223,10 @@ def _pairs(text: str) -> dict[str, Any]:
                 options.setdefault(key, []).append(value)
             elif key == "additional_parameters":
                 options[key] = options.get(key, {}) | _pairs(value)
+            elif value.isdecimal():
+                options[key] = int(value)
             else:
-                options[key] = (
-                    int(value)
-                    if value.isdecimal()
-                    else {"true": True, "false": False}.get(value.lower(), value)
-                )
+                options[key] = {"true": True, "false": False}.get(value.lower(), value)
     except ValueError:
         example = "partition=gpu time=120 setup='module load cuda'"
         raise argparse.ArgumentTypeError(

@@ -19,7 +19,7 @@ _CLEANER = nh3.Cleaner(
 
 
 def copy_notebooks(folder: Path) -> None:
-    """A notebook that is already there may hold the user's work, and is left alone."""
+    """A notebook that is already there may hold the user's work, and stays."""
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in resource("notebooks").glob("*.ipynb"):
         if not (folder / notebook.name).exists():
@@ -27,12 +27,12 @@ def copy_notebooks(folder: Path) -> None:
 
 
 def clean_html(html: str | bytes) -> str:
-    """Cleans an export of scripts. Unlike nbconvert's own filter, it keeps tables, pictures and folds."""
+    """Removes scripts. Unlike nbconvert's filter, it keeps tables and pictures."""
     return _CLEANER.clean(html.decode() if isinstance(html, bytes) else str(html))
 
 
 def open_lab(folder: str | Path | None = None, options: Sequence[str] = ()) -> None:
-    """`options` go to JupyterLab. The folder is `melu-notebooks`, unless the lessons are here already."""
+    """`options` go to JupyterLab."""
     from jupyterlab.labapp import LabApp
     from traitlets.config.loader import KVArgParseConfigLoader
 
@@ -48,11 +48,8 @@ def open_lab(folder: str | Path | None = None, options: Sequence[str] = ()) -> N
         Path(lesson.name).exists()
         for lesson in resource("notebooks").glob("[0-9]*.ipynb")
     )
-    root = (
-        Path(named[0] if named else "." if here else "melu-notebooks")
-        .expanduser()
-        .resolve()
-    )
+    usual = "." if here else "melu-notebooks"
+    root = Path(named[0] if named else usual).expanduser().resolve()
     copy_notebooks(root)
     ours = {
         "ServerApp.root_dir": root,

@@ -1,9 +1,9 @@
-"""Users' own activations: running a plugin, and telling one version of their code from another."""
+"""Users' own activations: running a plugin, and telling versions of code apart."""
 
 import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,8 @@ _NOT_BEHAVIOUR = {
     "__firstlineno__",
     "__slotnames__",
 }
-_factories: dict[
-    str, list[Callable[..., Any]]
-] = {}  # What a plugin imports registers only the first time.
+# Kept by path, since what a plugin imports registers only the first time.
+_factories: dict[str, list[Callable[..., Any]]] = {}
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def run_plugin(path: str | Path) -> Plugin:
     module = sys.modules["melu_plugin"] = ModuleType("melu_plugin")
     module.__file__, before = str(path), len(registrations)
     try:
-        # From the source, because cached bytecode can outlive an edit and would not match the stored hash.
+        # From the source, because cached bytecode can outlive an edit.
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         raise ValueError(
@@ -62,11 +61,12 @@ def run_plugin(path: str | Path) -> Plugin:
 def run_checked_plugin(
     path: str | Path | None, expected: str | None, owner: str
 ) -> Plugin | None:
-    """A stored study or model never runs code by itself: the user names the file, and its hash must match."""
+    """A study or model never runs code by itself: the user must name the same file."""
     if expected and not path:
         hint = " Its folder has a copy, plugin.py." if owner == "model" else ""
         raise ValueError(
-            f"This {owner} was made with a plugin. If you trust that file, give it with --plugin.{hint}"
+            f"This {owner} was made with a plugin. If you trust that file, give it "
+            f"with --plugin.{hint}"
         )
     if path and expected and file_hash(path) != expected:
         raise ValueError(f"{path} is not the plugin that this {owner} was made with.")
@@ -74,57 +74,60 @@ def run_checked_plugin(
 
 
 def code_hash(factory: Callable[..., Any], plugin: Plugin | None) -> str:
-    """A plugin's activation counts by its file. One from a notebook has none, and counts by its bytecode."""
-    return (
-        plugin.code
-        if plugin and factory in plugin.factories
-        else json_hash(_outline(factory, []))[:8]
-    )
+    """A plugin's activation counts by its file, and a notebook's by its bytecode."""
+    if plugin and factory in plugin.factories:
+        return plugin.code
+    return json_hash(_outline(factory, []))[:8]
 
 
 def _outline(value: Any, seen: list[Any]) -> Any:
-    """All that decides what `value` does, short of installed packages, and nothing about where it lies."""
+    """All that decides what `value` does, short of installed packages."""
     if isinstance(value, ModuleType):
         return value.__name__
     if isinstance(value, type | FunctionType):
-        home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
-        if (
-            value in seen
-            or value.__module__ == "builtins"
-            or home.startswith(_INSTALLED)
-        ):
+        if value in seen or _is_installed(value):
             return value.__qualname__
         seen.append(value)
-    if isinstance(value, type):
-        parts: Any = [
-            value.__bases__,
-            {k: v for k, v in vars(value).items() if k not in _NOT_BEHAVIOUR},
-        ]
-    elif isinstance(value, FunctionType):
-        used = {
-            name: value.__globals__[name]
-            for name in _names(value.__code__)
-            if name in value.__globals__
-        }
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
-    elif isinstance(value, CodeType):
-        parts = [value.co_code, value.co_names, value.co_consts]
-    elif isinstance(value, partial):
-        parts = [value.func, value.args, value.keywords]
-    elif isinstance(value, staticmethod | classmethod | property):
-        parts = [value.fget if isinstance(value, property) else value.__func__]
-    elif isinstance(value, dict | set | frozenset):
-        parts = value.items() if isinstance(value, dict) else sorted(value, key=repr)
-    elif isinstance(value, list | tuple):
-        parts = value
-    else:
-        return re.sub(
-            r" at 0x\w+",
-            "",
-            repr(value.tolist() if hasattr(value, "tolist") else value),
-        )
+    parts = _parts(value)
+    if parts is None:
+        text = repr(value.tolist() if hasattr(value, "tolist") else value)
+        return re.sub(r" at 0x\w+", "", text)
     return [_outline(part, seen) for part in parts]
+
+
+def _is_installed(value: type | FunctionType) -> bool:
+    home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
+    return value.__module__ == "builtins" or home.startswith(_INSTALLED)
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    """What it is made of, or None for a plain value."""
+    match value:
+        case type():
+            own = {k: v for k, v in vars(value).items() if k not in _NOT_BEHAVIOUR}
+            return [value.__bases__, own]
+        case FunctionType():
+            return _function_parts(value)
+        case CodeType():
+            return [value.co_code, value.co_names, value.co_consts]
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case dict():
+            return value.items()
+        case set() | frozenset():
+            return sorted(value, key=repr)
+    return value if isinstance(value, list | tuple) else None
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    code, scope = function.__code__, function.__globals__
+    used = {name: scope[name] for name in _names(code) if name in scope}
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [code, function.__defaults__, function.__kwdefaults__, used, cells]
 
 
 def _names(code: CodeType) -> list[str]:

@@ -1,10 +1,10 @@
-"""Cross-validates members on one dataset, in this process. `notebooks/train.ipynb` is built on it."""
+"""Cross-validates members on one dataset, in this process. `train.ipynb` shows it."""
 
-import errno
 import inspect
-import os
+import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +14,27 @@ from filelock import Timeout
 
 from melu_lib.datasets.folds import fold_sizes
 from melu_lib.datasets.load import Dataset
+from melu_lib.runs.job import Job, make_job
 from melu_lib.runs.notebooks import check_parameters
-from melu_lib.runs.parameters import overridden, source_and_recipe
-from melu_lib.runs.plan import Plan
-from melu_lib.runs.progress import Progress, say, saying_warnings
+from melu_lib.runs.other_results import warn_of_other_results
+from melu_lib.runs.parameters import overridden
+from melu_lib.runs.plan import Plan, Task
+from melu_lib.runs.progress import Progress
+from melu_lib.runs.relay import Relay
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.results import save_result
 from melu_lib.study.storage import lock
+from melu_lib.support.files import DISK_FULL
 from melu_lib.support.messages import bullets
-from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
+from melu_lib.training.hardware import describe_hardware, releasing_memory
 from melu_lib.training.recipe import Recipe
-
-DEALT = "MELU_DEALT"  # Through this `melu run` tells a worker its share, as words such as relu:0.
 
 
 class Training:
-    """Reads and checks a dataset; `run` then trains the folds that the study `out` lacks.
+    """Reads and checks a dataset; `run` then trains what the study `out` lacks.
 
-    Other keyword arguments are fields of `Recipe`, and override `recipe`. With no dataset it is the demo,
-    on simulated images.
+    Other keyword arguments are fields of `Recipe`, and override `recipe`. With no
+    dataset it is the demo, on simulated images.
 
     >>> training = Training(activations="relu,melu4", folds=2)
     >>> training.members
@@ -53,70 +55,77 @@ class Training:
         device: str | None = None,
         **settings: Any,
     ) -> None:
-        source, self.recipe = source_and_recipe(dataset, overridden(recipe, settings))
-        with saying_warnings():
-            device = str(pick_device(device))
-        self._plan = Plan(
-            source,
+        settings = overridden(recipe, settings)
+        job = make_job(
+            dataset,
             out,
-            self.recipe,
+            settings,
             activations=activations,
             repeats=repeats,
             only_fold=only_fold,
             unlabelled=unlabelled,
             device=device,
         )
-        self.in_batch = (
-            DEALT in os.environ
-        )  # Then `melu run` writes one report for all its jobs.
-        self.out: Path = self._plan.out
-        self.data: Dataset = self._plan.data
-        self.notes: list[str] = self._plan.notes
-        self.members = [str(member.name) for member in self._plan.members]
+        self._take(job)
+        warn_of_other_results(self._plan, settings, own_study=out is not None)
 
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> "Training":
         """From a notebook's `globals()`. A misspelt parameter is an error."""
-        own = [
-            name
-            for name in inspect.signature(cls).parameters
-            if name not in ("recipe", "settings")
-        ]
-        names = [*own, *Recipe.model_fields]
-        check_parameters(namespace, names)
-        return cls(**{name: namespace[name] for name in names if name in namespace})
+        own = set(inspect.signature(cls).parameters) - {"recipe", "settings"}
+        names = [*sorted(own), *Recipe.model_fields]
+        check_parameters(namespace, [*names, "job"])
+        if namespace.get("job") is None:
+            return cls(**{name: namespace.get(name) for name in names})
+        training = cls.__new__(cls)
+        Training._take(training, Job.model_validate(namespace["job"]))
+        return training
+
+    def _take(self, job: Job) -> None:
+        self._relay = Relay(job.relay) if job.relay else None
+        with self._relaying_warnings():
+            self._plan = Plan(job)
+        self.recipe: Recipe = job.recipe
+        self.out: Path = job.out
+        self.data: Dataset = self._plan.data
+        self.notes: list[str] = self._plan.remarks
+        self.members = [str(member.name) for member in self._plan.members]
+
+    @property
+    def in_batch(self) -> bool:
+        """Whether this is a worker of `melu run`, which writes one report for all."""
+        return self._relay is not None
 
     @property
     def folds(self) -> np.ndarray:
         return self._plan.folds
 
     def fold_sizes(self) -> pd.DataFrame:
-        """The number of images of each class in each fold. Fold -1 is only ever trained on."""
+        """The images of each class in each fold. Fold -1 is only ever trained on."""
         return fold_sizes(self.data, self.folds)
 
     def plan(self) -> pd.DataFrame:
-        """A row for each member and fold: its steps, and whether the study has it already."""
+        """A row for each member and fold: its steps, and whether the study has it."""
         return self._plan.table()
 
-    @saying_warnings()
     def run(self) -> Experiment:
-        """Trains what is missing, storing each fold as it ends. A failing member does not stop the rest."""
-        self._plan.register()
-        missing = self._plan.missing()
-        if dealt := os.environ.get(DEALT, "").split():
-            missing = [
-                task for task in missing if f"{task.member.name}:{task.fold}" in dealt
-            ]
-        if missing:
-            precision = (
-                None
-                if all(task.member.closed_form for task in missing)
-                else self.recipe.precision
-            )
-            say(describe_hardware(self._plan.material.device, precision))
-        waiting = deque((task, False) for task in missing)
-        progress = Progress(self.data.name, sum(task.steps for task in missing))
+        """Trains what is missing, and stores each fold as it ends.
+
+        A member that fails does not stop the others. RuntimeError names it at the end.
+        """
+        with self._relaying_warnings():
+            self._plan.register()
+            missing = self._plan.missing()
+            if missing:
+                self._say_hardware(missing)
+                self._train(missing)
+        return Experiment(self._plan.folder)
+
+    def _train(self, tasks: list[Task]) -> None:
+        steps = sum(task.steps for task in tasks)
+        progress = Progress(self.data.name, steps, self._relay)
         failures: dict[str, Exception] = {}
+        waiting = deque((task, False) for task in tasks)
         while waiting:
             task, wait = waiting.popleft()
             name, after = str(task.member.name), progress.done + task.steps
@@ -128,23 +137,31 @@ class Training:
                 waiting.append((task, True))
                 continue
             except Exception as error:
-                if isinstance(error, OSError) and error.errno in (
-                    errno.ENOSPC,
-                    errno.EDQUOT,
-                ):
-                    raise OSError(
-                        error.errno,
-                        f"The disk of {self.out} is full. Finished folds are kept",
-                    ) from error
+                if getattr(error, "errno", None) in DISK_FULL:
+                    raise  # The other members would fail as well.
                 failures[name] = error
             progress.show(after)
         progress.close()
         if failures:
-            causes = (
-                f"{member}: {type(error).__name__}: {error}"
-                for member, error in failures.items()
-            )
-            raise RuntimeError(bullets("These members failed:", causes)) from next(
-                iter(failures.values())
-            )
-        return Experiment(self._plan.folder)
+            causes = [
+                f"{name}: {type(e).__name__}: {e}" for name, e in failures.items()
+            ]
+            first = next(iter(failures.values()))
+            raise RuntimeError(bullets("These members failed:", causes)) from first
+
+    def _say_hardware(self, tasks: list[Task]) -> None:
+        trains_networks = not all(task.member.closed_form for task in tasks)
+        precision = self.recipe.precision if trains_networks else None
+        line = describe_hardware(self._plan.material.device, precision)
+        print(line, flush=True)
+        if self._relay:
+            self._relay.send("line", line)
+
+    @contextmanager
+    def _relaying_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings():
+            if relay := self._relay:
+                warnings.showwarning = lambda text, *_, **__: relay.send(
+                    "warning", str(text)
+                )
+            yield

@@ -1,4 +1,4 @@
-"""Executes a shipped notebook through papermill, in a new process of this interpreter."""
+"""Executes a shipped notebook through papermill, in a new process of this Python."""
 
 import logging
 import sys
@@ -12,7 +12,7 @@ import psutil
 
 from melu_lib.support.resources import resource
 
-# glibc otherwise hands each large tensor back to the system, and pays for the pages again at every step.
+# Or glibc hands each large tensor back, and pays for its pages again at every step.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
 
 
@@ -31,12 +31,13 @@ class Executor:
         environment: Mapping[str, str] | None = None,
     ) -> str | None:
         """None on success, or else the cause of the failure."""
-        import papermill  # These take seconds to import, and a finished run does without them.
+        # These take seconds to import, and a finished run does without them.
+        import papermill
         from jupyter_client.kernelspec import KernelSpec
         from jupyter_client.manager import AsyncKernelManager
 
         owner = self
-        # -P keeps the working folder off the path: a user's own code.py or random.py must not be imported.
+        # -P keeps the working folder, and a user's own random.py, off the path.
         launch = [
             sys.executable,
             "-P",
@@ -64,7 +65,7 @@ class Executor:
                 owner._adopt(psutil.Process(self.provisioner.pid))  # type: ignore[union-attr]
 
             async def _async_interrupt_kernel(self) -> None:
-                """Skipped: the interrupt before a shutdown can make a finished process print a traceback."""
+                """Skipped: it can make a finished process print a traceback."""
 
         if self._stopped.is_set():
             return "stopped"

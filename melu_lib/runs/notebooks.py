@@ -11,10 +11,10 @@ from melu_lib.support.messages import unknown
 
 
 def check_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> None:
-    """Raises if a parameter is misspelt, by papermill's caller or by hand. Pass `globals()`.
+    """Raises if a parameter is misspelt, by papermill's caller or by hand.
 
-    A name that was set by hand may be the user's own. It passes if a cell reads it, and brings only a
-    warning if it is like none of the `known`.
+    Pass `globals()`. A name that was set by hand may be the user's own. It passes if a
+    cell reads it, and brings only a warning if it is like none of the `known`.
 
     >>> check_parameters(globals(), ["study", "dataset"])
     """
@@ -33,9 +33,8 @@ def check_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> No
             others = [name for name in assigned if name not in known]
             if cell.startswith("# Parameters\n") and others:
                 raise unknown("parameter", others[0], known)
-            if (
-                len(assigned) - len(others) > 1
-            ):  # The parameters: their latest run replaces the earlier ones.
+            if len(assigned) - len(others) > 1:
+                # The parameters: their latest run replaces the earlier ones.
                 unread = others
             elif assignments == tree.body:
                 unread += [
@@ -51,7 +50,8 @@ def check_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> No
     for name in unread:
         if get_close_matches(name, known, cutoff=0.75):
             raise ValueError(
-                f"{unknown('parameter', name, known)} Mend it, and run the parameters again."
+                f"{unknown('parameter', name, known)} Mend it, and run the parameters "
+                "again."
             )
         warnings.warn(
             f"{name} is not a parameter of this notebook, and sets nothing.",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,14 @@ from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.datasets.folds import make_folds
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import Dataset
+from melu_lib.members import member_named
 from melu_lib.members.material import Material
+from melu_lib.members.names import Name
 from melu_lib.members.plugins import run_plugin
 from melu_lib.members.protocol import About, Member, Result
-from melu_lib.runs.parameters import absolute, choose_members, whole_number
+from melu_lib.runs.job import Job
 from melu_lib.study import storage
-from melu_lib.study.records import SplitRecord
+from melu_lib.study.records import CodeRecord, SplitRecord
 from melu_lib.study.results import backbone_folder, load_result, result_path
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import load_for
@@ -41,100 +43,69 @@ class Task(NamedTuple):
 
 
 class Plan:
-    """Reads and checks everything. Nothing is written before `register`."""
+    """A job, with its images read and all checked. Only `register` writes."""
 
     def __init__(
-        self,
-        source: str,
-        out: str | Path | None,
-        recipe: Recipe,
-        *,
-        activations: Any,
-        repeats: int | None,
-        only_fold: int | None,
-        unlabelled: str | Path | None,
-        device: str | None,
-        load: Callable[[str, Recipe], Dataset] = load_for,
+        self, job: Job, load: Callable[[str, Recipe], Dataset] = load_for
     ) -> None:
-        self.recipe = recipe
-        self.out = Path(absolute(f"studies/{recipe.preset}" if out is None else out))
-        storage.check_destination(self.out)
-        check_not_among_images(self.out, source)
+        self.job, recipe = job, job.recipe
+        storage.check_destination(job.out)
+        check_not_among_images(job.out, job.source)
         self._hashes = storage.weights_hash(recipe)
         self.plugin = run_plugin(recipe.plugin) if recipe.plugin else None
-        self.members = choose_members(activations, repeats, recipe.preset)
-        self.codes = {
-            member.name.base: member.code(self.plugin) for member in self.members
-        }
-        if unlabelled and not any(member.takes_unlabelled for member in self.members):
-            raise ValueError(
-                "Only members like skelm_raf and readout_melu8_sk use --unlabelled. Add one."
-            )
-        chosen_device = pick_device(device)
+        asked = _members(job)
+        self.members = list(asked)
+        device = pick_device(job.device)
 
-        self.data = load(source, recipe)
-        self.material = Material(
-            self.data,
-            recipe,
-            chosen_device,
-            absolute(unlabelled) if unlabelled else None,
-        )
+        self.data = data = load(job.source, recipe)
+        self.material = Material(data, recipe, device, job.unlabelled)
         for member in self.members:
             if member.takes_unlabelled:
-                member.name = replace(
-                    member.name, unlabelled=self.material.unlabelled_hash
-                )
+                unlabelled = self.material.unlabelled_hash
+                member.name = replace(member.name, unlabelled=unlabelled)
+
         self.folds, notes = make_folds(
-            self.data, recipe.folds, recipe.seed, recipe.given_folds
+            data, recipe.folds, recipe.seed, recipe.given_folds
         )
-        self.notes = (
-            self.data.notes
-            + notes
-            + cautions(self.data, recipe.size, recipe.crop, recipe.class_weights)
-        )
-        if self.plugin:  # Release 1.0 named a whole recipe after its plugin, and such a one is carried on.
-            older = self._hashes | {"plugin": self.plugin.hash}
-            if storage.locate(
-                self.out, self.data, storage.recipe_name(recipe, older)
-            ).exists():
-                self._hashes = older
-        self._use(
-            storage.locate(
-                self.out, self.data, storage.recipe_name(recipe, self._hashes)
-            )
-        )
-        self.tested = [
-            int(fold) for fold in np.unique(self.folds) if fold != TRAIN_ONLY
-        ]
-        if only_fold is not None:
-            if whole_number("only_fold", only_fold, 0) not in self.tested:
-                raise ValueError(
-                    f"{self.data.name} has no fold {only_fold}. Its folds are {self.tested}."
-                )
-            self.tested = [int(only_fold)]
+        risks = cautions(data, recipe.size, recipe.crop, recipe.class_weights)
+        self.notes = data.notes + notes + risks
+        if self.plugin:  # A stored recipe may be named after its plugin.
+            with_plugin = self._hashes | {"plugin": self.plugin.hash}
+            if storage.locate(job.out, data, recipe, with_plugin).exists():
+                self._hashes = with_plugin
+        self._use(storage.locate(job.out, data, recipe, self._hashes))
+        self._tested = {member: self._test_folds(asked[member]) for member in asked}
+        self._check_limits()
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the user should know of the images and their split."""
+        if self.data.grouping is None or self.data.groups is None:
+            return self.notes
+        found = self.data.grouping.sentence(len(set(self.data.groups)))
+        return [f"{found} Each stays in one fold; --groups changes that.", *self.notes]
 
     def tasks(self) -> list[Task]:
-        return [
-            Task(
-                member,
-                fold,
-                member.steps(self.recipe, int((self.folds != fold).sum())),
-                result_path(
-                    self.folder, member.name, self.codes[member.name.base], fold
-                ),
-            )
-            for member in self.members
-            for fold in self.tested
-        ]
+        tasks = []
+        for member, folds in self._tested.items():
+            code = self._codes[member.name.stem]
+            for fold in folds:
+                steps = member.steps(self.job.recipe, int((self.folds != fold).sum()))
+                path = result_path(self.folder, member.name, code, fold)
+                tasks.append(Task(member, fold, steps, path))
+        return tasks
 
     def missing(self) -> list[Task]:
-        """The first of each kind also takes the steps of the work that its kind shares."""
-        missing = [task for task in self.tasks() if not task.is_done()]
-        first = {type(task.member): task for task in reversed(missing)}.values()
-        return [
-            task._replace(steps=task.steps + task.member.shared_steps * (task in first))
-            for task in missing
-        ]
+        """The first of each kind also takes the steps of what its kind shares."""
+        missing, kinds = [], set()
+        for task in self.tasks():
+            if task.is_done():
+                continue
+            if type(task.member) not in kinds:
+                kinds.add(type(task.member))
+                task = task._replace(steps=task.steps + task.member.shared_steps)
+            missing.append(task)
+        return missing
 
     def table(self) -> pd.DataFrame:
         rows = [
@@ -144,32 +115,26 @@ class Plan:
         return pd.DataFrame(rows, columns=["member", "fold", "steps", "done"])
 
     def register(self) -> None:
+        out = self.job.out
+        storage.check_writable(out)
         if self.missing():
-            _ = (
-                self.material.weights
-            )  # Weights that cannot be had are an error before anything is written.
-        self._use(
-            storage.register(
-                self.out, self.data, self.recipe, self._hashes, self.folds, self.notes
-            )
+            # Weights that cannot be had are an error before anything is written.
+            _ = self.material.weights
+        folder = storage.register(
+            out, self.data, self.job.recipe, self._hashes, self.folds, self.notes
         )
-        storage.register_code(
-            self.out,
-            self.folder,
-            {base: code for base, code in self.codes.items() if code},
-        )
+        self._use(folder)
+        own_codes = {stem: code for stem, code in self._codes.items() if code}
+        storage.register_code(out, self.folder, own_codes)
 
     def result(self, task: Task, on_step: Callable[[], None]) -> Result:
         """Trains on every other fold and scores this one."""
-        member, started = (
-            copy(task.member),
-            time.perf_counter(),
-        )  # The copy takes what it learns with it.
-        member.fit(
-            self.material, np.flatnonzero(self.folds != task.fold), task.fold, on_step
-        )
+        member = copy(task.member)  # The copy takes what it learns with it.
+        is_test = self.folds == task.fold
+        started = time.perf_counter()
+        member.fit(self.material, np.flatnonzero(~is_test), task.fold, on_step)
         trained = time.perf_counter()
-        result = member.score(self.material, np.flatnonzero(self.folds == task.fold))
+        result = member.score(self.material, np.flatnonzero(is_test))
         about = About(
             diverged=False,
             precision="fp32",
@@ -181,8 +146,43 @@ class Plan:
         return Result(about | result.about, result.arrays)
 
     def _use(self, recipe_folder: Path) -> None:
-        self.folder = backbone_folder(recipe_folder, self.recipe.backbone)
-        if (
-            split := recipe_folder / "split.json"
-        ).exists():  # Stored folds outrank newly dealt ones.
+        self.folder = backbone_folder(recipe_folder, self.job.recipe.backbone)
+        split = recipe_folder / "split.json"
+        if split.exists():  # Stored folds outrank newly dealt ones.
             self.folds = np.array(SplitRecord.read(split).folds)
+        known = CodeRecord.read(self.folder / "code.json")
+        self._codes = {
+            member.name.stem: known.code_of(member.name.stem, member.code(self.plugin))
+            for member in self.members
+        }
+
+    def _check_limits(self) -> None:
+        most_images: dict[Member, int] = {}
+        for task in self.missing():
+            images = int((self.folds != task.fold).sum())
+            most_images[task.member] = max(images, most_images.get(task.member, 0))
+        for member, images in most_images.items():
+            member.check_limits(self.material, images)
+
+    def _test_folds(self, wanted: list[int] | None) -> list[int]:
+        folds = [int(fold) for fold in np.unique(self.folds) if fold != TRAIN_ONLY]
+        if absent := set(wanted or ()) - set(folds):
+            raise ValueError(
+                f"{self.data.name} has no fold {min(absent)}. Its folds are {folds}."
+            )
+        return wanted or folds
+
+
+def _members(job: Job) -> dict[Member, list[int] | None]:
+    """Each once, though `melu4` and `melu4@1` name the same, with its folds."""
+    members: dict[Name, tuple[Member, list[int] | None]] = {}
+    for name, folds in job.members.items():
+        member = member_named(name)
+        members.setdefault(member.name, (member, folds))
+    asked = dict(members.values())
+    if job.unlabelled and not any(member.takes_unlabelled for member in asked):
+        raise ValueError(
+            "Only members like skelm_raf and readout_melu8_sk use --unlabelled. "
+            "Add one."
+        )
+    return asked

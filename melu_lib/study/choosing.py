@@ -1,29 +1,25 @@
 """Choosing the experiment that a lesson looks at, and saying what it lacks."""
 
-import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from melu_lib.members import kind_of
 from melu_lib.members.names import Name
-from melu_lib.study.commands import changed_settings, command, unlabelled_flag
+from melu_lib.study.commands import recipe_flags, run_command
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study, matching
 from melu_lib.support.resources import resource
+from melu_lib.training.recipe import DEFAULT_PRESET
 
 Source = Experiment | Study | str | Path | None
 
-_SHIPPED_PRESET = "laptop"  # it has all 12 members on every set
-_ABOUT_THE_IMAGES = (
-    "crop",
-    "channels",
-    "projection",
-    "folds",
-    "given_folds",
-    "groups",
-    "seed",
-)
+_ABOUT_THE_IMAGES = {
+    *("path_column", "label_column", "images", "crop", "channels", "projection"),
+    *("folds", "given_folds", "groups", "seed"),
+}
 
 
 def open_experiments(
@@ -32,49 +28,57 @@ def open_experiments(
     recipe: str | None = None,
     backbone: str | None = None,
 ) -> list[Experiment]:
-    """The matching experiments of a study, those with most trained networks first, then most members.
+    """The matching experiments of a study, by default the shipped one.
 
-    The default is the shipped study, in which those of the preset `laptop` come first.
+    First comes the dataset with the most trained networks. Within it, experiments
+    that have networks come first, then those of the default preset, then the fullest.
 
-    >>> open_experiments(dataset="cho")[0].backbone
-    'resnet18'
+    >>> experiment = open_experiments(dataset="lymphoma")[0]
+    >>> experiment.backbone, experiment.settings["preset"]
+    ('resnet18', 'tuned')
     """
-    if isinstance(study, Experiment):
-        found = [study]
-    else:
-        opened = (
-            study
-            if isinstance(study, Study)
-            else Study.open(study or resource("data/study"))
-        )
-        found = opened.experiments
-    found = matching(found, dataset, recipe, backbone)
-    if not any(experiment.scores() for experiment in found):
+    found = matching(_experiments_of(study), dataset, recipe, backbone)
+    finished = [experiment for experiment in found if experiment.scores()]
+    if not finished:
         causes = "".join(f"\n{describe_gaps(experiment)}" for experiment in found)
         raise ValueError(f"No member of the study has finished training yet.{causes}")
+    networks_of_dataset: Counter[str] = Counter()
+    for experiment in finished:
+        networks_of_dataset[experiment.dataset] += _count_networks(experiment)
 
     def interest(experiment: Experiment) -> tuple[int, ...]:
-        members = experiment.scores()
-        usual = not study and experiment.settings["preset"] == _SHIPPED_PRESET
+        networks = _count_networks(experiment)
         return (
-            usual,
-            sum(bool(experiment.losses(m)) for m in members),
-            len(members),
+            networks_of_dataset[experiment.dataset],
+            networks > 0,
+            experiment.settings["preset"] == DEFAULT_PRESET,
+            networks,
+            len(experiment.scores()),
             len(experiment.labels),
         )
 
-    return sorted(
-        (experiment for experiment in found if experiment.scores()),
-        key=interest,
-        reverse=True,
-    )
+    return sorted(finished, key=interest, reverse=True)
+
+
+def _experiments_of(study: Source) -> list[Experiment]:
+    if isinstance(study, Experiment):
+        return [study]
+    if isinstance(study, Study):
+        return study.experiments
+    return Study.open(study or resource("data/study")).experiments
+
+
+def _count_networks(experiment: Experiment) -> int:
+    return sum(bool(experiment.losses(member)) for member in experiment.scores())
 
 
 def learned_members(experiment: Experiment) -> list[str]:
-    """The finished members that learned an activation. One from a plugin counts once it is registered.
+    """The finished members that learned an activation.
 
-    >>> learned_members(open_experiments(dataset="cho", recipe="paper")[0])
-    ['melu4@1']
+    One from a plugin counts once it is registered.
+
+    >>> learned_members(open_experiments(dataset="lymphoma")[0])[:2]
+    ['prelu', 'melu4@1']
     """
 
     def has_shapes(member: str) -> bool:
@@ -88,75 +92,56 @@ def learned_members(experiment: Experiment) -> list[str]:
 
 
 def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
-    """Names the members that are unfinished or diverged, or wanted and absent, and the command to train them.
+    """Names the members that cannot be shown, and the command that trains them.
 
-    >>> print(describe_gaps(open_experiments(dataset="cho")[0], ["relu", "swish"]))
+    Those are the unfinished, the diverged, and any that are `wanted` and absent.
+
+    >>> print(describe_gaps(open_experiments(dataset="lymphoma")[0], ["relu", "swish"]))
     Not in this study: swish.
     Copy the folder melu_lib.resource("data/study") to one named study, then run:
-        melu run cho --out study --preset laptop --activations swish
+        melu run lymphoma --out study --activations swish --preset tuned
     """
-    status = experiment.status()
-    absent = [
-        member for member in wanted if experiment.stored.full_name(member) not in status
-    ]
-    unfinished, diverged = (
-        [m for m in status if status[m] == each] for each in ("incomplete", "diverged")
-    )
-    kinds = {
+    status, stored = experiment.status(), experiment.stored
+    absent = [member for member in wanted if stored.full_name(member) not in status]
+    unfinished = [member for member in status if status[member] == "incomplete"]
+    diverged = [member for member in status if status[member] == "diverged"]
+    gaps = {
         "Not in this study": absent,
         "Unfinished, so left out": unfinished,
         "Diverged, so left out": diverged,
     }
-    lines = [
-        f"{kind}: {', '.join(members)}." for kind, members in kinds.items() if members
-    ]
+    lines = [f"{gap}: {', '.join(names)}." for gap, names in gaps.items() if names]
     if absent or unfinished:
-        shipped = experiment.stored.study == resource("data/study")
-        copy = 'Copy the folder melu_lib.resource("data/study") to one named study, then run:'
-        lines.append(copy if shipped else "To train what is missing, run:")
-        # The quick preset is for read-outs, so networks go into an experiment of their own.
-        quick = experiment.settings["preset"] == "quick"
-        apart = [
-            member for member in absent if quick and not member.startswith("readout_")
-        ]
-        here = [member for member in absent + unfinished if member not in apart]
-        out = "study" if shipped else experiment.stored.study
-        lines += [
-            f"    {_command(experiment, each, out, each is apart)}"
-            for each in (here, apart)
-            if each
-        ]
+        lines += _how_to_train(experiment, absent + unfinished)
     return "\n".join(lines) or "No member is missing."
 
 
-def _command(
-    experiment: Experiment, members: list[str], out: str | Path, apart: bool
-) -> str:
-    stored, settings, folds = (
-        experiment.stored,
-        experiment.settings,
-        np.unique(experiment.folds),
-    )
-    source = stored.dataset.sources[0]
-    source = (
-        os.path.normpath(stored.study / source) if source.startswith("./") else source
-    )
-    changed = changed_settings(settings)
-    flags = {"out": out, "preset": settings["preset"]} | changed
+def _how_to_train(experiment: Experiment, members: list[str]) -> list[str]:
+    study = experiment.stored.study
+    lines = ["To train what is missing, run:"]
+    if study == resource("data/study"):
+        study = Path("study")
+        copy = 'Copy the folder melu_lib.resource("data/study") to one named study'
+        lines = [f"{copy}, then run:"]
+    apart = []
+    if experiment.settings["preset"] == "quick":  # It is no recipe for networks.
+        apart = [m for m in members if not kind_of(Name.parse(m)).closed_form]
+    here = [member for member in members if member not in apart]
+    if here:
+        lines.append(f"    {_in_the_experiment(experiment, here, study)}")
     if apart:
-        flags = {"out": out} | {
-            name: changed[name] for name in _ABOUT_THE_IMAGES if name in changed
-        }
-    elif len(folds) == 1 < stored.planned_folds:
-        flags["only_fold"] = folds[0]
-    elif (
-        len(folds) < stored.planned_folds
-    ):  # or the new folds would leave the others unfinished
-        members = [*experiment.scores(), *members]
-    names = [Name.parse(member) for member in members]
-    flags["activations"] = [
-        Name(name.base, repeat=name.repeat) for name in names if not name.code
-    ]
-    if any(name.base in stored.code.current for name in names):
-        flags.setdefault("plugin", "YOUR_PLUGIN.py")
-    return command("run", source, **flags, **unlabelled_flag(members))
+        dropped = recipe_flags(experiment.stored, study).keys() - _ABOUT_THE_IMAGES
+        anew = run_command(experiment.stored, apart, study, **dict.fromkeys(dropped))
+        lines.append(f"    {anew}")
+    return lines
+
+
+def _in_the_experiment(experiment: Experiment, members: list[str], study: Path) -> str:
+    stored, folds = experiment.stored, np.unique(experiment.folds)
+    current = [member for member in members if not Name.parse(member).code]
+    if len(folds) == stored.planned_folds:
+        return run_command(stored, current, study)
+    if len(folds) == 1:
+        return run_command(stored, current, study, only_fold=folds[0])
+    # The new folds would leave the finished members unfinished.
+    return run_command(stored, [*experiment.scores(), *current], study)

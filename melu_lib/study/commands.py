@@ -2,13 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from melu_lib.members.names import Name
 from melu_lib.study.results import Stored
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.recipe import preset_settings
 
 
 def command(name: str, *arguments: str | Path, **flags: Any) -> str:
@@ -16,6 +16,11 @@ def command(name: str, *arguments: str | Path, **flags: Any) -> str:
     words = ["melu", name]
     for argument in map(str, arguments):
         words.append(f"./{argument}" if argument.startswith("-") else argument)
+    return f"{shlex.join(words)} {flag_text(flags)}".rstrip()
+
+
+def flag_text(flags: Mapping[str, Any]) -> str:
+    words = []
     for flag, value in flags.items():
         words += _flag_words(flag.replace("_", "-"), value)
     return shlex.join(words)
@@ -30,7 +35,7 @@ def run_command(
     so are the other paths, since a page that is shared must hold nobody's folders.
     """
     members = list(members)
-    names = (Name(name.base, repeat=name.repeat) for name in map(Name.parse, members))
+    names = (Name(name.stem, repeat=name.repeat) for name in map(Name.parse, members))
     flags = {"out": study, "activations": list(dict.fromkeys(map(str, names)))}
     flags |= recipe_flags(stored, study)
     flags |= plugin_flag(stored, members) | unlabelled_flag(members)
@@ -61,13 +66,13 @@ def source_of(stored: Stored, study: str | Path) -> str:
 
 def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that differ from their preset's."""
-    preset = Recipe(preset=settings["preset"]).model_dump(mode="json")
-    return {name: value for name, value in settings.items() if value != preset[name]}
+    usual = preset_settings(settings["preset"], settings["backbone"])
+    return {name: value for name, value in settings.items() if value != usual[name]}
 
 
 def plugin_flag(stored: Stored, members: Iterable[str]) -> dict[str, str]:
     """A study keeps the hash of a plugin, and not its place."""
-    own = any(stored.code.is_own(Name.parse(member).base) for member in members)
+    own = any(stored.code.is_own(Name.parse(member).stem) for member in members)
     if own or "plugin" in stored.record.hashes:
         return {"plugin": "YOUR_PLUGIN.py"}
     return {}

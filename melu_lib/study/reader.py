@@ -18,29 +18,20 @@ def matching(
     recipe: str | None,
     backbone: str | None,
 ) -> list[Experiment]:
-    """None matches anything, and the start of a recipe's name is enough. No match is an error."""
+    """None matches anything, and the start of a recipe's name is enough."""
     found = experiments
-    for field, wanted in {
-        "dataset": dataset,
-        "recipe": recipe,
-        "backbone": backbone,
-    }.items():
-        if wanted is not None:
-            match = (
-                str.startswith
-                if field == "recipe"
-                else _is_backbone
-                if field == "backbone"
-                else str.__eq__
-            )
-            if not (
-                left := [
-                    each for each in found if match(getattr(each, field), str(wanted))
-                ]
-            ):
-                fault = f"No experiment matches: the study has no {field} {wanted!r}."
-                raise ValueError(bullets(f"{fault} {_CHOOSE}", map(repr, found)))
-            found = left
+    for field, wanted, matches in (
+        ("dataset", dataset, str.__eq__),
+        ("recipe", recipe, str.startswith),
+        ("backbone", backbone, _is_backbone),
+    ):
+        if wanted is None:
+            continue
+        left = [each for each in found if matches(getattr(each, field), str(wanted))]
+        if not left:
+            fault = f"No experiment matches: the study has no {field} {wanted!r}."
+            raise ValueError(bullets(f"{fault} {_CHOOSE}", map(repr, found)))
+        found = left
     return found
 
 
@@ -53,7 +44,7 @@ class Study:
     """The results in one folder, as they were when it was opened.
 
     >>> study = Study.open(resource("data/study"))
-    >>> study.experiment("cho", "laptop").backbone
+    >>> study.experiment("lymphoma", "laptop").backbone
     'resnet18'
     """
 
@@ -95,8 +86,6 @@ class Study:
     def summary(self) -> pd.DataFrame:
         """A row for each member and ensemble of each experiment."""
         tables = [experiment.summary() for experiment in self.experiments]
-        return (
-            pd.concat(tables, ignore_index=True)
-            if tables
-            else pd.DataFrame(columns=SUMMARY_COLUMNS)
-        )
+        if not tables:
+            return pd.DataFrame(columns=SUMMARY_COLUMNS)
+        return pd.concat(tables, ignore_index=True)

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
+from melu_lib.datasets.grouping import Grouping
 from melu_lib.support.files import read_json, write_json
+from melu_lib.training.recipe import stored_recipe
 
 FORMAT = 1
+_LIBRARY_CODE = "builtin"
 
 
 class Record(BaseModel):
@@ -17,9 +20,9 @@ class Record(BaseModel):
             return cls.model_validate(read_json(path))
         except ValidationError as error:
             fault = error.errors()[0]
-            raise ValueError(
-                f"{path} is damaged at {list(fault['loc'])}: {fault['msg']}."
-            ) from None
+            place = f" at {list(fault['loc'])}" if fault["loc"] else ""
+            cause = fault.get("ctx", {}).get("error", fault["msg"])
+            raise ValueError(f"{path} is damaged{place}: {cause}.") from None
 
     def write(self, path: Path) -> None:
         write_json(self.model_dump(), path)
@@ -36,9 +39,13 @@ class Marker(Record):
             raise FileNotFoundError(
                 f"{path.parent} is not a {path.stem}: it has no {path.name}."
             )
-        if (found := read_json(path).get("format")) != FORMAT:
+        stored = read_json(path)
+        if not isinstance(stored, dict) or "format" not in stored:
+            raise ValueError(f"{path} is damaged: it states no format.")
+        if stored["format"] != FORMAT:
             raise ValueError(
-                f"{path} has format {found}, and this melu-lib reads {FORMAT}. Upgrade it."
+                f"{path} has format {stored['format']}, and this melu-lib reads "
+                f"{FORMAT}. Upgrade it."
             )
         return super().read(path)
 
@@ -51,11 +58,28 @@ class DatasetRecord(Record):
     paths: list[str]
     labels: list[int]
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len(self.labels) != len(self.paths):
+            raise ValueError("it has not one label for each path")
+        if not set(self.labels) <= set(range(len(self.classes))):
+            raise ValueError("a label is none of its classes")
+        if not self.sources:
+            raise ValueError("it has no source")
+        return self
+
 
 class RecipeRecord(Record):
     settings: dict[str, Any]  # as `stored_recipe` takes them
     hashes: dict[str, str]
     scaling: dict[str, list[float]]
+
+    @model_validator(mode="after")
+    def _is_a_recipe(self) -> Self:
+        if "preset" not in self.settings:
+            raise ValueError("it names no preset")
+        stored_recipe(self.settings | {"backbone": "small"})
+        return self
 
 
 class SplitRecord(Record):
@@ -64,9 +88,15 @@ class SplitRecord(Record):
     notes: list[str]
     folds: list[int]
     groups: list[str] | None
-    grouping: dict[str, Any] | None = None
+    grouping: Grouping | None = None
     # Of an outside set: what the model that scored it was trained on.
     model_dataset: str = ""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.groups is not None and len(self.groups) != len(self.folds):
+            raise ValueError("it has not one group for each image")
+        return self
 
     @property
     def looked_for_groups(self) -> bool:
@@ -84,6 +114,9 @@ class CodeRecord(Record):
     def read(cls, path: Path) -> Self:
         return super().read(path) if path.exists() else cls()
 
-    def is_own(self, base: str) -> bool:
-        """A stored study marks the library's own `gelu` and `silu` as "builtin"."""
-        return self.current.get(base, "builtin") != "builtin"
+    def is_own(self, stem: str) -> bool:
+        return self.current.get(stem, _LIBRARY_CODE) != _LIBRARY_CODE
+
+    def code_of(self, stem: str, own_code: str) -> str:
+        """The library's code needs a mark only under a name that has had other code."""
+        return own_code or (_LIBRARY_CODE if stem in self.first else "")

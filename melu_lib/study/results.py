@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -16,14 +17,25 @@ import numpy as np
 from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
+from melu_lib.networks.backbones import backbone_in, folder_name
 from melu_lib.study.records import CodeRecord, DatasetRecord, RecipeRecord, SplitRecord
-from melu_lib.support.files import atomic
+from melu_lib.support.files import atomic, file_hash
 from melu_lib.support.version import __version__
 from melu_lib.training.recipe import stored_recipe
 
+_FILE_NAME = re.compile(r"repeat(\d+)-fold(\d+)\.npz")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    ValueError,
+    KeyError,
+    NotImplementedError,
+)
+
 
 class Stored:
-    """An experiment as it lies on disk. The library reads this; users have `Experiment`."""
+    """An experiment as it lies on disk. Users have `Experiment`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.study = folder, folder.parents[3]
@@ -31,87 +43,105 @@ class Stored:
         self.record = RecipeRecord.read(folder.parent / "recipe.json")
         self.split = SplitRecord.read(folder.parent / "split.json")
         self.code = CodeRecord.read(folder / "code.json")
-        self.recipe = stored_recipe(
-            self.record.settings | {"backbone": folder.name.replace("-", "/", 1)}
-        )
+        if len(self.split.folds) != len(self.dataset.paths):
+            raise ValueError(
+                f"{folder.parent / 'split.json'} is damaged: it has not one fold for "
+                "each image."
+            )
+        backbone = backbone_in(folder.name)
+        try:
+            self.recipe = stored_recipe(self.record.settings | {"backbone": backbone})
+        except ValueError:
+            raise ValueError(
+                f"{folder} is named after no backbone. If it is a copy, move it out of "
+                "the study."
+            ) from None
         self.planned_folds = len(set(self.split.folds) - {TRAIN_ONLY})
 
     @cached_property
     def results(self) -> dict[str, dict[int, Result]]:
         """By member and fold."""
         found: dict[Name, dict[int, Result]] = {}
-        for path in sorted(self.folder.glob("*/*.npz")):
-            if (match := re.fullmatch(r"repeat(\d+)-fold(\d+)", path.stem)) and (
-                result := load_result(path)
-            ):
+        for path, repeat, fold in _result_files(self.folder):
+            if result := load_result(path):
                 name = Name.parse(path.parent.name)
-                code = name.code or self.code.first.get(name.base, "")
-                shown = "" if code == self.code.current.get(name.base) else code
-                found.setdefault(replace(name, code=shown, repeat=int(match[1])), {})[
-                    int(match[2])
-                ] = result
-        return {
-            str(name): found[name] for name in sorted(found, key=lambda name: name.rank)
-        }
+                code = name.code or self.code.first.get(name.stem, "")
+                if code == self.code.current.get(name.stem):
+                    code = ""
+                name = replace(name, code=code, repeat=repeat)
+                found.setdefault(name, {})[fold] = result
+        return {str(name): found[name] for name in sorted(found, key=lambda n: n.rank)}
 
     @cached_property
     def rows(self) -> np.ndarray:
         """The images of the folds that any member has finished."""
-        return np.flatnonzero(
-            np.isin(
-                self.split.folds, [f for done in self.results.values() for f in done]
-            )
-        )
+        finished = [fold for folds in self.results.values() for fold in folds]
+        return np.flatnonzero(np.isin(self.split.folds, finished))
 
     def full_name(self, member: str) -> str:
         """`melu4` is stored as `melu4@1`."""
         name = Name.parse(member)
-        at_one = str(replace(name, base=f"{name.base}@1"))
+        at_one = str(Name(f"{name.stem}@1", name.unlabelled, name.code, name.repeat))
         return at_one if at_one in self.results else member
 
 
+def _result_files(folder: Path) -> Iterator[tuple[Path, int, int]]:
+    """Each with its repeat and fold. Of two equal files, the shorter path counts."""
+    originals: dict[str, Path] = {}
+    paths = folder.glob("*/*.npz")
+    for path in sorted(paths, key=lambda path: (len(path.parent.name), path)):
+        if match := _FILE_NAME.fullmatch(path.name):
+            original = originals.setdefault(file_hash(path), path)
+            if original.parent == path.parent:
+                yield path, int(match[1]), int(match[2])
+            else:
+                _warn_of_copy(path, original.parent.name)
+
+
+def _warn_of_copy(path: Path, original: str) -> None:
+    text = (
+        f"{path.parent} holds copies of the results of {original}, which are left out."
+    )
+    warnings.warn(text, stacklevel=1)
+
+
 def backbone_folder(recipe_folder: Path, backbone: str) -> Path:
-    """`timm/NAME` lies in `timm-NAME`."""
-    return recipe_folder / backbone.replace("/", "-")
+    return recipe_folder / folder_name(backbone)
 
 
 def result_path(folder: Path, name: Name, code: str, fold: int) -> Path:
-    """The first code that a name had keeps the bare name, as do results from before any was recorded."""
-    first = CodeRecord.read(folder / "code.json").first.get(name.base, code)
+    """The first code that a name had, recorded or not, keeps the bare name."""
+    first = CodeRecord.read(folder / "code.json").first.get(name.stem, code)
     method = replace(name, code="" if code == first else code).method
     return folder / method / f"repeat{name.repeat}-fold{fold}.npz"
 
 
 def save_result(result: Result, path: Path) -> None:
-    about = np.frombuffer(
-        json.dumps(result.about | {"versions": library_versions()}).encode(), np.uint8
-    )
+    about = {**result.about, "versions": library_versions(), "folder": path.parent.name}
     arrays: dict[str, Any] = result.arrays
     with atomic(path) as scratch, open(scratch, "wb") as file:
-        np.savez_compressed(file, about=about, **arrays)
+        encoded = np.frombuffer(json.dumps(about).encode(), np.uint8)
+        np.savez_compressed(file, about=encoded, **arrays)
 
 
 def load_result(path: Path) -> Result | None:
-    """None unless the file is there and whole. Reading every array checks the zip's checksums."""
+    """None unless the file is there, whole, and in the folder that it was saved in."""
     try:
         with open(path, "rb") as file, np.load(file) as stored:
-            arrays = dict(stored)
-        return Result(json.loads(arrays.pop("about").tobytes()), arrays)
+            arrays = dict(stored)  # Reading every array checks the zip's checksums.
+        about = json.loads(arrays.pop("about").tobytes())
     except FileNotFoundError:
         return None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        ValueError,
-        KeyError,
-        NotImplementedError,
-    ):
+    except _DAMAGE:
         warnings.warn(f"{path} is damaged, and counts as not trained.", stacklevel=2)
         return None
+    saved_in = about.pop("folder", path.parent.name)
+    if saved_in != path.parent.name:
+        _warn_of_copy(path, saved_in)
+        return None
+    return Result(about, arrays)
 
 
 def library_versions() -> dict[str, str]:
-    return {"melu-lib": __version__} | {
-        name: version(name) for name in ("torch", "torchvision", "numpy")
-    }
+    others = {name: version(name) for name in ("torch", "torchvision", "numpy")}
+    return {"melu-lib": __version__} | others

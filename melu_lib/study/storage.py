@@ -1,5 +1,6 @@
-"""Where an experiment lies in a study, and entering it there. docs/format.md describes the files."""
+"""Where an experiment lies in a study, and entering it there. See docs/format.md."""
 
+import csv
 import os
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from melu_lib.datasets.load import Dataset
 from melu_lib.networks.backbones import is_weights_file
+from melu_lib.study.experiment import SUMMARY_COLUMNS
 from melu_lib.study.records import (
     CodeRecord,
     DatasetRecord,
@@ -15,28 +17,47 @@ from melu_lib.study.records import (
     RecipeRecord,
     SplitRecord,
 )
-from melu_lib.support.files import file_hash, json_hash, locked, read_json
+from melu_lib.support.files import file_hash, json_hash, locked
+from melu_lib.support.outputs import settle_folder
 from melu_lib.training.recipe import Recipe
 
 _TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html"}
-# These show elsewhere: in a folder's name, a member's code or the dataset's fingerprint.
+# These show elsewhere: in a folder's name, a member's code or the set's fingerprint.
 _UNHASHED = {"preset", "backbone", "plugin", "path_column", "label_column", "images"}
 
 
 def check_destination(study: Path) -> None:
+    """It is a study, or can become one."""
+    if study.is_file():
+        raise NotADirectoryError(f"{study} is a file. Choose another --out.")
     present = set(os.listdir(study)) if study.exists() else set()
     if "study.json" in present:
         Marker.read(study / "study.json")
     elif clashes := present & _TOP_LEVEL:
         raise FileExistsError(
-            f"{study} is not a study, and already holds {min(clashes)}. Choose another --out."
+            f"{study} is not a study, and already holds {min(clashes)}. "
+            "Choose another --out."
+        )
+
+
+def check_writable(study: Path) -> None:
+    """Results can be added, and the summary renewed with nothing of the user's lost."""
+    settle_folder(study)
+    summary = study / "summary.csv"
+    if not summary.exists():
+        return
+    with open(summary, encoding="utf-8-sig", errors="replace", newline="") as file:
+        columns = next(csv.reader(file), [])
+    if added := [column for column in columns if column not in SUMMARY_COLUMNS]:
+        raise FileExistsError(
+            f"{summary} would be written anew, and has a column {added[0]!r} that "
+            "melu did not write. Move it away first."
         )
 
 
 def lock(study: Path, subject: Path, wait: bool = True) -> AbstractContextManager[None]:
-    return locked(
-        study / ".locks" / json_hash(subject.relative_to(study).parts)[:16], wait
-    )
+    name = json_hash(subject.relative_to(study).parts)[:16]
+    return locked(study / ".locks" / name, wait)
 
 
 def weights_hash(recipe: Recipe) -> dict[str, str]:
@@ -53,25 +74,28 @@ def recipe_name(recipe: Recipe, hashes: dict[str, str]) -> str:
     return f"{recipe.preset}-{json_hash(changed | hashes)[:8]}"
 
 
-def locate(study: Path, data: Dataset, recipe: str) -> Path:
-    """The folder of a recipe. Changed images, groups or given folds get a dataset of a longer name."""
-    fingerprint, split = data.fingerprint, _split_hash(data)
-    for name in (
-        data.name,
-        f"{data.name}-{fingerprint[:8]}",
-        f"{data.name}-{json_hash([fingerprint, split])[:8]}",
-    ):
-        folder = study / "datasets" / name
-        checks = (
-            (folder / "dataset.json", fingerprint),
-            (folder / recipe / "split.json", split),
-        )
-        if all(
-            not path.exists() or read_json(path)["fingerprint"] == wanted
-            for path, wanted in checks
-        ):
-            break
-    return folder / recipe
+def recipe_folders(study: Path, data: Dataset) -> list[Path]:
+    """Those that the study has for these very images."""
+    splits = []
+    for folder in _dataset_folders(study, data):
+        splits += sorted(folder.glob("*/split.json"))
+    return [split.parent for split in splits]
+
+
+def locate(study: Path, data: Dataset, recipe: Recipe, hashes: dict[str, str]) -> Path:
+    """The folder of a recipe, whether or not it is there yet.
+
+    Groups count by what they are, and not by how `--groups` found them.
+    """
+    split = _split_hash(data)
+    for folder in recipe_folders(study, data):
+        spelling = RecipeRecord.read(folder / "recipe.json").settings.get("groups")
+        same_name = folder.name == recipe_name(recipe.replace(groups=spelling), hashes)
+        if same_name and SplitRecord.read(folder / "split.json").fingerprint == split:
+            return folder
+    name = recipe_name(_with_found_groups(recipe, data), hashes)
+    places = [folder / name for folder in _dataset_folders(study, data)]
+    return next(place for place in places if not (place / "split.json").exists())
 
 
 def register(
@@ -82,36 +106,28 @@ def register(
     folds: np.ndarray,
     notes: list[str],
 ) -> Path:
-    """Describes the dataset, the recipe and the folds in the study, and returns the recipe's folder."""
+    """Describes the dataset, the recipe and the folds. Returns the recipe's folder."""
     with lock(study, study):
         if not (study / "study.json").exists():
             Marker().write(study / "study.json")
-        folder = locate(study, data, recipe_name(recipe, hashes))
-        described = DatasetRecord(
-            fingerprint=data.fingerprint,
-            sources=source_hints(data.source, study),
-            simulated=data.simulated,
-            classes=data.classes,
-            paths=data.paths,
-            labels=data.labels.tolist(),
+        folder = locate(study, data, recipe, hashes)
+        _describe_dataset(study, data, folder.parent / "dataset.json")
+        if (folder / "split.json").exists():
+            return folder
+        settings = _with_found_groups(recipe, data).model_dump(
+            mode="json", exclude={"backbone", "plugin"}
         )
-        if (
-            not (path := folder.parent / "dataset.json").exists()
-            or DatasetRecord.read(path) != described
-        ):
-            described.write(path)
-        if not (folder / "split.json").exists():
-            settings = recipe.model_dump(mode="json", exclude={"backbone", "plugin"})
-            RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling).write(
-                folder / "recipe.json"
-            )
-            SplitRecord(
-                fingerprint=_split_hash(data),
-                given=recipe.given_folds and data.given_folds is not None,
-                notes=notes,
-                folds=folds.tolist(),
-                groups=None if data.groups is None else data.groups.tolist(),
-            ).write(folder / "split.json")
+        record = RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling)
+        record.write(folder / "recipe.json")
+        split = SplitRecord(
+            fingerprint=_split_hash(data),
+            given=recipe.given_folds and data.given_folds is not None,
+            notes=notes,
+            folds=folds.tolist(),
+            groups=None if data.groups is None else data.groups.tolist(),
+            grouping=data.grouping,
+        )
+        split.write(folder / "split.json")
     return folder
 
 
@@ -120,13 +136,12 @@ def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
     with lock(study, study):
         known = CodeRecord.read(folder / "code.json")
         if not codes.items() <= known.current.items():
-            CodeRecord(first=codes | known.first, current=known.current | codes).write(
-                folder / "code.json"
-            )
+            now = CodeRecord(first=codes | known.first, current=known.current | codes)
+            now.write(folder / "code.json")
 
 
 def source_hints(source: str, study: Path) -> list[str]:
-    """Two ways to find the images again, for a study that moves with them or without them."""
+    """Two ways to find the images, for a study that moves with them or without."""
     hints = [source]
     if os.path.isabs(source):
         with suppress(ValueError):  # Another drive, on Windows.
@@ -134,10 +149,38 @@ def source_hints(source: str, study: Path) -> list[str]:
     return hints
 
 
-def _split_hash(data: Dataset) -> str:
-    return json_hash(
-        [
-            None if column is None else column.tolist()
-            for column in (data.groups, data.given_folds)
-        ]
+def _dataset_folders(study: Path, data: Dataset) -> list[Path]:
+    """Where these images lie or may lie. Other images or splits need a longer name."""
+    fingerprint = data.fingerprint
+    with_split = json_hash([fingerprint, _split_hash(data)])
+    folders = []
+    for ending in ("", f"-{fingerprint[:8]}", f"-{with_split[:8]}"):
+        record = study / "datasets" / f"{data.name}{ending}" / "dataset.json"
+        if not record.exists() or DatasetRecord.read(record).fingerprint == fingerprint:
+            folders.append(record.parent)
+    return folders
+
+
+def _describe_dataset(study: Path, data: Dataset, path: Path) -> None:
+    described = DatasetRecord(
+        fingerprint=data.fingerprint,
+        sources=source_hints(data.source, study),
+        simulated=data.simulated,
+        classes=data.classes,
+        paths=data.paths,
+        labels=data.labels.tolist(),
     )
+    if not path.exists() or DatasetRecord.read(path) != described:
+        described.write(path)
+
+
+def _with_found_groups(recipe: Recipe, data: Dataset) -> Recipe:
+    """So that the stored recipe says what was done, whatever a later version finds."""
+    return recipe.replace(groups=data.grouping.option) if data.grouping else recipe
+
+
+def _split_hash(data: Dataset) -> str:
+    columns = [data.groups, data.given_folds]
+    if data.ties is not None:
+        columns.append(data.ties)
+    return json_hash([None if each is None else each.tolist() for each in columns])

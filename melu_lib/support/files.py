@@ -14,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _ENOTSUPP = 524  # Linux has no name for it.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, _ENOTSUPP)
 
@@ -38,14 +39,16 @@ def atomic(path: Path) -> Iterator[Path]:
             with open(scratch, "rb+") as file:
                 os.fsync(file.fileno())
         _rename(scratch, path)
+    except OSError as error:
+        if error.errno not in DISK_FULL or error.filename not in (None, str(scratch)):
+            raise
+        raise OSError(error.errno, f"The disk of {path.parent} is full") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.unlink(missing_ok=True)
 
 
 def _rename(scratch: Path, path: Path) -> None:
-    if scratch.is_dir() and path.is_dir():
-        path.rmdir()  # Windows will not rename a folder onto an empty one.
     try:
         os.replace(scratch, path)
     except PermissionError:

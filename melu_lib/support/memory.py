@@ -1,4 +1,4 @@
-"""Refuses work that cannot fit in memory, because the system would rather kill the process than raise."""
+"""Refuses work that cannot fit in memory, before the system kills the process."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
-# For cgroup v2 and v1, by the controller's name: the limit, the use, and the prefix in memory.stat.
+# For cgroup v2 and v1, by controller: the limit, the use, and memory.stat's prefix.
 _FILES = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -26,7 +26,7 @@ def check_memory(needed: float, task: str, advice: str = "") -> None:
 
 
 def free_memory() -> int:
-    """The bytes left to this process by the machine, its container and its Slurm job."""
+    """The bytes left to this process by the machine, a container and Slurm."""
     return max(
         0,
         min([psutil.virtual_memory().available, *_left_in_cgroups(), *_left_in_job()]),
@@ -59,8 +59,7 @@ def _left_in_cgroups() -> Iterator[int]:
 
 def _left_in_job() -> Iterator[int]:
     """Some clusters enforce a job's limit without cgroups."""
-    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(
-        os.environ.get("SLURM_CPUS_ON_NODE", 0)
-    )
+    cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus
     if mebibytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_cpu:
         yield (mebibytes << 20) - psutil.Process().memory_info().rss

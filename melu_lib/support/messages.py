@@ -15,7 +15,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
 
 
 def printable(text: str) -> str:
-    """Spells out the bytes of a file name that are not UTF-8, which could be neither printed nor saved."""
+    """Spells out a file name's bytes that are not UTF-8, which cannot be printed."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 

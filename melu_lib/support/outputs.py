@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from melu_lib.support.files import atomic, file_hash
 
@@ -64,6 +65,22 @@ def writing(path: Path) -> Iterator[Path]:
         # Appended, so that two commands at once cannot lose each other's lines.
         with open(path.parent / LEDGER, "a", encoding="ascii") as ledger:
             ledger.write(file_hash(scratch) + "\n")
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder, whose contents become those of the settled `folder`."""
+    if not folder.exists():
+        with atomic(folder) as scratch:
+            scratch.mkdir()
+            yield scratch
+        return
+    # Renaming onto it would fail on Windows, and anywhere if it is a mount point.
+    with TemporaryDirectory(".part", ".", folder) as inside:
+        yield Path(inside)
+        # The record that marks a study or a model as whole goes last.
+        for path in sorted(Path(inside).iterdir(), key=lambda p: p.suffix == ".json"):
+            path.rename(folder / path.name)
 
 
 def own_files(paths: Iterable[Path]) -> set[Path]:

@@ -1,4 +1,4 @@
-"""Where the shipped notebooks and data lie, in a checkout and in an installed package."""
+"""Where the shipped notebooks and data lie, in a checkout and once installed."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def resource(name: str) -> Path:
-    """The path of a shipped file or folder, such as ``"notebooks"`` or ``"data/study"``.
+    """The path of a shipped file or folder, such as ``"data/study"``.
 
     >>> resource("notebooks/train.ipynb").is_file()
     True

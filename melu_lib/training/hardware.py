@@ -14,7 +14,10 @@ from torch import Tensor
 
 from melu_lib.activations import activation_path
 
-_OLDER_BUILD = "install torch's build for CUDA 12.6 (cu126), for which pytorch.org gives the command"
+_OLDER_BUILD = (
+    "install torch's build for CUDA 12.6 (cu126), for which pytorch.org gives the "
+    "command"
+)
 
 
 def survey_gpus() -> tuple[list[int], list[str]]:
@@ -22,31 +25,27 @@ def survey_gpus() -> tuple[list[int], list[str]]:
     count = torch.cuda.device_count()
     if not count and shutil.which("nvidia-smi") and not torch.backends.cuda.is_built():
         return [], [
-            "This torch was built without CUDA. To use a GPU, install a CUDA build from pytorch.org."
+            "This torch was built without CUDA. To use a GPU, install a CUDA build "
+            "from pytorch.org."
         ]
-    if (
-        count and not torch.cuda.is_available()
-    ):  # Cards are counted without starting CUDA.
+    # Cards are counted without starting CUDA.
+    if count and not torch.cuda.is_available():
         return [], [
-            f"CUDA {torch.version.cuda}, which this torch was built for, does not start. The NVIDIA driver "
-            f"is probably too old: update it, or {_OLDER_BUILD}."
+            f"CUDA {torch.version.cuda}, which this torch was built for, does not "
+            "start. The NVIDIA driver is probably too old: update it, or "
+            f"{_OLDER_BUILD}."
         ]
     faults = [_missing_code(index) for index in range(count)]
-    return [index for index, fault in enumerate(faults) if not fault], [
-        fault for fault in faults if fault
-    ]
+    usable = [index for index, fault in enumerate(faults) if not fault]
+    return usable, [fault for fault in faults if fault]
 
 
 def _missing_code(index: int) -> str | None:
-    """Machine code (sm) runs on later cards of its own generation, and PTX (compute) on every later one."""
+    """Machine code (sm) runs on later cards of its generation, PTX on any later one."""
     major, minor = torch.cuda.get_device_capability(index)
     card = 10 * major + minor
-    built = [
-        (kind, int(n))
-        for kind, n in re.findall(
-            r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list())
-        )
-    ]
+    targets = re.findall(r"(sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
+    built = [(kind, int(n)) for kind, n in targets]
     if not built or any(
         n <= card and (kind == "compute" or n // 10 == major) for kind, n in built
     ):
@@ -57,7 +56,8 @@ def _missing_code(index: int) -> str | None:
         else "install a build for a newer CUDA"
     )
     name = torch.cuda.get_device_name(index)
-    return f"This torch has no code for GPU {index}, {name} (sm_{card}). To use it, {advice}."
+    fault = f"This torch has no code for GPU {index}, {name} (sm_{card})."
+    return f"{fault} To use it, {advice}."
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -81,36 +81,34 @@ def pick_device(name: str | None = None) -> torch.device:
     if index:
         return torch.device(name)
     for fault in faults:
-        warnings.warn(fault + " The CPU is used instead." * (not usable), stacklevel=1)
-    return torch.device(
-        "cpu" if not usable else f"cuda:{usable[0]}" if faults else "cuda"
-    )
+        text = fault if usable else f"{fault} The CPU is used instead."
+        warnings.warn(text, stacklevel=1)
+    if not usable:
+        return torch.device("cpu")
+    return torch.device(f"cuda:{usable[0]}" if faults else "cuda")
 
 
 def describe_hardware(device: torch.device, precision: str | None) -> str:
     """What a run says at its start. It has no precision if it trains no network."""
-    detail = {"cpu": f"threads: {torch.get_num_threads()}", "mps": "untested"}.get(
-        device.type
-    )
-    where = f"Training on {device} ({detail or torch.cuda.get_device_name(device)})"
+    details = {"cpu": f"threads: {torch.get_num_threads()}", "mps": "untested"}
+    detail = details.get(device.type) or torch.cuda.get_device_name(device)
+    where = f"Training on {device} ({detail})"
     if precision is None:
         return f"{where}."
-    return f"{where} in {precision_on(device, precision)}, on the activation path {activation_path(device)}."
+    precision, path = precision_on(device, precision), activation_path(device)
+    return f"{where} in {precision}, on the activation path {path}."
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """What it comes to. `auto` is bf16 only where that is native, since emulating it is slower than fp32."""
+    """`auto` is bf16 only where that is native: emulated, it is slower than fp32."""
     if device.type == "cuda":
         modern = torch.cuda.get_device_capability(device)[0] >= 8
         if precision == "bf16" or (precision == "auto" and modern):
             return "bf16"
         return "tf32" if modern and _tf32_is_asked_for() else "fp32"
     if precision == "auto":
-        return (
-            "bf16"
-            if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-            else "fp32"
-        )
+        is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return "bf16" if is_native else "fp32"
     return precision
 
 
@@ -120,33 +118,31 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any
 
 
 def _tf32_is_asked_for() -> bool:
-    """Convolutions use TF32 by default, so only the setting for matrix products shows a user's wish."""
+    """Convolutions use TF32 by default, so only matrix products show a user's wish."""
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @contextmanager
 def exact_convolutions() -> Iterator[None]:
-    """cuDNN repeats itself, and does not round fp32 to TF32's 10 bits unless the user has asked for that."""
+    """cuDNN repeats itself, and rounds fp32 to TF32 only if the user asked for it."""
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as undo:
-        # One by one, since cudnn.flags resets the user's other settings, and raises on the newer ones.
+        # One by one, since cudnn.flags resets the user's other settings.
         def change(owner: Any, name: str, value: Any) -> None:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
         change(cudnn, "deterministic", True)
         change(cudnn, "benchmark", False)
-        for owner in (
-            cudnn,
-            cudnn.conv,
-        ):  # The second follows the first only in newer releases of torch.
+        # The second follows the first only in newer releases of torch.
+        for owner in (cudnn, cudnn.conv):
             if cudnn.conv.fp32_precision == "tf32" and not _tf32_is_asked_for():
                 change(owner, "fp32_precision", "ieee")
         yield
 
 
 def move_if_room(images: Tensor, device: torch.device) -> Tensor:
-    """A set too large for the GPU stays in main memory and crosses a batch at a time."""
+    """A set too large for the GPU crosses to it a batch at a time."""
     if device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
         return images.to(device)
     return images
@@ -160,9 +156,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         torch.random.fork_rng(gpus, device_type=device.type if gpus else "cpu"),
         exact_convolutions(),
     ):
-        torch.default_generator.manual_seed(
-            seed
-        )  # torch.manual_seed would reseed every other GPU too.
+        # torch.manual_seed would reseed every other GPU too.
+        torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             torch.get_device_module(gpu).set_rng_state(
                 torch.Generator(gpu).manual_seed(seed).get_state(), gpu

@@ -1,4 +1,4 @@
-"""The activation layers of a backbone: putting them in, and looking at what they see."""
+"""A backbone's activation layers: putting them in, and watching their inputs."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,7 +20,7 @@ _HISTOGRAM_BINS = 100
 
 
 class LayerRecord(TypedDict):
-    """A `Site` as it is stored, without the entries that have their defaults, and what was put there."""
+    """A stored `Site`, less the entries at their defaults, and what was put there."""
 
     name: str
     channels: int
@@ -44,9 +44,9 @@ def site_of(layer: LayerRecord) -> Site:
 def network_with_sites(
     recipe: Recipe, classes: int, state: dict[str, Tensor] | None
 ) -> tuple[nn.Module, Layers]:
-    """The backbone, computing what it did, with a submodule for each site that a study varies.
+    """The backbone, computing what it did, with a submodule for each site.
 
-    It has a new head, or gives features if there are no classes.
+    It has a new last layer, or gives features if there are no classes.
     """
     backbone = build_backbone(recipe.backbone, classes, state, recipe.size)
     if own := BACKBONES.get(recipe.backbone):
@@ -77,7 +77,7 @@ def install(
 def measured_names(
     name: str, network: nn.Module, layers: Layers, sample: Tensor, recipe: Recipe
 ) -> list[str]:
-    """For each layer, `name` with a maxInput for its `auto` that fits the inputs when training starts."""
+    """For each layer, `name` with a maxInput that fits its inputs before training."""
     return _watch(
         network,
         layers,
@@ -132,7 +132,7 @@ def _watch(
                 module.register_forward_pre_hook(partial(record, layer["name"]))
             )
         for norm in network.modules():
-            # Without running statistics batch norm uses the batch's, as it will in training.
+            # Without running statistics it uses the batch's, as it will in training.
             if batch_statistics and isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
                 for buffer in ("running_mean", "running_var"):
                     undo.callback(setattr, norm, buffer, getattr(norm, buffer))

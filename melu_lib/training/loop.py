@@ -19,7 +19,7 @@ from melu_lib.training.views import IMAGENET, View, network_input, random_view
 def recipe_groups(
     network: nn.Module, recipe: Recipe, sites: Iterable[str] = ()
 ) -> list[dict[str, Any]]:
-    """`sites` names the activations. What the recipe does not train is frozen, which saves its gradient."""
+    """`sites` names the activations. What the recipe does not train is frozen."""
     rates = {network.get_submodule(site): recipe.activation_rate for site in sites}
     rates[network.get_submodule(head_of(recipe.backbone))] = recipe.head_rate
     if recipe.trainable == "activations":
@@ -43,11 +43,9 @@ def rate_factor(step: int, steps: int, schedule: str) -> float:
     if schedule == "constant":
         return 1.0
     done = (step + 0.5) / steps
-    return (
-        done / 0.25
-        if done < 0.25
-        else (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
-    )
+    if done < 0.25:
+        return done / 0.25
+    return (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
 
 
 def train(
@@ -60,7 +58,7 @@ def train(
     on_step: Callable[[], None],
     sites: Iterable[str] = (),
 ) -> np.ndarray:
-    """Trains on `rows`, drawing on torch's random state. Returns each epoch's mean cross-entropy."""
+    """Trains on `rows`, from torch's random state. Returns each epoch's mean loss."""
     device = next(network.parameters()).device
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
     groups = recipe_groups(network, recipe, sites)
@@ -80,7 +78,7 @@ def train(
     network.train()
     curve: list[float] = []
     for start in range(0, steps, in_epoch):
-        # A copy to a GPU waits for it, so a whole epoch's choices are drawn and copied before its steps.
+        # A copy to a GPU waits for it, so a whole epoch's choices are copied at once.
         shuffled = torch.tensor(rows)[torch.randperm(len(rows), generator=generator)]
         batches = torch.stack(
             shuffled.split(recipe.batch_size)[: min(in_epoch, steps - start)]
@@ -109,9 +107,7 @@ def train(
             schedule.step()
             losses.append(loss.detach())
             on_step()
-        curve.append(
-            torch.stack(losses).mean().item()
-        )  # The only wait for a GPU in an epoch.
+        curve.append(torch.stack(losses).mean().item())  # The epoch's one wait.
         if not math.isfinite(curve[-1]):
             break
     return np.array(curve, dtype=np.float32)

@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from melu_lib.networks.backbones import BACKBONES
-from melu_lib.networks.timm_models import TIMM
+from melu_lib.networks.backbones import check_backbone, suited_weights
 from melu_lib.support.messages import unknown
 
+DEFAULT_PRESET = "tuned"
 _LAPTOP = {
     "backbone": "resnet18",
     "weights": "auto",
@@ -61,14 +61,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "views": (1.15,),
     },
 }
+_LIST_ITEM = re.compile(r"""[^\s,\[\]()'"]+""")
 
 
 def as_list(value: Any) -> list[Any]:
-    """Flags and `papermill -p` give a list as one string, with or without brackets, or as one number."""
+    """Flags and papermill give a list as one string, or as one number."""
     if isinstance(value, str):
-        return (
-            [] if value.lower() == "none" else re.findall(r"""[^\s,\[\]()'"]+""", value)
-        )
+        return [] if value.lower() == "none" else _LIST_ITEM.findall(value)
     return list(value) if hasattr(value, "__iter__") else [value]
 
 
@@ -76,25 +75,28 @@ _Listed = BeforeValidator(as_list)
 
 
 class Recipe(BaseModel):
-    """How images are read, split and trained on. A field that is left out or None takes the preset's value.
+    """How images are read, split and trained on.
 
-    >>> recipe = Recipe(preset="laptop", epochs=5)
-    >>> recipe.backbone, recipe.replace(seed=1).epochs
-    ('resnet18', 5)
+    A field that is left out or None takes the preset's value.
+
+    >>> recipe = Recipe(epochs=5)
+    >>> recipe.preset, recipe.backbone, recipe.replace(seed=1).epochs
+    ('tuned', 'resnet18', 5)
     """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
-    # The defaults are the paper's protocol. Stored recipes are named by how they differ from these,
-    # so a default never changes, and a new field defaults to the behaviour without it. No preset sets a
-    # field whose default is None.
+    # The defaults are the paper's protocol. Stored recipes are named by how they differ
+    # from these, so a default never changes, and a new field defaults to the behaviour
+    # without it. No preset sets a field whose default is None.
     preset: Literal["paper", "laptop", "quick", "tuned", "demo"] = Field(
-        "laptop", description="the starting values"
+        "tuned", description="the starting values (default: tuned)"
     )
     backbone: str = Field(
-        "resnet50", description="small, resnet18, resnet50, vgg16 or timm/NAME"
+        "resnet50",
+        description="small, resnet18, resnet50, vgg16, timm/NAME or hf-hub:NAME",
     )
     weights: str = Field(
         "torchvision",
@@ -135,7 +137,9 @@ class Recipe(BaseModel):
         True, description="use a set's own folds or split where it has them"
     )
     groups: str | None = Field(
-        None, description="a column, a pattern in the file name, 'folder' or 'none'"
+        None,
+        description="a column, a pattern in the file name, 'folder' or 'none' "
+        "(default: found from the table, folders and names)",
     )
     seed: int = Field(0, ge=0, description="seed of the folds and of every member")
 
@@ -166,7 +170,8 @@ class Recipe(BaseModel):
     )
     trainable: Literal["all", "activations"] = Field(
         "all",
-        description="'activations' trains only them, the normalisation layers and the last layer",
+        description="'activations' trains only them, the normalisation layers and the "
+        "last layer",
     )
     weight_decay: float = Field(
         1e-4, ge=0, description="strength of the decay; biases have none"
@@ -201,47 +206,74 @@ class Recipe(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None}
         for name in given.keys() & {"weights", "plugin", "images"}:
             given[name] = str(given[name])
+        preset = str(given.get("preset", DEFAULT_PRESET))
         try:
-            super().__init__(
-                **PRESETS.get(str(given.get("preset", "laptop")), {}) | given
-            )
+            super().__init__(**_starting_values(preset, given.get("backbone")) | given)
         except ValidationError as error:
-            faults = (
-                f"{e['loc'][0]} = {e['input']!r}: {e['msg']}"
-                if e["loc"]
-                else str(e["ctx"]["error"])
-                for e in error.errors()
-            )
-            raise ValueError(f"Invalid setting. {'; '.join(faults)}") from None
+            faults = "; ".join(map(_fault, error.errors()))
+            raise ValueError(f"Invalid setting. {faults}") from None
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> "Recipe":
-        if self.backbone not in BACKBONES and not re.fullmatch(
-            rf"{TIMM}\w+(\.[\w-]+)?", self.backbone
-        ):
-            raise ValueError(
-                f"backbone = {self.backbone!r}: choose {', '.join(BACKBONES)}, or a model of timm's, "
-                "such as timm/convnext_atto"
-            )
-        if self.backbone == "vgg16" and self.size < 32:
-            raise ValueError(f"size = {self.size}: VGG16 needs at least 32 pixels")
+        check_backbone(self.backbone, self.size)
         return self
 
     def replace(self, **fields: Any) -> "Recipe":
         """A copy with some fields changed."""
-        return Recipe(**self.model_dump() | fields)
+        kept = self.model_dump() if "preset" in fields else self.choices()
+        return Recipe(**kept | fields)
+
+    def choices(self) -> dict[str, Any]:
+        """The settings, but for a size and weights that are still the preset's.
+
+        Those may yet be fitted to another backbone.
+        """
+        settings = self.model_dump()
+        usual = preset_settings(self.preset, self.backbone)
+        for name in ("size", "weights"):
+            if settings[name] == usual[name]:
+                del settings[name]
+        return settings
+
+
+NUMERIC = tuple(
+    name
+    for name, field in Recipe.model_fields.items()
+    if field.annotation in (int, float)
+)
+
+
+def preset_settings(preset: str, backbone: str) -> dict[str, Any]:
+    """All of a preset's settings, with the weights that it gives to `backbone`."""
+    defaults = {name: field.default for name, field in Recipe.model_fields.items()}
+    settings = defaults | _starting_values(preset, backbone) | {"preset": preset}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in settings.items()
+    }
+
+
+def _starting_values(preset: str, backbone: Any) -> dict[str, Any]:
+    values = PRESETS.get(preset, {})
+    if preset == "tuned" and backbone is not None:
+        return values | {"weights": suited_weights(str(backbone))}
+    return values
+
+
+def _fault(error: Mapping[str, Any]) -> str:
+    if not error["loc"]:
+        return str(error["ctx"]["error"])
+    return f"{error['loc'][0]} = {error['input']!r}: {error['msg']}"
 
 
 def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
-    """A field that is newer than the stored recipe takes the class's default, never the preset's value."""
-    return Recipe(
-        **{name: field.default for name, field in Recipe.model_fields.items()}
-        | dict(settings)
-    )
+    """A field that it lacks takes the field's default, not the preset's value."""
+    defaults = {name: field.default for name, field in Recipe.model_fields.items()}
+    return Recipe(**defaults | dict(settings))
 
 
 def count_steps(recipe: Recipe, images: int) -> tuple[int, int]:
-    """Steps in an epoch, where a last partial batch is dropped, and in the whole training."""
+    """Steps in an epoch, which drops a last partial batch, and in all."""
     in_epoch = max(1, images // recipe.batch_size)
     steps = max(recipe.epochs * in_epoch, recipe.min_steps)
     return in_epoch, min(steps, recipe.max_steps or steps)

@@ -9,22 +9,18 @@ from melu_lib.training.views import View, network_input, scoring_views
 
 
 class Viewed(nn.Module):
-    """From images of any size, 0 black and 1 white, to the network's (images, views, outputs)."""
+    """From images of any size, 0 black and 1 white, to (images, views, outputs)."""
 
     def __init__(
         self, network: nn.Module, recipe: Recipe, views: list[View] | None = None
     ) -> None:
         super().__init__()
-        self.network, self.recipe, self.views = (
-            network,
-            recipe,
-            views or scoring_views(recipe),
-        )
+        self.network, self.recipe = network, recipe
+        self.views = views or scoring_views(recipe)
 
     def forward(self, images: Tensor) -> Tensor:
-        if (
-            torch.compiler.is_exporting()
-        ):  # As one batch, so that the graph holds the network once.
+        if torch.compiler.is_exporting():
+            # As one batch, so that the graph holds the network once.
             seen = [
                 network_input(images, view, self.recipe.size, images.device)
                 for view in self.views

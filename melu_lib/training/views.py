@@ -1,4 +1,4 @@
-"""What the network is shown: random views in training, fixed ones in testing, made by the batch."""
+"""What the network is shown: random views in training, and fixed ones in testing."""
 
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ def random_view(count: int, recipe: Recipe, generator: torch.Generator) -> View:
 
 
 def scoring_views(recipe: Recipe) -> list[View]:
-    """At each zoom: the centre and the corners if training shifts, else the centre plain and mirrored."""
+    """At each zoom the centre, then the corners if training shifts, else its mirror."""
     views = []
     for zoom in recipe.views:
         views.append(_fixed(zoom))
@@ -61,7 +61,7 @@ def render(images: Tensor, view: View, size: int) -> Tensor:
     )
     grid = F.affine_grid(affine, [len(affine), 1, size, size], align_corners=False)
     grid = grid.expand(images.shape[0], -1, -1, -1)
-    # The two agree for a view inside the image, and mps lacks "border" before torch 2.13.
+    # The two agree inside the image, and mps lacks "border" before torch 2.13.
     padding = "reflection" if images.device.type == "mps" else "border"
     return F.grid_sample(
         images.float(), grid, padding_mode=padding, align_corners=False
@@ -78,6 +78,5 @@ def network_input(
     """Whatever is not on `device` yet is copied there, which makes a GPU wait."""
     batch = render(images.to(device), view, size)
     mean, std = statistics.to(device)
-    return ((batch - mean) / std).contiguous(
-        memory_format=torch.channels_last
-    )  # Grey broadcasts to RGB.
+    normalised = (batch - mean) / std  # Grey broadcasts to RGB.
+    return normalised.contiguous(memory_format=torch.channels_last)

@@ -9,10 +9,16 @@ from support import TINY, TINY_FLAGS, class_folders, melu, result_files
 from melu_lib import Recipe, Study, Training, batch, resource, run
 from melu_lib.cli import main
 from melu_lib.lab import copy_notebooks
-from melu_lib.reports import page
 from melu_lib.runs import workers
-from melu_lib.runs.jobs import Job
+from melu_lib.runs.dealing import Hand
+from melu_lib.runs.job import Job
 from melu_lib.runs.progress import Progress
+from melu_lib.runs.relay import Relay
+
+
+def hand_at(relay):
+    job = Job(source="", out=relay.parent, recipe=Recipe(), members={}, relay=relay)
+    return Hand(job, relay.with_suffix(".ipynb"), [], 1)
 
 
 def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(
@@ -22,7 +28,8 @@ def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(
     (tmp_path / "random.py").write_text(
         "raise SystemExit('the working folder was imported from')"
     )
-    flags = "--out {out} --activations raises,gain --plugin mine.py --learning-rate 0.01,0.02 --batch-size 4"
+    flags = "--out {out} --activations raises,gain --plugin mine.py"
+    flags += " --learning-rate 0.01,0.02 --batch-size 4"
     done = melu(
         "run", images.name, "--no-report", *TINY_FLAGS, *flags.split(), cwd=tmp_path
     )
@@ -131,34 +138,77 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(images, study, capsys):
     assert len(result_files(study)) == 1
 
 
+def dealt_jobs(monkeypatch, *arguments, **options):
+    jobs = []
+    monkeypatch.setattr(
+        batch, "run_locally", lambda hands, *_: [jobs.append(h.job) for h in hands]
+    )
+    with pytest.raises(RuntimeError, match="without its results"):
+        run(*arguments, **TINY | options)
+    return jobs
+
+
 def test_a_sweep_decodes_once_and_deals_folds_evenly(images, study, monkeypatch):
-    loads, dealt, load = [], [], batch.load_for
+    loads, load = [], batch.load_for
     monkeypatch.setattr(
         batch, "load_for", lambda *given: loads.append(given) or load(*given)
     )
-    monkeypatch.setattr(
-        batch, "run_locally", lambda jobs, *_: [dealt.append(job.dealt) for job in jobs]
-    )
-    with pytest.raises(RuntimeError, match="without its results"):
-        run(
-            images,
-            study,
-            activations="relu,elm_raf",
-            workers=2,
-            batch_size="4,5",
-            **TINY | {"folds": 3},
-        )
-    assert (
-        len(loads) == 1
-        and dealt == ["elm_raf:0 elm_raf:1 elm_raf:2 relu:1", "relu:0 relu:2"] * 2
-    )
+    options = {"activations": "relu,elm_raf", "workers": 2, "folds": 3}
+    jobs = dealt_jobs(monkeypatch, images, study, batch_size="4,5", **options)
+    assert len(loads) == 1
+    assert [job.members for job in jobs] == 2 * [
+        {"elm_raf": [0, 1, 2], "relu": [1]},
+        {"relu": [0, 2]},
+    ]
 
 
-def test_a_worker_trains_only_the_folds_dealt_to_it(images, study, monkeypatch):
-    monkeypatch.setenv("MELU_DEALT", "relu:1 elu:0")
-    Training(images, study, recipe=Recipe(**TINY), activations="relu,elu").run()
+def test_any_number_can_be_swept_and_changes_what_is_read(images, study, monkeypatch):
+    options = {"activation_rate": "1,30", "crop": [0, 8], "activations": "relu"}
+    jobs = dealt_jobs(monkeypatch, images, study, **options)
+    swept = [(job.recipe.activation_rate, job.recipe.crop) for job in jobs]
+    assert sorted(swept) == [(1, 0), (1, 8), (30, 0), (30, 8)]
+    assert len(list(study.glob("datasets/cells/*/recipe.json"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"epochs": "1,x"}, "epochs = 'x'"),
+        ({"epochs": range(1, 41), "seed": range(40)}, "1,600 recipes"),
+        ({"repeats": 10**8}, "at most 1000"),
+    ],
+)
+def test_a_bad_sweep_stores_nothing(images, study, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        run(images, study, **TINY | settings)
+    assert not study.exists()
+
+
+def test_a_worker_trains_only_its_job_and_relays_what_it_says(images, study, tmp_path):
+    job = Job(
+        source=str(images),
+        out=study,
+        recipe=Recipe(**TINY),
+        members={"relu": [1], "elu": [0]},
+        relay=tmp_path / "relay",
+    )
+    Training.from_notebook({"job": job.model_dump(mode="json")}).run()
     found = sorted("/".join(path.parts[-2:]) for path in result_files(study))
     assert found == ["elu/repeat0-fold0.npz", "relu/repeat0-fold1.npz"]
+    ((kind, text),) = Relay(job.relay).receive()
+    assert kind == "line" and text.startswith("Training on")
+
+
+def test_each_message_of_the_workers_is_passed_on_once(tmp_path, capsys):
+    hands = [hand_at(tmp_path / name) for name in "ab"]
+    for hand in hands:
+        Relay(hand.job.relay).send("line", "Warning signs\nare text")
+        Relay(hand.job.relay).send("warning", "no fused code")
+    with pytest.warns(UserWarning) as caught:
+        workers.watch(hands, lambda: True)
+    assert [str(each.message) for each in caught] == ["no fused code"]
+    assert capsys.readouterr().out == "Warning signs\nare text\n"
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_run_prints_the_experiments_that_it_was_asked_for(images, study, capsys):
@@ -180,17 +230,16 @@ def test_a_run_prints_the_experiments_that_it_was_asked_for(images, study, capsy
     }
 
 
-def test_a_report_is_written_again_only_when_results_change(images, study, monkeypatch):
-    def write(folder):
-        written.append(folder)
-        (folder / "report.html").write_text(page._stamp(Study.open(folder)))
+def test_a_report_is_written_again_only_when_results_change(images, study):
+    def report_after(members):
+        Training(images, study, activations=members, only_fold=0, **TINY).run()
+        run(images, study, activations=members, only_fold=0, **TINY)
+        report = study / "report.html"
+        return report.stat().st_mtime_ns, report.read_text(encoding="utf-8")
 
-    written = []
-    monkeypatch.setattr(batch, "write_report", write)
-    for members, reports in (("relu", 1), ("relu", 1), ("elu", 2)):
-        Training(images, study, activations=members, **TINY).run()
-        run(images, study, activations=members, **TINY)
-        assert len(written) == reports
+    first = report_after("relu")
+    assert report_after("relu") == first and "swish" not in first[1]
+    assert "swish" in report_after("swish")[1]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +266,7 @@ def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr(
         workers, "execute", lambda job, executor, slot: slot["CUDA_VISIBLE_DEVICES"]
     )
-    jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
+    jobs = [hand_at(tmp_path / name) for name in "ab"]
     assert sorted(workers.run_locally(jobs, workers=2, gpus=[0, 1])) == ["3", "5"]
 
 

@@ -77,7 +77,7 @@ def test_kills_at_random_moments_then_two_runs_at_once_give_the_scores_of_one_cl
 
 
 def test_ctrl_c_leaves_no_kernel(images, study):
-    # A test runner in the background may ignore SIGINT, and its children would inherit that.
+    # A test runner in the background may ignore SIGINT, and so would its children.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = start(images, study, "--repeats", "500", "--workers", "2")
     signal.signal(signal.SIGINT, previous)

@@ -4,11 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from support import REAL_DATA, ROOT, TINY, needs_real_data, result_files
+from support import ROOT, TINY, result_files
 
-from melu_lib import Study, Training, fit, predict, resource, run
-from melu_lib.analysis import paired_test
+from melu_lib import Study, Training, fit, predict, run
 
 STORED = ROOT / "tests/study/format1"
 CELL = """
@@ -123,28 +121,14 @@ def test_a_study_named_after_its_plugin_opens_resumes_and_fits(study, tmp_path):
     assert len(predict(model, STORED / "images", plugin=model / "plugin.py")) == 6
 
 
-@needs_real_data
-def test_a_new_activation_joins_a_copy_of_the_shipped_study(study, plugin, monkeypatch):
-    shutil.copytree(resource("data/study/datasets/cho"), study / "datasets/cho")
-    shutil.copy(resource("data/study/study.json"), study)
-    training = Training(
-        REAL_DATA / "cho", study, activations="relu,melu4,gain", plugin=plugin
-    )
-    assert set(training.plan().query("not done")["member"]) == {"gain"}
-    # The bookkeeping is under test, so random weights take no step and see tiny noise.
-    monkeypatch.setattr("melu_lib.members.material.fetch_weights", lambda *_: None)
-    monkeypatch.setattr("melu_lib.members.network.train", lambda *_: np.ones(1))
-    monkeypatch.setattr(
-        "melu_lib.training.scoring.network_input",
-        lambda images, *_: torch.rand(len(images), 3, 8, 8),
-    )
-    experiment = training.run()
-    right = {
-        name: scores.argmax(1) == experiment.labels
-        for name, scores in experiment.scores().items()
-    }
-    tests = [
-        paired_test(right["gain"], right[name])
-        for name in experiment.ensembles()["eENS"]
-    ]
-    assert len(tests) == 12 and all(test.high < 0 for test in tests)
+def test_a_new_activation_joins_a_copy_of_a_stored_study(study, plugin):
+    shutil.copytree(STORED / "study", study)
+    stored = Study.open(study).experiments[0]
+    before, kept = stored.scores(), result_files(study)
+    options = {"activations": [*before, "gain"], "plugin": plugin}
+    joined = Training(STORED / "images", study, recipe=stored.stored.recipe, **options)
+    assert set(joined.plan().query("not done")["member"]) == {"gain"}
+    after = joined.run().scores()
+    assert after.pop("gain").shape == before["relu"].shape
+    np.testing.assert_equal(after, before)
+    assert kept.items() < result_files(study).items()

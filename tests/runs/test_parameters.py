@@ -3,6 +3,11 @@ import pytest
 
 from melu_lib import check_parameters, resource
 
+PARAMETRISED = [
+    path
+    for path in sorted(resource("notebooks").glob("*.ipynb"))
+    if "check_parameters" in path.read_text("utf-8") or path.stem == "train"
+]
 KNOWN = ["dataset", "groups", "epochs"]
 CELL = "dataset = None\ngroups = None\nepochs = None\n"
 
@@ -39,13 +44,12 @@ def test_a_name_like_no_parameter_brings_a_warning():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "path", sorted(resource("notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
-def test_a_shipped_notebook_passes_whichever_cells_have_run(path):
+@pytest.mark.parametrize("path", PARAMETRISED, ids=lambda path: path.stem)
+def test_a_shipped_notebook_passes_until_a_parameter_is_misspelt(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    for cell in (
-        cell for cell in cells if "parameters" in cell.metadata.get("tags", ())
-    ):
-        exec(cell.source, {}, known := {})
-        check_parameters({"In": [cell.source for cell in cells]}, known)
+    (parameters,) = [c for c in cells if "parameters" in c.metadata.get("tags", ())]
+    exec(parameters.source, {}, known := {})
+    history = [cell.source for cell in cells]
+    check_parameters({"In": history}, known)
+    with pytest.raises(ValueError, match="Unknown parameter"):
+        check_parameters({"In": [*history, f"{max(known, key=len)}x = 1"]}, known)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import DEVICES, TINY, class_folders, noise, result_files, save
 
-from melu_lib import Study, Training
+from melu_lib import Recipe, Study, Training
 from melu_lib.members import network
 from melu_lib.members.names import PAPER_MEMBERS, headline_ensemble, named_ensembles
 from melu_lib.runs.parameters import choose_members
@@ -187,12 +187,19 @@ def test_named_ensembles_need_all_their_members_and_take_no_others():
     assert set(named_ensembles(set(PAPER_MEMBERS) - {"elu"})) == {"all", "ENS@255"}
 
 
-def test_repeats_of_the_default_members_are_the_relu_control():
-    def names(*asked):
-        return [str(member.name) for member in choose_members(*asked)]
+def test_the_default_members_come_with_seeds_of_the_baseline():
+    seeds = ["relu#1", "relu#2", "relu#3", "relu#4"]
+    assert choose_members(None, None, Recipe()) == [*PAPER_MEMBERS, *seeds]
+    assert choose_members(None, "3", Recipe()) == [*PAPER_MEMBERS, *seeds[:2]]
+    assert choose_members(None, 3, Recipe(preset="quick")) == ["readout_melu8_linear"]
+    gelu_network = Recipe(backbone="timm/test_convnext")
+    expected = ["unchanged", *PAPER_MEMBERS, "unchanged#1"]
+    assert choose_members(None, 2, gelu_network) == expected
 
-    assert names(None, "3") == [*PAPER_MEMBERS, "relu#1", "relu#2"]
-    assert names("['melu4', 'melu4@1', 'elu']", None) == ["melu4@1", "elu"]
+
+def test_named_members_are_trained_once_each(images, study):
+    named = Training(images, study, activations="['melu4', 'melu4@1', 'elu']", **TINY)
+    assert named.members == ["melu4@1", "elu"]
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.99])
@@ -225,7 +232,7 @@ def test_a_full_disk_loses_only_the_fold_in_progress(images, study, monkeypatch)
     [
         ({"activations": "mellu4"}, "Did you mean 'melu4'"),
         ({"only_fold": 2}, "no fold 2"),
-        ({"activations": "gain~12345678"}, "Unknown activation"),
+        ({"activations": "gain~12345678"}, "Ask for gain"),
         ({"activations": "skelm_raf+12345678"}, "Ask for skelm_raf"),
         ({"recipe": "demo"}, "must be a Recipe"),
         ({"repeats": 0}, "at least 1"),
@@ -252,8 +259,8 @@ def test_a_folder_of_other_work_and_a_newer_format_are_refused(images, study):
 def test_activations_and_training_load_no_notebook_or_plotting_package():
     code = (
         "import sys; from melu_lib import MeLU, Training, run; "
-        "print(*{'papermill', 'matplotlib', 'ipywidgets', 'nbformat', 'seaborn', 'torch._dynamo'} & "
-        " set(sys.modules))"
+        "print(*{'papermill', 'matplotlib', 'ipywidgets', 'nbformat', 'seaborn', "
+        "'torch._dynamo'} & set(sys.modules))"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

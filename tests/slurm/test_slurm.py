@@ -61,7 +61,8 @@ def cluster(monkeypatch):
 
 def test_jobs_run_on_a_real_slurm_and_a_failed_one_is_named(cluster, tmp_path):
     images, study = class_folders(tmp_path / "cells"), tmp_path / "study"
-    report_job = "\nimport os\nprint(*map(os.getenv, ('SLURM_JOB_PARTITION', 'LOADED', 'SRUN', 'SLURM_JOB_NAME')))"
+    variables = ("SLURM_JOB_PARTITION", "LOADED", "SRUN", "SLURM_JOB_NAME")
+    report_job = f"\nimport os\nprint(*map(os.getenv, {variables}))"
     (tmp_path / "mine.py").write_text(PLUGIN + report_job)
     members = [
         "--activations",
@@ -76,7 +77,8 @@ def test_jobs_run_on_a_real_slurm_and_a_failed_one_is_named(cluster, tmp_path):
         "partition=test time=10 cpus_per_task=1 setup='export LOADED=module'",
     ]
     slurm[1] += (
-        " srun_args='--export=ALL,SRUN=step --quiet' additional_parameters='job-name=extra'"
+        " srun_args='--export=ALL,SRUN=step --quiet'"
+        " additional_parameters='job-name=extra'"
     )
     done = melu(
         "run", images, "--out", study, "--no-report", *members, *slurm, *TINY_FLAGS

@@ -16,7 +16,8 @@ from melu_lib import Recipe, Training, batch
 from melu_lib.activations.kernels import paths
 from melu_lib.cli import _parser
 from melu_lib.runs import workers
-from melu_lib.runs.jobs import Job
+from melu_lib.runs.job import Job
+from melu_lib.runs.relay import Relay
 from melu_lib.training import loop, views
 from melu_lib.training.hardware import (
     describe_hardware,
@@ -236,35 +237,23 @@ def test_a_step_copies_nothing_but_images_that_do_not_fit(monkeypatch, held_on, 
     assert counts[0] > 0 and np.diff(counts).tolist() == [copies] * 2
 
 
-def test_a_worker_tells_the_command_its_hardware_and_the_slow_path_once(
-    monkeypatch, tmp_path, capsys
+def test_a_worker_tells_the_command_its_hardware_and_the_slow_path(
+    monkeypatch, images, study, tmp_path
 ):
-    jobs = [Job({}, tmp_path / f"{index}.ipynb", "", [], 1) for index in range(2)]
-    images = class_folders(tmp_path / "cells")
     monkeypatch.setitem(paths.KERNELS, "cpu", ("llvm", "missing"))
-    for job in jobs:
-        monkeypatch.setattr(paths, "kernels", cache(paths.kernels.__wrapped__))
-        monkeypatch.setenv("MELU_PROGRESS_FILE", str(job.progress_file))
-        Training(
-            images,
-            tmp_path / job.notebook.stem,
-            activations="relu",
-            device="cpu",
-            **TINY,
-        ).run()
-    monkeypatch.delenv("MELU_PROGRESS_FILE")
-    capsys.readouterr()
-    workers._watch(jobs, lambda: True)
-    shown = capsys.readouterr()
-    assert (
-        shown.out.count("in fp32, on the activation path fallback")
-        == shown.err.count("slower fallback")
-        == 1
+    monkeypatch.setattr(paths, "kernels", cache(paths.kernels.__wrapped__))
+    job = Job(
+        source=str(images),
+        out=study,
+        recipe=Recipe(**TINY),
+        members={"relu": None},
+        device="cpu",
+        relay=tmp_path / "relay",
     )
-    Training(images, tmp_path / "0", activations="relu", **TINY).run()
-    assert "Training on" not in capsys.readouterr().out and not list(
-        tmp_path.glob("*.said")
-    )
+    Training.from_notebook({"job": job.model_dump()}).run()
+    said = dict(Relay(job.relay).receive())
+    assert "in fp32, on the activation path fallback" in said["line"]
+    assert "slower fallback" in said["warning"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no flock")

@@ -97,3 +97,10 @@ def test_a_stored_recipe_lacking_a_field_takes_the_default_not_the_presets_value
     assert Recipe(**older).shift and not stored_recipe(older).shift
     set_by_presets = {name for preset in PRESETS.values() for name in preset}
     assert all(Recipe.model_fields[name].default is not None for name in set_by_presets)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "vgg16"])
+def test_the_default_gives_each_backbone_its_own_weights(backbone):
+    for recipe in (Recipe(backbone=backbone), Recipe().replace(backbone=backbone)):
+        assert (recipe.preset, recipe.weights) == ("tuned", f"timm/{backbone}.tv_in1k")
+    assert Recipe(weights="none").replace(backbone=backbone).weights == "none"
