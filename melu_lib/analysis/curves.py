@@ -1,96 +1,36 @@
-"""Accuracy against the size of the ensemble, never scored on the images that chose its members."""
+"""Accuracy against the size of an ensemble, never scored on what chose its members."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from melu_lib.analysis import selection
 from melu_lib.analysis.ensembles import stack
-from melu_lib.analysis.paired import accuracy_interval
-from melu_lib.members.names import STOCHASTIC, Name
+from melu_lib.analysis.intervals import Units, accuracy_interval
+from melu_lib.analysis.pools import Pool, every_ensemble
 
-if TYPE_CHECKING:
-    from melu_lib.study.experiment import Experiment
+Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_CHOOSERS = {"learned": selection.learned, "forward": selection.forward}
-_DRAWS, _PARTS = 200, 5
-
-
-@dataclass(frozen=True)
-class Pool:
-    """The members to choose from: their (images, classes) probabilities on one dataset's scored images.
-
-    >>> list(Pool({"relu": np.eye(2), "elu": np.full((2, 2), 0.5)}, labels=np.array([0, 1])).scores)
-    ['relu', 'elu']
-    """
-
-    scores: Mapping[str, np.ndarray]
-    labels: np.ndarray
-    folds: np.ndarray | None = None
-    groups: np.ndarray | None = None
-
-    def __post_init__(self) -> None:
-        stacked = stack(self.scores)
-        _, images, classes = stacked.shape
-        if (stacked < 0).any():
-            raise ValueError(
-                "A pool's scores must be probabilities; apply softmax to logits first."
-            )
-        for name in ("labels", "folds", "groups"):
-            if (column := getattr(self, name)) is not None and np.shape(column) != (
-                images,
-            ):
-                raise ValueError(
-                    f"{name} must have one entry for each of {images} images."
-                )
-        if not np.isin(self.labels, range(classes)).all():
-            raise ValueError(f"labels must be class numbers from 0 to {classes - 1}.")
-
-
-def ensemble_pools(experiment: "Experiment") -> dict[str, Pool]:
-    """The pools of the paper's Figure 2 that have two members or more.
-
-    "ACT ENS" has one network for each activation, and "RELU ENS" has ReLU networks that differ by seed.
-
-    >>> pools = ensemble_pools(Study.open(resource("data/study")).experiment("cho", "laptop"))
-    >>> len(pools["ACT ENS"].scores)
-    12
-    """
-    scores = experiment.scores()
-    networks = [Name.parse(member) for member in scores if experiment.losses(member)]
-    members = {
-        "ACT ENS": [
-            str(name)
-            for name in networks
-            if not (name.repeat or name.code or name.base == STOCHASTIC)
-        ],
-        "RELU ENS": [str(name) for name in networks if name.base == "relu"],
-    }
-    return {
-        pool: Pool(
-            {name: scores[name] for name in names},
-            experiment.labels,
-            experiment.folds,
-            experiment.groups,
-        )
-        for pool, names in members.items()
-        if len(names) > 1
-    }
+_CHOOSERS: dict[str, Chooser] = {
+    "learned": selection.learned,
+    "forward": selection.forward,
+}
+_PARTS = 5
 
 
 def size_curve(
     pools: Pool | Sequence[Pool], method: str = "random", seed: int = 0
 ) -> pd.DataFrame:
-    """The `accuracy` at each `size`, with a band from `low` to `high` that `.attrs["band"]` describes.
+    """The `accuracy` at each `size`, with a band from `low` to `high`.
 
-    "random" sums random members. "learned" (the paper's sparse weights) and "forward" choose on the other
-    datasets, or on the other folds if there is one pool. They add the columns `weights`, a table of what
-    was chosen for each part left out, and `used`, the mean number of members whose weight is not negligible.
+    "random" is the mean over every ensemble of that size. "learned" (the paper's sparse
+    weights) and "forward" choose on the other datasets, or on the other folds if there
+    is one pool. They add the columns `weights`, a table of what was chosen for each
+    part left out, and `used`, the mean number of members with a weight that counts.
+    `.attrs["band"]` says what the band is.
 
-    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=np.array([0, 1]))
+    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=[0, 1])
     >>> size_curve(pool).accuracy.tolist()
     [0.75, 1.0]
     """
@@ -101,117 +41,105 @@ def size_curve(
         )
     if not pools:
         raise ValueError("size_curve needs at least one pool.")
-    members = list(pools[0].scores)
     for pool in pools:
-        if odd := sorted(set(pool.scores) ^ set(members)):
+        if odd := sorted(set(pool.scores) ^ set(pools[0].scores)):
             raise ValueError(
                 f"Every dataset needs the same members, but some lack {', '.join(odd)}."
             )
-    scores = [stack([pool.scores[name] for name in members]) for pool in pools]
-    rng = np.random.default_rng(seed)
-    curve = (
-        _random(pools, scores, rng)
-        if method == "random"
-        else _chosen(pools, scores, method, rng)
-    )
-    curve.insert(0, "size", range(1, len(members) + 1))
+    if method == "random":
+        curve = _random(pools, seed)
+    else:
+        curve = _chosen(pools, _CHOOSERS[method], seed)
+    curve.insert(0, "size", range(1, len(curve) + 1))
     return curve
 
 
-def _random(
-    pools: list[Pool], scores: list[np.ndarray], rng: np.random.Generator
-) -> pd.DataFrame:
-    members = len(scores[0])
-    accuracy = []
-    for _ in range(_DRAWS // members + 1):
-        shuffled = rng.permutation(members)
-        for shift in range(
-            members
-        ):  # rotating uses every member equally often at every size
-            predicted = [
-                s[np.roll(shuffled, shift)].cumsum(axis=0).argmax(axis=2)
-                for s in scores
-            ]
-            hits = [
-                guess == pool.labels
-                for guess, pool in zip(predicted, pools, strict=True)
-            ]
-            accuracy.append(np.mean([h.mean(axis=1) for h in hits], axis=0))
-    low, high = np.quantile(accuracy, [0.05, 0.95], axis=0)
-    curve = pd.DataFrame(
-        {"accuracy": np.mean(accuracy, axis=0), "low": low, "high": high}
-    )
+def _random(pools: list[Pool], seed: int) -> pd.DataFrame:
+    rows = []
+    for size in range(1, len(pools[0].scores) + 1):
+        by_dataset = [every_ensemble(pool, size, seed).mean(axis=1) for pool in pools]
+        accuracies = np.mean(by_dataset, axis=0)
+        low, high = np.quantile(accuracies, [0.05, 0.95], method="inverted_cdf")
+        rows.append((accuracies.mean(), low, high))
+    curve = pd.DataFrame(rows, columns=["accuracy", "low", "high"])
     curve.attrs["band"] = "middle 90 % of random ensembles"
     return curve
 
 
-def _chosen(
-    pools: list[Pool], scores: list[np.ndarray], method: str, rng: np.random.Generator
-) -> pd.DataFrame:
-    sizes = [len(pool.labels) for pool in pools]
-    dataset = np.repeat(range(len(pools)), sizes)
-    parts = dataset if len(pools) > 1 else _parts(pools[0], rng)
-    labels = [np.asarray(pool.labels, dtype=int) for pool in pools]
-    truth = np.concatenate(
-        [s[:, range(len(y)), y].T for s, y in zip(scores, labels, strict=True)]
-    )
-    truth = np.maximum(truth, 1e-12)  # a stored score of 0 would make the loss infinite
-    importance = 1 / np.repeat(
-        sizes, sizes
-    )  # every dataset counts alike, whatever its size
-
+def _chosen(pools: list[Pool], choose: Chooser, seed: int) -> pd.DataFrame:
     members = list(pools[0].scores)
-    correct, chosen = np.zeros((len(members), len(parts)), dtype=bool), {}
-    for part in np.unique(parts):
-        out = parts == part
-        weights = _CHOOSERS[method](
-            truth[~out], importance[~out] / importance[~out].sum()
-        )
-        d = dataset[out][0]
-        images = out[dataset == d]
-        correct[:, out] = (
-            np.tensordot(weights, scores[d][:, images], 1).argmax(axis=2)
-            == labels[d][images]
-        )
-        chosen[part] = weights
+    scores = [stack([pool.scores[name] for name in members]) for pool in pools]
+    labels = [np.asarray(pool.labels, dtype=int) for pool in pools]
+    if len(pools) == 1:
+        parts = [_parts(pools[0], seed)]
+    else:
+        parts = [np.full(len(each), index) for index, each in enumerate(labels)]
+    weights = _weights_without_each_part(scores, labels, np.concatenate(parts), choose)
+
+    # For each dataset, (sizes, images).
+    right = []
+    for its_scores, its_labels, its_parts in zip(scores, labels, parts, strict=True):
+        predicted = np.empty((len(members), len(its_labels)), dtype=int)
+        for part in np.unique(its_parts):
+            inside = its_parts == part
+            summed = np.tensordot(weights[part], its_scores[:, inside], axes=1)
+            predicted[:, inside] = summed.argmax(axis=2)
+        right.append(predicted == its_labels)
 
     rows = []
-    for index, hits in enumerate(correct):
-        each = [hits[dataset == d] for d in range(len(pools))]
-        means = np.array([h.mean() for h in each])
-        bounds = np.array(
-            [
-                accuracy_interval(h, pool.groups)
-                for h, pool in zip(each, pools, strict=True)
-            ]
-        )
-        # The datasets are independent, so their margins add in squares.
-        below, above = np.linalg.norm(bounds - means[:, None], axis=0) / len(pools)
+    for index in range(len(members)):
         table = pd.DataFrame(
-            [w[index] for w in chosen.values()],
-            pd.Index(chosen, name="left out"),
-            members,
+            [chosen[index] for chosen in weights.values()],
+            index=pd.Index(weights, name="left out"),
+            columns=members,
         )
         used = (table >= selection.DROPPED_BELOW).sum(axis=1).mean()
-        rows.append(
-            (means.mean(), means.mean() - below, means.mean() + above, used, table)
-        )
+        accuracy = _mean_over_datasets([each[index] for each in right], pools)
+        rows.append((*accuracy, used, table))
     curve = pd.DataFrame(rows, columns=["accuracy", "low", "high", "used", "weights"])
     curve.attrs["band"] = "95 % interval over the images"
     return curve
 
 
-def _parts(pool: Pool, rng: np.random.Generator) -> np.ndarray:
-    """The folds; or, where only one was scored, a random split of it that keeps each group whole."""
+def _weights_without_each_part(
+    scores: list[np.ndarray],
+    labels: list[np.ndarray],
+    parts: np.ndarray,
+    choose: Chooser,
+) -> dict[int, np.ndarray]:
+    """For each part, the (sizes, members) weights that the other parts choose."""
+    truths = []
+    for its_scores, its_labels in zip(scores, labels, strict=True):
+        truths.append(its_scores[:, range(len(its_labels)), its_labels].T)
+    # A stored score of 0 would make the loss infinite.
+    truth = np.maximum(np.concatenate(truths), 1e-12)
+    # Every dataset counts alike, whatever its size.
+    importance = np.concatenate([np.full(len(each), 1 / len(each)) for each in labels])
+    weights = {}
+    for part in np.unique(parts):
+        rest = parts != part
+        weights[part] = choose(truth[rest], importance[rest] / importance[rest].sum())
+    return weights
+
+
+def _mean_over_datasets(
+    right: list[np.ndarray], pools: list[Pool]
+) -> tuple[float, float, float]:
+    """The mean accuracy and its interval. Independent margins add in squares."""
+    means = np.array([each.mean() for each in right])
+    bounds = np.array(list(map(accuracy_interval, right, [p.groups for p in pools])))
+    below, above = np.linalg.norm(bounds - means[:, None], axis=0) / len(pools)
+    return means.mean(), means.mean() - below, means.mean() + above
+
+
+def _parts(pool: Pool, seed: int) -> np.ndarray:
+    """The folds; or, if only one was scored, a random split that keeps groups whole."""
     if pool.folds is not None and len(np.unique(pool.folds)) > 1:
         return np.asarray(pool.folds)
-    units = (
-        np.arange(len(pool.labels))
-        if pool.groups is None
-        else pd.factorize(np.asarray(pool.groups))[0]
-    )
-    if units.max() < 1:
+    units = Units(len(pool.labels), pool.groups)
+    if len(units) < 2:
         raise ValueError(
-            "Members cannot be chosen and scored on different images: all are in one group."
+            "Members cannot be chosen and scored on different images: "
+            "all are in one group."
         )
-    return rng.permutation(units.max() + 1)[units] % _PARTS
+    return np.random.default_rng(seed).permutation(len(units))[units.index] % _PARTS

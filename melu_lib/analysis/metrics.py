@@ -1,15 +1,17 @@
 """How good one set of scores is, as a whole and class by class."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from melu_lib.analysis.paired import (
+from melu_lib.analysis.intervals import (
+    Units,
     accuracy_interval,
-    jackknife_interval,
-    number_groups,
+    jackknife_variance,
+    share_interval,
 )
 
 METRICS = {
@@ -20,12 +22,21 @@ METRICS = {
 }
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """Mean confidence and accuracy, and their mean gap in ten bins of confidence."""
+
+    confidence: float
+    accuracy: float
+    error: float
+
+
 def confusion(
     scores: np.ndarray, labels: np.ndarray, classes: Sequence[str]
 ) -> pd.DataFrame:
     """Counts of images, with true classes as rows and predicted ones as columns.
 
-    >>> confusion(np.eye(2)[[0, 1, 1]], np.array([0, 0, 1]), ["a", "b"]).to_numpy().tolist()
+    >>> confusion(np.eye(2)[[0, 1, 1]], [0, 0, 1], ["a", "b"]).to_numpy().tolist()
     [[1, 1], [0, 1]]
     """
     counts = np.zeros((len(classes), len(classes)), dtype=int)
@@ -38,36 +49,28 @@ def confusion(
 def class_metrics(
     scores: np.ndarray, labels: np.ndarray, classes: Sequence[str]
 ) -> pd.DataFrame:
-    """Precision, recall and AUC against the rest; NaN where undefined. Mean recall is balanced accuracy.
+    """Each class's precision, recall and AUC against the rest; NaN where undefined.
 
-    >>> class_metrics(np.eye(2)[[0, 1, 1]], np.array([0, 0, 1]), ["a", "b"])["recall"].tolist()
+    >>> class_metrics(np.eye(2)[[0, 1, 1]], [0, 0, 1], ["a", "b"])["recall"].tolist()
     [0.5, 1.0]
     """
-    from sklearn.metrics import (
-        roc_auc_score,  # Slow to import, and a finished run does without it.
-    )
-
+    labels = np.asarray(labels)
     counts = confusion(scores, labels, classes)
     images, right = counts.sum(axis=1), np.diag(counts)
-    auc = [
-        roc_auc_score(labels == index, scores[:, index])
-        if 0 < count < len(labels)
-        else np.nan
-        for index, count in enumerate(images)
-    ]
+    units = Units(len(labels))
     columns = {
         "images": images,
         "precision": right / counts.sum(),
         "recall": right / images,
-        "AUC": auc,
+        "AUC": [_auc(scores[:, k], labels == k, units)[0] for k in range(len(classes))],
     }
     return pd.DataFrame(columns, counts.index.rename("class"))
 
 
 def calibration(scores: np.ndarray, labels: np.ndarray, bins: int = 10) -> pd.DataFrame:
-    """Mean confidence against accuracy, in equal bins of confidence. Empty bins are left out.
+    """Mean confidence against accuracy, in the equal bins of confidence that have any.
 
-    >>> calibration(np.array([[0.75, 0.25], [0.25, 0.75]]), np.array([0, 0])).to_dict("records")
+    >>> calibration(np.array([[0.75, 0.25], [0.25, 0.75]]), [0, 0]).to_dict("records")
     [{'confidence': 0.75, 'accuracy': 0.5, 'images': 2}]
     """
     confidence = scores.max(axis=1)
@@ -78,81 +81,97 @@ def calibration(scores: np.ndarray, labels: np.ndarray, bins: int = 10) -> pd.Da
     return binned.mean().assign(images=binned.size())
 
 
+def calibration_summary(scores: np.ndarray, labels: np.ndarray) -> Calibration:
+    """How sure the scores are, how often right, and the expected calibration error.
+
+    >>> calibration_summary(np.array([[0.75, 0.25], [0.25, 0.75]]), [0, 0])
+    Calibration(confidence=0.75, accuracy=0.5, error=0.25)
+    """
+    bins = calibration(scores, labels)
+    shares = bins["images"] / bins["images"].sum()
+    gaps = (bins["confidence"] - bins["accuracy"]).abs()
+    return Calibration(
+        confidence=float(shares @ bins["confidence"]),
+        accuracy=float(shares @ bins["accuracy"]),
+        error=float(shares @ gaps),
+    )
+
+
 def overall_metrics(
     scores: np.ndarray, labels: np.ndarray, groups: ArrayLike | None = None
 ) -> pd.DataFrame:
-    """Accuracy, balanced accuracy, macro F1 and macro AUC: each `value`, and its 95 % `low` and `high`.
+    """Accuracy, balanced accuracy, macro F1 and macro AUC, with 95 % intervals.
 
-    Each class that has images counts alike in the last three. Their intervals come from leaving out each
-    group in turn, or each image if there are no `groups`.
+    Each class that has images counts alike in the last three. Their intervals come from
+    leaving out each group in turn, or each image if there are no `groups`.
 
-    >>> overall_metrics(np.eye(2)[[0, 0, 1, 1]], np.array([0, 0, 0, 1]))["value"].round(2).to_dict()
-    {'accuracy': 0.75, 'balanced_accuracy': 0.83, 'macro_f1': 0.73, 'auc': 0.83}
+    >>> overall_metrics(np.eye(2)[[0, 0, 1, 1]], [0, 0, 0, 1]).round(2)
+                       value   low  high
+    accuracy            0.75  0.30  0.95
+    ...
     """
     labels, predicted = np.asarray(labels), scores.argmax(axis=1)
-    units = (
-        np.arange(len(labels)) if groups is None else number_groups(groups, len(labels))
-    )
+    units = Units(len(labels), groups)
+    right = predicted == labels
+    rows = {"accuracy": (right.mean(), *accuracy_interval(right, groups))}
+
     present, counts = np.unique(labels, return_counts=True)
-    means = np.zeros(
-        (3, units.max() + 2)
-    )  # of all the images, and then without each unit
-    for label in present:
-        true, called = labels == label, predicted == label
-        right, images, calls = (
-            _without_each(units, each) for each in (true & called, true, called)
-        )
-        pairs = images * _without_each(units, ~true)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            ratios = np.array(
-                [
-                    right / images,
-                    2 * right / (images + calls),
-                    _wins(scores[:, label], true, units) / pairs,
-                ]
-            )
-        means += np.where(
-            np.isfinite(ratios), ratios, ratios[:, :1]
-        )  # A unit may hold a whole class.
-    means /= len(present)
-    worth = (
-        len(present) ** 2 / (1 / counts).sum()
-    )  # The smallest classes set the precision of such a mean.
-    rows = [
-        (np.mean(predicted == labels), *accuracy_interval(predicted == labels, groups))
+    by_class = [
+        _ratios(scores[:, k], labels == k, predicted == k, units) for k in present
     ]
-    for mean, capped in zip(
-        means, (True, True, False), strict=True
-    ):  # An AUC counts pairs, so can be surer.
-        interval = jackknife_interval(
-            mean[0], mean[1:], np.bincount(units), worth, capped
-        )
-        rows.append(
-            (mean[0], *(interval if np.isfinite(mean[0]) else (np.nan, np.nan)))
-        )
-    return pd.DataFrame(rows, list(METRICS), ["value", "low", "high"])
+    # The smallest classes set the precision of a mean over classes.
+    trials = len(present) ** 2 / (1 / counts).sum()
+    for metric in ("balanced_accuracy", "macro_f1", "auc"):
+        means = np.mean([ratios[metric] for ratios in by_class], axis=0)
+        value, variance = means[0], jackknife_variance(means[1:])
+        if np.isnan(value):
+            rows[metric] = (np.nan, np.nan, np.nan)
+        else:
+            # An AUC counts pairs of images, and so can be surer than they are.
+            interval = share_interval(value, variance, units, trials, metric != "auc")
+            rows[metric] = (value, *interval)
+    return pd.DataFrame.from_dict(rows, "index", columns=["value", "low", "high"])
 
 
-def _without_each(units: np.ndarray, values: np.ndarray) -> np.ndarray:
-    sums = np.bincount(units, values)
-    return sums.sum() - np.r_[0, sums]
+def _ratios(
+    scores: np.ndarray, true: np.ndarray, called: np.ndarray, units: Units
+) -> dict[str, np.ndarray]:
+    """One class's part in each metric: of all images, and then without each unit."""
+    right, images = _counts(true & called, units), _counts(true, units)
+    return {
+        "balanced_accuracy": _divide(right, images),
+        "macro_f1": _divide(2 * right, images + _counts(called, units)),
+        "auc": _auc(scores, true, units),
+    }
 
 
-def _wins(scores: np.ndarray, true: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Pairs in which the class's image outscores another class's: of all, and then without each unit."""
+def _counts(flags: np.ndarray, units: Units) -> np.ndarray:
+    return np.append(flags.sum(), units.sums_without(flags))
 
-    def below(keys: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        ordered = np.sort(rivals)
-        return (
-            ordered.searchsorted(keys) + ordered.searchsorted(keys, "right")
-        ) / 2  # A tie is half.
 
+def _divide(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Where leaving out a unit takes the whole class away, the first ratio stands."""
+    whole = above[0] / below[0] if below[0] else np.nan
+    return np.divide(above, below, out=np.full(len(above), whole), where=below > 0)
+
+
+def _auc(scores: np.ndarray, true: np.ndarray, units: Units) -> np.ndarray:
+    """The share of pairs in which the class's image outscores another class's."""
     ranks = np.unique(scores, return_inverse=True)[1]
     wins = np.where(
-        true, below(ranks, ranks[~true]), true.sum() - below(ranks, ranks[true])
+        true, _below(ranks, ranks[~true]), true.sum() - _below(ranks, ranks[true])
     )
-    # A pair inside one unit is in `wins` at both its ends, and must be taken away only once.
-    first = units * len(ranks)
-    rivals = (first + ranks)[~true]
-    inside = true * (below(first + ranks, rivals) - below(first - 0.5, rivals))
-    return wins[true].sum() - np.r_[0, np.bincount(units, wins - inside)]
+    # A pair inside one unit is in `wins` at both ends, and must be taken away once.
+    start = units.index * len(ranks)
+    rivals = (start + ranks)[~true]
+    inside = np.where(
+        true, _below(start + ranks, rivals) - _below(start - 0.5, rivals), 0
+    )
+    won = wins[true].sum() - np.append(0, units.sums(wins - inside))
+    return _divide(won, _counts(true, units) * _counts(~true, units))
+
+
+def _below(keys: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """How many rivals lie under each key. A tie counts half."""
+    ordered = np.sort(rivals)
+    return (ordered.searchsorted(keys) + ordered.searchsorted(keys, "right")) / 2

@@ -1,4 +1,4 @@
-"""Comparing methods over several datasets, by ranks. Tables have datasets as rows and methods as columns."""
+"""Comparing methods by ranks, in tables of datasets (rows) by methods (columns)."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from melu_lib.analysis.comparison import holm
 from melu_lib.analysis.paired import sign_flip_pvalue
 
 _EXACT_UP_TO = 20
@@ -15,7 +16,7 @@ _EXACT_UP_TO = 20
 
 @dataclass(frozen=True)
 class Wilcoxon:
-    """The smaller rank sum, the two-sided p-value, the number of unequal pairs, and the method used."""
+    """The smaller rank sum, the two-sided p-value, and the number of unequal pairs."""
 
     statistic: float
     pvalue: float
@@ -25,7 +26,7 @@ class Wilcoxon:
 
 @dataclass(frozen=True)
 class Friedman:
-    """Friedman's test, the mean ranks (1 is best), and Nemenyi's p-values and critical difference at 5 %."""
+    """Friedman's test, the mean ranks (1 is best), and Nemenyi's test at 5 %."""
 
     statistic: float
     pvalue: float
@@ -35,10 +36,10 @@ class Friedman:
 
 
 def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
-    """Wilcoxon's signed-rank test. Equal pairs are dropped and tied differences share a rank.
+    """Wilcoxon's signed-rank test. Equal pairs are dropped and ties share a rank.
 
-    `method` is "exact" (right with ties too), "approx" (normal, without continuity correction, as in the
-    paper), or "auto": exact up to 20 unequal pairs.
+    `method` is "exact" (right with ties too), "approx" (normal, without continuity
+    correction, as in the paper), or "auto": exact up to 20 unequal pairs.
 
     >>> wilcoxon([90, 92, 91, 94, 95], [70, 71, 69, 71, 71]).pvalue
     0.0625
@@ -48,7 +49,8 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
     a, b = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
     if a.ndim != 1 or a.shape != b.shape or len(a) == 0:
         raise ValueError(
-            f"a and b must be two lists of one length, not of shapes {a.shape} and {b.shape}."
+            "a and b must be two lists of one length, "
+            f"not of shapes {a.shape} and {b.shape}."
         )
     if not np.isfinite([a, b]).all():
         raise ValueError(
@@ -62,9 +64,8 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
     if method == "auto":
         method = "exact" if len(ranks) <= _EXACT_UP_TO else "approx"
     if method == "exact" or len(ranks) == 0:
-        pvalue = sign_flip_pvalue(
-            2 * signed
-        )  # doubled, since shared ranks end in a half
+        # Doubled, since shared ranks end in a half.
+        pvalue = sign_flip_pvalue(2 * signed)
     else:
         pvalue = float(2 * stats.norm.sf(abs(signed.sum()) / np.linalg.norm(ranks)))
     return Wilcoxon(
@@ -72,26 +73,13 @@ def wilcoxon(a: ArrayLike, b: ArrayLike, method: str = "auto") -> Wilcoxon:
     )
 
 
-def holm(pvalues: ArrayLike) -> np.ndarray:
-    """Holm's adjusted p-values: the chance of any false finding among all these tests stays at the level.
-
-    >>> holm([0.01, 0.04, 0.03])
-    array([0.03, 0.06, 0.06])
-    """
-    raw = np.asarray(pvalues, dtype=float)
-    if raw.ndim != 1 or not ((raw >= 0) & (raw <= 1)).all():
-        raise ValueError("pvalues must be a list of numbers from 0 to 1.")
-    order = np.argsort(raw)
-    adjusted = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
-    return np.minimum(adjusted, 1)[np.argsort(order)]
-
-
 def pairwise_wilcoxon(
     table: pd.DataFrame, method: str = "auto", corrected: bool = False
 ) -> pd.DataFrame:
-    """The p-value of every pair of columns, as in the paper's Table 6; with `corrected`, after Holm.
+    """The p-value of every pair of columns, with Holm's correction if `corrected`.
 
-    >>> pairwise_wilcoxon(paper_accuracy()[["relu", "melu4@255"]]).round(3).relu.tolist()
+    >>> pvalues = pairwise_wilcoxon(paper_accuracy()[["relu", "melu4@255"]])
+    >>> pvalues["relu"].round(3).tolist()
     [nan, 0.103]
     """
     _check(table, "Comparing pairs", methods=2)
@@ -104,7 +92,7 @@ def pairwise_wilcoxon(
 
 
 def friedman(table: pd.DataFrame) -> Friedman:
-    """Do the methods differ at all, and which of them are too close in rank to tell apart?
+    """Do the methods differ at all, and which are too close in rank to tell apart?
 
     >>> friedman(paper_accuracy()[["relu", "elu", "eENS"]]).ranks.index[0]
     'eENS'
@@ -114,10 +102,10 @@ def friedman(table: pd.DataFrame) -> Friedman:
     _check(table, "Friedman's test", methods=3, datasets=2)
     table = table.astype(float).round(10).reset_index(drop=True)
     datasets, methods = table.shape
-    all_tied = (table.nunique(axis=1) == 1).all()
-    statistic, pvalue = (
-        (0, 1) if all_tied else stats.friedmanchisquare(*table.to_numpy().T)
-    )
+    if (table.nunique(axis=1) == 1).all():
+        statistic, pvalue = 0, 1
+    else:
+        statistic, pvalue = stats.friedmanchisquare(*table.to_numpy().T)
     spread = stats.studentized_range.ppf(0.95, methods, np.inf)
     return Friedman(
         float(statistic),
@@ -131,8 +119,9 @@ def friedman(table: pd.DataFrame) -> Friedman:
 def _check(table: pd.DataFrame, test: str, methods: int, datasets: int = 1) -> None:
     if table.shape[0] < datasets or table.shape[1] < methods:
         raise ValueError(
-            f"{test} needs at least {datasets} rows (datasets) and {methods} columns (methods), "
-            f"not {table.shape[0]} and {table.shape[1]}. For one dataset, use paired_test."
+            f"{test} needs at least {datasets} rows (datasets) and {methods} columns "
+            f"(methods), not {table.shape[0]} and {table.shape[1]}. "
+            "For one dataset, use compare."
         )
     if table.columns.has_duplicates:
         raise ValueError(

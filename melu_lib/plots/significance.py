@@ -9,6 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from melu_lib.analysis.comparison import Verdict
 from melu_lib.analysis.paired import PairedTest
 from melu_lib.analysis.ranks import Friedman
 from melu_lib.plots.style import (
@@ -122,7 +123,42 @@ def plot_differences(
         points = 100 * np.array([test.low, test.difference, test.high])
         ax.plot(points, [row] * 3, "o-", markevery=[1], color=colour(name))
     label_rows(ax, list(tests))
-    ax.set(
-        title=title, xlabel="difference of accuracy in points, with its 95 % interval"
-    )
+    ax.set_title(title)
+    ax.set_xlabel("difference of accuracy in points, with its 95 % interval")
+    return figure_of(ax)
+
+
+@styled()
+def plot_comparison(
+    table: pd.DataFrame, title: str = "", ax: Axes | None = None
+) -> Figure:
+    """The table of `Experiment.compare`, with each verdict beside its difference.
+
+    >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
+    >>> figure = plot_comparison(experiment.compare())
+    """
+    ax = ax or new_figure(size=(8, 1.3 + 0.28 * len(table)))[1]
+    tests = {}
+    for key, row in table.iterrows():
+        name = ": ".join(key) if isinstance(key, tuple) else str(key)
+        difference = 0.0 if row.verdict == Verdict.BASELINE else row.difference
+        tests[name] = PairedTest(difference, row.low, row.high, row.p)
+    plot_differences(tests, title, ax)
+    for position, verdict in enumerate(table["verdict"]):
+        is_found = verdict in (Verdict.BETTER, Verdict.WORSE, Verdict.DIVERGED)
+        ax.text(
+            1.02,
+            position,
+            str(verdict),
+            transform=ax.get_yaxis_transform(),
+            color=INK if is_found else GREY,
+            weight="bold" if is_found else "normal",
+            va="center",
+            size=9,
+        )
+    if table["p"].count() > 1:
+        ax.set_xlabel(
+            f"{ax.get_xlabel()}\n"
+            f"the verdicts also allow for making {table['p'].count()} comparisons"
+        )
     return figure_of(ax)

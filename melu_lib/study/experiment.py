@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from melu_lib.analysis.comparison import Comparison, compare, comparison_table
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import METRICS, overall_metrics
-from melu_lib.members.names import Name, named_ensembles
+from melu_lib.datasets.grouping import Grouping
+from melu_lib.members import kind_of
+from melu_lib.members.names import (
+    STOCHASTIC,
+    UNCHANGED,
+    Name,
+    baseline_among,
+    named_ensembles,
+)
 from melu_lib.members.protocol import Result
 from melu_lib.networks.learned import Layer
 from melu_lib.study.commands import changed_settings
@@ -19,47 +28,51 @@ from melu_lib.support.messages import unknown
 METRIC_COLUMNS = [
     f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")
 ]
-_FIRST_COLUMNS = "dataset recipe backbone kind method repeat accuracy accuracy_plain members folds status overrides"
-SUMMARY_COLUMNS = _FIRST_COLUMNS.split() + METRIC_COLUMNS[1:]
+SUMMARY_COLUMNS = [
+    *("dataset", "recipe", "backbone", "kind", "method", "repeat"),
+    *("accuracy", "accuracy_plain", "members", "folds", "status", "overrides"),
+    *METRIC_COLUMNS[1:],
+]
 
 
 class Experiment:
-    """Members that share images and folds. Arrays have a row for each image of the folds trained so far.
+    """Members that share images and folds. Arrays have a row for each scored image.
 
-    >>> experiment = Study.open(resource("data/study")).experiment("cho", "laptop")
+    >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
     >>> experiment.scores()["relu"].shape, len(experiment.ensembles()["eENS"])
-    ((327, 5), 12)
+    ((374, 3), 12)
+    >>> print(experiment.compare()["verdict"]["melu8@1"])
+    cannot be told apart
     """
 
     def __init__(self, folder: Path) -> None:
         self.stored = stored = Stored(folder)
-        self.dataset, self.recipe, self.backbone = (
-            *folder.parts[-3:-1],
-            stored.recipe.backbone,
-        )
+        self.dataset, self.recipe = folder.parts[-3:-1]
+        self.backbone = stored.recipe.backbone
         self.settings: dict[str, Any] = stored.recipe.model_dump(mode="json")
         self.classes, self.simulated = stored.dataset.classes, stored.dataset.simulated
         self.notes = stored.split.notes
-        self.outside = bool(
-            stored.split.model_dataset
-        )  # scored by a finished model, not cross-validated
-        self.title = self.dataset + (" images" if self.simulated else "")
+        # Scored by a finished model, and not cross-validated.
+        self.outside = bool(stored.split.model_dataset)
+        self.title = f"{self.dataset} images" if self.simulated else self.dataset
 
     def __repr__(self) -> str:
-        overrides = f" ({self._overrides})" if self._overrides else ""
+        overrides = f" ({self.overrides})" if self.overrides else ""
         return f"{self.title}, {self.backbone}, recipe {self.recipe}{overrides}"
 
     @cached_property
-    def _overrides(self) -> str:
+    def shown_settings(self) -> dict[str, Any]:
+        """The settings with files by their bare names, fit for a shared page."""
+        files = self.stored.record.hashes
+        names = {key: PureWindowsPath(self.settings[key]).name for key in files}
+        return self.settings | names
+
+    @cached_property
+    def overrides(self) -> str:
         """How the recipe differs from its preset, which its hash does not say."""
-        files = {
-            key: PureWindowsPath(self.settings[key]).name
-            for key in self.stored.record.hashes
-        }
-        changed = changed_settings(self.settings | files)
-        return " ".join(
-            f"{key}={value}" for key, value in changed.items() if key != "backbone"
-        )
+        changed = changed_settings(self.shown_settings)
+        changed.pop("backbone", None)
+        return " ".join(f"{key}={value}" for key, value in changed.items())
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -75,138 +88,245 @@ class Experiment:
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        return (
-            None
-            if self.stored.split.groups is None
-            else np.array(self.stored.split.groups)[self.stored.rows]
-        )
+        if self.stored.split.groups is None:
+            return None
+        return np.array(self.stored.split.groups)[self.stored.rows]
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        """How the groups were read, where the study has recorded it."""
+        stored = self.stored.split.grouping
+        return Grouping.model_validate(stored) if stored else None
 
     def status(self) -> dict[str, str]:
-        """For each member: "ok", "diverged" or "incomplete". Only those that are ok have scores."""
-        wanted = len(np.unique(self.folds))
-        return {
-            member: "diverged"
-            if any(result.about["diverged"] for result in done.values())
-            else ("ok" if len(done) == wanted else "incomplete")
-            for member, done in self.stored.results.items()
-        }
+        """Each member as "ok", "diverged" or "incomplete". Only "ok" has scores."""
+        folds, status = len(np.unique(self.folds)), {}
+        for member, done in self.stored.results.items():
+            if any(result.about["diverged"] for result in done.values()):
+                status[member] = "diverged"
+            else:
+                status[member] = "ok" if len(done) == folds else "incomplete"
+        return status
 
     def scores(self, views: bool = True) -> dict[str, np.ndarray]:
-        """Each member's out-of-fold probabilities, (images, classes), with or without the test views."""
-        scores = {}
-        for member in self._sound():
-            scores[member] = np.empty(
-                (len(self.stored.rows), len(self.classes)), np.float32
-            )
-            for fold, result in self.stored.results[member].items():
-                scores[member][self.folds == fold] = result.arrays[
-                    "scores" if views else "scores_plain"
-                ]
-        return scores
+        """Each member's out-of-fold probabilities, as (images, classes)."""
+        return {member: self._scores_of(member, views) for member in self._sound}
 
     def ensembles(self) -> dict[str, list[str]]:
         """The members of `all`, and of each other named ensemble that is complete."""
-        return named_ensembles(self._sound())
+        return named_ensembles(self._sound)
+
+    def methods(self) -> dict[str, list[str]]:
+        """The members that have scores, by method: `relu` has `relu`, `relu#1`, ..."""
+        methods: dict[str, list[str]] = {}
+        for member in self._sound:
+            methods.setdefault(Name.parse(member).method, []).append(member)
+        return methods
+
+    def diverged(self) -> list[str]:
+        """The methods of which any seed diverged."""
+        members = [m for m, state in self.status().items() if state == "diverged"]
+        return list(dict.fromkeys(Name.parse(member).method for member in members))
+
+    def activation_members(self) -> list[str]:
+        """One network for each activation, leaving out code that has been replaced."""
+        members = []
+        for method, seeds in self.methods().items():
+            name = Name.parse(method)
+            if _is_network(method) and name.stem != STOCHASTIC and not name.code:
+                members.append(seeds[0])
+        return members
+
+    @cached_property
+    def baseline(self) -> str:
+        """The method with which the others are compared. It may not be trained yet."""
+        with_relu = all(
+            site.get("function", "relu") == "relu"
+            for done in self.stored.results.values()
+            for result in done.values()
+            for site in result.about.get("layers", [])
+        )
+        if trained := baseline_among(self._sound, with_relu):
+            return trained
+        if not any(map(_is_network, self.stored.results)):
+            return "readout_relu"
+        return "relu" if with_relu else UNCHANGED
+
+    def right(self, name: str) -> np.ndarray:
+        """Where a method or a named ensemble is right, as (seeds, images)."""
+        rows = []
+        for members in self._seeds_of(name):
+            summed = sum_rule([self._scores_of(member) for member in members])
+            rows.append(summed.argmax(axis=1) == self.labels)
+        return np.array(rows, dtype=bool).reshape(len(rows), len(self.labels))
+
+    def is_seeded(self, name: str) -> bool:
+        """Whether a method or ensemble has a network, and so the luck of training."""
+        return any(_is_network(m) for members in self._seeds_of(name) for m in members)
+
+    def most_repeated(self) -> np.ndarray:
+        """`right` of the network with most seeds, which lends lone ones its spread."""
+        seeds = {m: len(each) for m, each in self.methods().items() if _is_network(m)}
+        if not seeds:
+            return np.empty((0, len(self.labels)), dtype=bool)
+        return self.right(max(seeds, key=seeds.__getitem__))
+
+    def difference(self, name: str, rival: str | None = None) -> Comparison:
+        """One method or named ensemble against another, by default the baseline."""
+        rival = rival or self.baseline
+        for each in (name, rival):
+            if not self._seeds_of(each):
+                raise ValueError(f"{each} has no scores: it diverged or is unfinished.")
+        return compare(
+            self.right(name),
+            self.right(rival),
+            self.groups,
+            seeded=(self.is_seeded(name), self.is_seeded(rival)),
+            lender=self.most_repeated(),
+        )
+
+    def compare(self, baseline: str | None = None) -> pd.DataFrame:
+        """A row for each method, with its accuracy over seeds against the baseline's.
+
+        `low` and `high` bound the `difference` at 95 %. The `verdict` goes by `p_holm`,
+        and `detectable` is the true difference that would get one four times in five.
+        """
+        methods = list(self.methods())
+        if baseline is None:
+            baseline = self.baseline
+        else:
+            baseline = self._full_name(baseline)
+            if not self._seeds_of(baseline):
+                raise ValueError(
+                    f"{baseline} cannot be the baseline: it diverged or is unfinished."
+                )
+        others = [method for method in methods if method != baseline]
+        if baseline in methods or baseline in self.ensembles():
+            baselines = [baseline]
+            tests = {method: self.difference(method, baseline) for method in others}
+        else:
+            baselines, tests = [], {}
+        diverged = self.diverged()
+        right = {name: self.right(name) for name in [*baselines, *others, *diverged]}
+        return comparison_table(right, tests, baselines, diverged).rename_axis("method")
 
     def losses(self, member: str) -> dict[int, np.ndarray]:
-        """The training loss by epoch, for each fold. A member in closed form has none."""
+        """The training loss by epoch, for each fold. A read-out or ELM has none."""
         return {
-            fold: r.arrays["losses"]
-            for fold, r in self._folds_of(member).items()
-            if "losses" in r.arrays
+            fold: result.arrays["losses"]
+            for fold, result in self._folds_of(member).items()
+            if "losses" in result.arrays
         }
 
     def held_out_losses(self, member: str) -> pd.DataFrame:
-        """The `loss` on up to 60 images of each `fold` at four `step`s of training, where it was stored."""
-        stored = {
-            fold: r.arrays.get("held_out_losses", ())
-            for fold, r in self._folds_of(member).items()
-        }
-        rows = [
-            (fold, int(step), loss)
-            for fold, checks in stored.items()
-            for step, loss in checks
-        ]
+        """The `loss` on up to 60 images of each `fold`, at four `step`s of training."""
+        rows = []
+        for fold, result in self._folds_of(member).items():
+            for step, loss in result.arrays.get("held_out_losses", ()):
+                rows.append((fold, int(step), loss))
         return pd.DataFrame(rows, columns=["fold", "step", "loss"])
 
     def layers(self, member: str, fold: int | None = None) -> list[Layer]:
-        """The activations that `member` learned on one fold, by default its first, in the order they run."""
+        """The activations that `member` learned on one fold, by default its first."""
         done = self._folds_of(member)
         if fold is not None and fold not in done:
             raise ValueError(f"{member} has no fold {fold}; it has {sorted(done)}.")
         result = done[min(done) if fold is None else fold]
-        if "input_counts" not in result.arrays:
+        arrays = result.arrays
+        if "input_counts" not in arrays:
             return []
         layers = []
-        histograms = result.arrays["input_ranges"], result.arrays["input_counts"]
         for site, (low, high), counts in zip(
-            result.about["layers"], *histograms, strict=True
+            result.about["layers"],
+            arrays["input_ranges"],
+            arrays["input_counts"],
+            strict=True,
         ):
             prefix = f"{site['name']}:"
             learned = {
-                k.removeprefix(prefix): v
-                for k, v in result.arrays.items()
-                if k.startswith(prefix)
+                key.removeprefix(prefix): value
+                for key, value in arrays.items()
+                if key.startswith(prefix)
             }
             edges = np.linspace(low, high, len(counts) + 1)
             layers.append(Layer(**site, edges=edges, counts=counts, parameters=learned))
         return layers
 
     def summary(self) -> pd.DataFrame:
-        """A row for each member and each named ensemble. Metrics are over all scored images, from 0 to 1."""
+        """A row for each member and named ensemble. Metrics run from 0 to 1."""
         return self._summary.copy()
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        status, scores = self.status(), self.scores()
-        plain = {} if self.outside else self.scores(views=False)
-        left_out = ", ".join(
-            f"{member} ({state})" for member, state in status.items() if state != "ok"
-        )
-        entries = [
-            ("member", member, [member], state) for member, state in status.items()
-        ]
+        status = self.status()
+        rows = [self._row("member", m, [m], state) for m, state in status.items()]
+        unsound = [f"{m} ({state})" for m, state in status.items() if state != "ok"]
         for name, members in self.ensembles().items():
-            entries.append(
-                (
-                    "ensemble",
-                    name,
-                    members,
-                    f"without {left_out}" if left_out and name == "all" else "ok",
-                )
-            )
-        rows = []
-        for kind, name, members, state in entries:
-            parsed = Name.parse(name)
-            row: dict[str, Any] = {
-                "dataset": self.dataset,
-                "recipe": self.recipe,
-                "backbone": self.backbone,
-            }
-            row |= {"kind": kind, "method": parsed.method, "repeat": parsed.repeat}
-            if members[0] in scores:
-                metrics = overall_metrics(
-                    sum_rule([scores[m] for m in members]), self.labels, self.groups
-                )
-                row |= zip(METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
-            if members[0] in plain:
-                row["accuracy_plain"] = np.mean(
-                    sum_rule([plain[m] for m in members]).argmax(1) == self.labels
-                )
-            folds = (
-                f"{len(self.stored.results[members[0]])} of {self.stored.planned_folds}"
-            )
-            rows.append(
-                row | {"members": len(members), "folds": folds, "status": state}
-            )
-        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS).assign(
-            overrides=self._overrides
-        )
+            state = "ok"
+            if name == "all" and unsound:
+                state = f"without {', '.join(unsound)}"
+            rows.append(self._row("ensemble", name, members, state))
+        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
 
+    def _row(
+        self, kind: str, name: str, members: list[str], status: str
+    ) -> dict[str, Any]:
+        done = len(self.stored.results[members[0]])
+        row = {
+            "dataset": self.dataset,
+            "recipe": self.recipe,
+            "backbone": self.backbone,
+            "kind": kind,
+            "method": Name.parse(name).method,
+            "repeat": Name.parse(name).repeat,
+            "members": len(members),
+            "folds": f"{done} of {self.stored.planned_folds}",
+            "status": status,
+            "overrides": self.overrides,
+        }
+        if members[0] not in self._sound:
+            return row
+        scores = sum_rule([self._scores_of(member) for member in members])
+        metrics = overall_metrics(scores, self.labels, self.groups)
+        row |= zip(METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
+        if not self.outside:
+            plain = sum_rule([self._scores_of(m, views=False) for m in members])
+            row["accuracy_plain"] = np.mean(plain.argmax(axis=1) == self.labels)
+        return row
+
+    @cached_property
     def _sound(self) -> list[str]:
         return [member for member, state in self.status().items() if state == "ok"]
+
+    def _scores_of(self, member: str, views: bool = True) -> np.ndarray:
+        scores = np.empty((len(self.labels), len(self.classes)), np.float32)
+        array = "scores" if views else "scores_plain"
+        for fold, result in self.stored.results[member].items():
+            scores[self.folds == fold] = result.arrays[array]
+        return scores
+
+    def _seeds_of(self, name: str) -> list[list[str]]:
+        """The members to sum for each seed that a method or ensemble has."""
+        name = self._full_name(name)
+        sums = {member: [member] for member in self._sound} | self.ensembles()
+        if Name.parse(name).repeat:
+            return [sums[name]] if name in sums else []
+        return [sums[each] for each in sums if Name.parse(each).method == name]
+
+    def _full_name(self, name: str) -> str:
+        members = list(self.stored.results)
+        methods = [Name.parse(member).method for member in members]
+        known = dict.fromkeys([*methods, *self.ensembles()])
+        full = self.stored.full_name(name)
+        if full not in known and full not in members:
+            raise unknown("method", name, known)
+        return full
 
     def _folds_of(self, member: str) -> dict[int, Result]:
         if (name := self.stored.full_name(member)) not in self.stored.results:
             raise unknown("member", member, self.stored.results)
         return self.stored.results[name]
+
+
+def _is_network(member: str) -> bool:
+    return not kind_of(Name.parse(member)).closed_form

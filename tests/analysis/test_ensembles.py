@@ -1,11 +1,10 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import optimize, special
 
-from melu_lib.analysis import Pool, disagreement, ensemble_pools, size_curve, sum_rule
+from melu_lib.analysis import Pool, disagreement, size_curve, sum_rule
 from melu_lib.analysis.selection import cross_entropy, learned, penalised_weights
 
 CHOOSERS = pytest.mark.parametrize("method", ["learned", "forward"])
@@ -159,19 +158,3 @@ def test_the_random_curve_runs_from_the_average_member_to_the_sum():
 def test_bad_input_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
-
-
-def test_the_two_pools_hold_one_seed_of_each_activation_and_every_seed_of_relu():
-    names = ["relu", "elu", "melu8@auto", "stochastic", "elm_raf", "relu#1", "elu#1"]
-    pool = simulated([1] * len(names))
-    scores = dict(zip(names, pool.scores.values(), strict=True))
-    pools = ensemble_pools(
-        SimpleNamespace(
-            **vars(pool)
-            | {"scores": lambda: scores, "losses": lambda name: "elm" not in name}
-        )
-    )
-    assert {name: list(each.scores) for name, each in pools.items()} == {
-        "ACT ENS": ["relu", "elu", "melu8@auto"],
-        "RELU ENS": ["relu", "relu#1"],
-    }

@@ -120,7 +120,7 @@ def test_the_critical_difference_separates_what_nemenyi_does():
         (lambda: wilcoxon([1, np.nan], [1, 2]), "NaN"),
         (lambda: wilcoxon([1], [2], "fast"), "'fast'"),
         (lambda: holm([0.1, 2]), "from 0 to 1"),
-        (lambda: friedman(pd.DataFrame([[1, 2, 3]])), "use paired_test"),
+        (lambda: friedman(pd.DataFrame([[1, 2, 3]])), "use compare"),
         (
             lambda: pairwise_wilcoxon(pd.DataFrame({"a": [1], "b": [None]})),
             r"missing for \['b'\]",
