@@ -1,5 +1,6 @@
-"""Learnable activations: the formulas, the layers, their names, and fused kernels."""
+"""Learnable activations: their formulas, layers, names and fused kernels."""
 
+from .checking import ActivationCheck, check_activation
 from .formulas import hats
 from .kernels.paths import activation_path, reference_path
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
@@ -15,6 +16,7 @@ from .registry import (
 
 __all__ = [
     "APLU",
+    "ActivationCheck",
     "GaLU",
     "MeLU",
     "Mish",
@@ -25,6 +27,7 @@ __all__ = [
     "activation_path",
     "activation_penalty",
     "canonical_name",
+    "check_activation",
     "hats",
     "make_activation",
     "parameter_groups",

@@ -1,4 +1,4 @@
-"""Fits a layer that was written for (N, C, ...) and ReLU to a site with another layout or function."""
+"""Fits a layer that was written for (N, C, ...) and ReLU to another site."""
 
 import copy
 from functools import partial
@@ -7,22 +7,26 @@ import torch
 from torch import Tensor, nn
 
 from .bases import rebased
-from .modules import Channelwise, Piecewise
+from .modules import Based, Channelwise, Piecewise
 
 
 def adapted(layer: nn.Module, channels: int, axis: int, base: str) -> nn.Module:
-    """`layer` with its parameters along `axis`. If it learns, and starts as ReLU, it now starts as `base`."""
+    """`layer` with its parameters along `axis`.
+
+    If it learns, and would start as ReLU, it now starts as `base`.
+    """
+    if not list(layer.parameters()):
+        return layer
+    if base != "relu" and not _starts_as_relu(layer, channels):
+        base = "relu"
     if isinstance(layer, Channelwise) and type(layer).forward is Channelwise.forward:
         layer.axis = axis
-        if isinstance(layer, Piecewise) and layer.base == "relu":
+        if isinstance(layer, Based) and base != "relu":
             layer.base = base
-    elif list(
-        layer.parameters()
-    ):  # Hooks leave a user's layer its class and the keys of its state_dict.
-        base = base if base != "relu" and _starts_as_relu(layer, channels) else "relu"
-        if (axis, base) != (1, "relu"):
-            layer.register_forward_pre_hook(partial(_before, axis))
-            layer.register_forward_hook(partial(_after, axis, base))
+    elif (axis, base) != (1, "relu"):
+        # Hooks leave a user's layer its class and the keys of its state_dict.
+        layer.register_forward_pre_hook(partial(_before, axis))
+        layer.register_forward_hook(partial(_after, axis, base))
     return layer
 
 
@@ -38,6 +42,8 @@ def _after(
 
 
 def _starts_as_relu(layer: nn.Module, channels: int) -> bool:
+    if isinstance(layer, Piecewise):
+        return layer.base == "relu"
     x = torch.linspace(-8, 8, 33).reshape(-1, 1, 1, 1).repeat(1, channels, 1, 1)
     with torch.no_grad():
         y = copy.deepcopy(layer).to("cpu", torch.float32).eval()(x.clone())

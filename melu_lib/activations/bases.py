@@ -1,6 +1,6 @@
-"""The fixed functions that networks are trained with, and that a learnable activation can start as.
+"""Bases: the fixed functions of networks, which a learnable activation can start as.
 
-A base is named by its kind, then by a variant where there are several: `gelu-tanh`, `leaky_relu-0.2`.
+A variant follows the plain name of a base, as in `gelu-tanh` and `leaky_relu-0.2`.
 """
 
 from collections.abc import Callable
@@ -21,10 +21,10 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "hardswish": F.hardswish,
     "mish": F.mish,
 }
-KINDS = tuple(base for base in _FUNCTIONS if "-" not in base)
+PLAIN_NAMES = tuple(base for base in _FUNCTIONS if "-" not in base)
 
 
-def kind_of(base: str) -> str:
+def plain_name(base: str) -> str:
     return base.partition("-")[0]
 
 

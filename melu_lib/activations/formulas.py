@@ -1,20 +1,20 @@
-"""The activations as the papers write them: slow, readable, and the reference for every kernel.
+"""The activations as the papers write them: slow, readable, and the reference.
 
-`x` is (N, C, ...) and the last axis of every parameter is the channel. At a kink, autograd gives the
-slope on the left, as it does for `torch.relu`.
+`x` is (N, C, ...) and the last axis of every parameter is the channel. At a kink,
+autograd gives the slope on the left, as it does for `torch.relu`.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .checks import checked_count, checked_max_input
+from .arguments import checked_count, checked_max_input
 
 
 def hats(k: int, max_input: float = 1.0) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Centres and half-widths of MeLU's k - 1 hats, in the order of the paper's Table 1.
+    """Centres and half-widths of MeLU's k - 1 hats, as in the paper's Table 1.
 
-    The first hat covers [0, 4 max_input]; each later level halves the intervals of the one before.
+    The first covers [0, 4 max_input]. Each later level halves the one before.
     """
     k, max_input = checked_count("k", k), checked_max_input(max_input)
     centres, half_widths = [], []
@@ -29,7 +29,7 @@ def hats(k: int, max_input: float = 1.0) -> tuple[tuple[float, ...], tuple[float
 
 
 def hat(x: Tensor, centre: float, half_width: float) -> Tensor:
-    """max(half_width - |x - centre|, 0), written by cases so that each kink has its left slope."""
+    """max(half_width - |x - centre|, 0), by cases so that a kink has its left slope."""
     start, end = centre - half_width, centre + half_width
     return torch.where(
         x <= centre,
@@ -39,7 +39,7 @@ def hat(x: Tensor, centre: float, half_width: float) -> Tensor:
 
 
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    return torch.where(x > 0, 1, _per_channel(slope, x)) * x
+    return torch.where(x > 0, 1, per_channel(slope, x)) * x
 
 
 def melu(
@@ -47,24 +47,22 @@ def melu(
 ) -> Tensor:
     """PReLU plus a weighted sum of hats (Eq. 15)."""
     y = prelu(x, slope)
-    for j, (centre, half_width) in enumerate(
-        zip(*hats(len(coefficients) + 1, max_input), strict=True)
-    ):
-        y = y + _per_channel(coefficients[j], x) * hat(x, centre, half_width)
+    centres, half_widths = hats(len(coefficients) + 1, max_input)
+    for j, (centre, half_width) in enumerate(zip(centres, half_widths, strict=True)):
+        y = y + per_channel(coefficients[j], x) * hat(x, centre, half_width)
     return y
 
 
 def galu(
     x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0
 ) -> Tensor:
-    """MeLU with each hat replaced by a wave: a hat up on its left half, and one down on its right."""
+    """MeLU with a wave for each hat: up on its left half, and down on its right."""
     y = prelu(x, slope)
-    for j, (centre, half_width) in enumerate(
-        zip(*hats(len(coefficients) + 1, max_input), strict=True)
-    ):
+    centres, half_widths = hats(len(coefficients) + 1, max_input)
+    for j, (centre, half_width) in enumerate(zip(centres, half_widths, strict=True)):
         quarter = half_width / 2
         wave = hat(x, centre - quarter, quarter) - hat(x, centre + quarter, quarter)
-        y = y + _per_channel(coefficients[j], x) * wave
+        y = y + per_channel(coefficients[j], x) * wave
     return y
 
 
@@ -75,9 +73,9 @@ def srelu(
     right_threshold: Tensor,
     right_slope: Tensor,
 ) -> Tensor:
-    """The identity between two thresholds and a line beyond each (Eq. 6). If they cross, the left wins."""
-    t_l, a_l = _per_channel(left_threshold, x), _per_channel(left_slope, x)
-    t_r, a_r = _per_channel(right_threshold, x), _per_channel(right_slope, x)
+    """The identity between two thresholds, and a line beyond each (Eq. 6)."""
+    t_l, a_l = per_channel(left_threshold, x), per_channel(left_slope, x)
+    t_r, a_r = per_channel(right_threshold, x), per_channel(right_slope, x)
     # t + a (x - t) is expanded so that a slope of 1 returns x to the last bit.
     slope = torch.where(x > t_l, torch.where(x > t_r, a_r, 1), a_l)
     return slope * x + (1 - slope) * torch.where(x > t_l, t_r, t_l)
@@ -87,18 +85,18 @@ def aplu(x: Tensor, slopes: Tensor, locations: Tensor) -> Tensor:
     """ReLU plus a weighted sum of hinges that open to the left (Eq. 10)."""
     y = F.relu(x)
     for j in range(len(slopes)):
-        a, b = _per_channel(slopes[j], x), _per_channel(locations[j], x)
+        a, b = per_channel(slopes[j], x), per_channel(locations[j], x)
         y = y + a * torch.where(x > b, 0, b - x)
     return y
 
 
 def swish(x: Tensor, beta: Tensor) -> Tensor:
-    return x * torch.sigmoid(_per_channel(beta, x) * x)
+    return x * torch.sigmoid(per_channel(beta, x) * x)
 
 
 def mish(x: Tensor, beta: Tensor) -> Tensor:
-    return x * torch.tanh(F.softplus(_per_channel(beta, x) * x))
+    return x * torch.tanh(F.softplus(per_channel(beta, x) * x))
 
 
-def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
+def per_channel(parameter: Tensor, x: Tensor) -> Tensor:
     return parameter.reshape(-1, *[1] * (x.ndim - 2))

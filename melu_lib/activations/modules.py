@@ -1,20 +1,24 @@
-"""The learnable activations as layers: their parameters, initial values and argument checks."""
+"""The learnable activations as layers: their parameters and where those start."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from . import formulas
+from .arguments import checked_count, checked_max_input
 from .bases import base_function, rebased
-from .checks import checked_count, checked_max_input
 from .kernels import fused
 
 
 class Channelwise(nn.Module):
-    """An activation with parameters for each channel along `axis`. One channel means that all share them."""
+    """An activation with parameters for each channel along `axis`.
 
-    axis = 1  # for layers that were pickled without one
+    One channel means that all share them.
+    """
+
+    _shown: tuple[str, ...] = ()  # the settings that printing the layer shows
 
     def __init__(self, channels: int, *, axis: int = 1) -> None:
         super().__init__()
@@ -26,20 +30,9 @@ class Channelwise(nn.Module):
         self.axis = axis
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.channels > 1 and not (
-            -x.ndim <= self.axis < x.ndim and x.shape[self.axis] == self.channels
-        ):
-            shape = {1: "(N, {}, ...)", -1: "(..., {})"}.get(
-                self.axis, f"{{}} on axis {self.axis}"
-            )
-            raise ValueError(
-                f"{type(self).__name__} expects a tensor of shape {shape.format(self.channels)}, "
-                f"got {tuple(x.shape)}. Set `axis` to the axis of the channels."
-            )
-        if not x.is_floating_point():
-            raise TypeError(
-                f"{type(self).__name__} expects a floating-point tensor, got {x.dtype}"
-            )
+        if isinstance(x, fx.Proxy):
+            return self._as_one_node(x)
+        self._check(x)
         if x.ndim < 2:
             return self._activate(x.reshape(1, -1)).reshape(x.shape)
         if self.axis in (1, 1 - x.ndim):
@@ -49,26 +42,50 @@ class Channelwise(nn.Module):
     def _activate(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _as_one_node(self, x: Any) -> Any:
+        """In a torch.fx graph the layer is called whole, as PyTorch's own are."""
+        path = x.tracer.path_of_module(self)
+        if not path:
+            raise ValueError("To trace this layer alone, put it in an nn.Sequential.")
+        return x.tracer.create_proxy("call_module", path, (x,), {})
+
+    def _check(self, x: Tensor) -> None:
+        name = type(self).__name__
+        has_axis = -x.ndim <= self.axis < x.ndim
+        if self.channels > 1 and not (has_axis and x.shape[self.axis] == self.channels):
+            usual = {1: f"(N, {self.channels}, ...)", -1: f"(..., {self.channels})"}
+            shape = usual.get(self.axis, f"{self.channels} on axis {self.axis}")
+            raise ValueError(
+                f"{name} expects a tensor of shape {shape}, got {tuple(x.shape)}. "
+                "Set `axis` to the axis of the channels."
+            )
+        if not x.is_floating_point():
+            raise TypeError(f"{name} expects a floating-point tensor, got {x.dtype}")
+
     def extra_repr(self) -> str:
-        sizes = [
-            f"{name}={getattr(self, name):g}"
-            for name in ("k", "max_input", "hinges")
-            if hasattr(self, name)
-        ]
-        return ", ".join([str(self.channels), *sizes]) + f", axis={self.axis}" * (
-            self.axis != 1
-        )
+        parts = [str(self.channels)]
+        parts += [f"{name}={getattr(self, name):g}" for name in self._shown]
+        if self.axis != 1:
+            parts.append(f"axis={self.axis}")
+        return ", ".join(parts)
 
 
-class Piecewise(Channelwise):
-    """An activation that adds straight pieces to `base`, the fixed function that it starts as."""
-
-    base = "relu"  # for layers that were pickled without one
+class Based(Channelwise):
+    """An activation that is written for ReLU, and can have `base` in ReLU's place."""
 
     def __init__(self, channels: int, *, axis: int = 1, base: str = "relu") -> None:
         super().__init__(channels, axis=axis)
         base_function(base)  # refuses an unknown one
         self.base = base
+
+    def extra_repr(self) -> str:
+        if self.base == "relu":
+            return super().extra_repr()
+        return f"{super().extra_repr()}, base={self.base!r}"
+
+
+class Piecewise(Based):
+    """An activation that adds straight pieces to its base. These run fused."""
 
     def _pieces(
         self,
@@ -80,11 +97,8 @@ class Piecewise(Channelwise):
     ) -> Tensor:
         if fused.applies_to(x):
             return fused.activate(x, parameters, f"{family} on {self.base}", *m)
-        wide = _widened(x)
+        wide = widened(x)
         return rebased(formula(wide, *parameters, *m), wide, self.base).to(x.dtype)
-
-    def extra_repr(self) -> str:
-        return super().extra_repr() + f", base={self.base!r}" * (self.base != "relu")
 
 
 class PReLU(Piecewise):
@@ -99,6 +113,8 @@ class PReLU(Piecewise):
 
 
 class _HatSum(Piecewise):
+    _shown = ("k", "max_input")
+
     def __init__(
         self,
         channels: int,
@@ -116,11 +132,12 @@ class _HatSum(Piecewise):
 
 
 class MeLU(_HatSum):
-    """Mexican ReLU: PReLU plus k - 1 fixed hats on [0, 4 max_input] with learnable weights. Starts as ReLU.
+    """Mexican ReLU: PReLU plus k - 1 hats of learnable height. Starts as ReLU.
 
-    `slope` is (C,) and `coefficients` is (k - 1, C), in the order of `hats(k, max_input)`. `axis` is the
-    axis of the channels: -1 for (batch, tokens, features). With a `base` such as "gelu", the slope and the
-    hats are added to that function instead of ReLU.
+    The hats lie on [0, 4 max_input]. `slope` is (C,) and `coefficients` is (k - 1, C),
+    in the order of `hats(k, max_input)`. `axis` is the axis of the channels: -1 for
+    (batch, tokens, features). With a `base` such as "gelu", the slope and the hats are
+    added to that function instead of ReLU.
 
     >>> layer = MeLU(1, k=2)  # one hat, on [0, 4]
     >>> _ = nn.init.constant_(layer.coefficients, 0.5)
@@ -135,7 +152,7 @@ class MeLU(_HatSum):
 
 
 class GaLU(_HatSum):
-    """Gaussian ReLU: MeLU with an up-and-down wave instead of each hat. Starts as ReLU.
+    """Gaussian ReLU: MeLU with an up-and-down wave for each hat. Starts as ReLU.
 
     >>> GaLU(64, k=4).coefficients.shape
     torch.Size([3, 64])
@@ -148,13 +165,15 @@ class GaLU(_HatSum):
 
 
 class SReLU(Piecewise):
-    """S-shaped ReLU: the identity between two learnable thresholds, with a learnable slope beyond each.
+    """S-shaped ReLU: the identity between two thresholds, and a slope beyond each.
 
-    Starts as ReLU, with the thresholds at 0 and `max_input`.
+    All four are learned. It starts as ReLU, with the thresholds at 0 and `max_input`.
 
     >>> SReLU(2, max_input=255).right_threshold.tolist()
     [255.0, 255.0]
     """
+
+    _shown = ("max_input",)
 
     def __init__(
         self,
@@ -182,15 +201,17 @@ class SReLU(Piecewise):
 
 
 class APLU(Piecewise):
-    """Adaptive piecewise linear unit: ReLU plus hinges with learnable `slopes` and `locations` (hinges, C).
+    """Adaptive piecewise linear unit: ReLU plus learnable hinges.
 
-    Starts as ReLU, with the locations drawn from U(0, max_input).
+    `slopes` and `locations` are (hinges, C). It starts as ReLU, with the locations
+    drawn from U(0, max_input).
 
     >>> APLU(64, hinges=5).slopes.shape
     torch.Size([5, 64])
     """
 
     PENALTY = 0.001
+    _shown = ("max_input", "hinges")
 
     def __init__(
         self,
@@ -209,7 +230,7 @@ class APLU(Piecewise):
 
     @property
     def learning_rate_scales(self) -> dict[str, float]:
-        """Factors on the learning rate, by parameter: the gradient of a slope grows with `max_input`."""
+        """Factors on the learning rate. A slope's gradient grows with `max_input`."""
         return {"slopes": 1 / self.max_input}
 
     def penalty(self) -> Tensor:
@@ -230,16 +251,16 @@ class Swish(_Gated):
     """x sigmoid(beta x), with a learnable `beta` (C,) that starts at 1."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        return formulas.swish(_widened(x), self.beta).to(x.dtype)
+        return formulas.swish(widened(x), self.beta).to(x.dtype)
 
 
 class Mish(_Gated):
     """x tanh(softplus(beta x)), with a learnable `beta` (C,) that starts at 1."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        return formulas.mish(_widened(x), self.beta).to(x.dtype)
+        return formulas.mish(widened(x), self.beta).to(x.dtype)
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     """The formulas compute in at least float32."""
     return x.to(torch.promote_types(x.dtype, torch.float32))

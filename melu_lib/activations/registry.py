@@ -1,7 +1,6 @@
-"""Activations by name: `relu`, `melu8@255`, `leaky_relu-negative_slope=0.2`, or a user's own."""
+"""Activations by name: `relu`, `melu8@255`, `elu-alpha=0.5`, or a user's own."""
 
 import difflib
-import inspect
 import math
 import re
 from collections.abc import Callable
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from torch import nn
 
+from .factories import Factory, build, check_factory, defaults_of, uses_max_input
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
 
-Factory = Callable[..., nn.Module]
 F = TypeVar("F", bound=Factory)
 
 _BUILT_IN: dict[str, Factory] = {
@@ -27,52 +26,45 @@ _BUILT_IN: dict[str, Factory] = {
     **{f"galu{k}": partial(GaLU, k=k) for k in (2, 4, 8)},
     "swish": Swish,
     "mish": Mish,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
 }
-# Built in too, but programs that register their own under these names keep theirs.
-_REPLACEABLE: dict[str, Factory] = {"gelu": nn.GELU, "silu": nn.SiLU}
 _ANY_K = re.compile(r"(melu|galu)([1-9][0-9]*)")
-# Names by which a study means another kind of member, an ensemble or a file of a model.
+_MOST_PIECES = 256  # A fused kernel's code, and its time to compile, grow with each.
+# Names by which a study means another kind of member, an ensemble or a model's file,
+# and those that Windows lets no folder have.
 _RESERVED = re.compile(
-    r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*|readout_(relu|prelu|melu).*"
+    r"stochastic|all|eens|none|backbone|unchanged|(sk)?elm_(raf|rbf).*"
+    r"|readout_(relu|prelu|melu).*|con|prn|aux|nul|(com|lpt)[0-9]"
 )
-_COUNTS_CHANNELS = re.compile(
-    r"chan|feat|num|width|dim|size|unit|plane|filter|count|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$",
-    re.I,
-)
+_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?")
 _registered: dict[str, Factory] = {}
-registrations: list[
-    Factory
-] = []  # in order, so that a plugin's can be told from a notebook's
+registrations: list[Factory] = []  # in order, to tell a plugin's from a notebook's
 
 
 class _Name(NamedTuple):
     stem: str
     arguments: dict[str, Any]  # those that differ from their defaults
-    max_input: (
-        float | str | None
-    )  # a number, "auto", or None where the activation has none
+    max_input: float | str | None  # a number, "auto", or None if it takes none
 
 
 def activation_names() -> list[str]:
-    """The built-in names, then the registered ones. `meluK` and `galuK` also exist for any other K."""
-    return list(_BUILT_IN | _REPLACEABLE | _registered)
+    """The built-in names, then the registered ones. `meluK` exists for other K too."""
+    return list(_BUILT_IN | _registered)
 
 
 def canonical_name(name: str) -> str:
-    """The name under which results are stored: it ends in `@m` exactly when the activation uses maxInput."""
-    stem, arguments, max_input = _parse(name)
-    written = stem + "".join(
-        f"-{key.lower()}={_text(value)}" for key, value in sorted(arguments.items())
-    )
-    return (
-        written
-        if max_input is None
-        else f"{written}@{str(max_input).removesuffix('.0')}"
-    )
+    """The name under which results are stored. It ends in `@m` if m is used."""
+    written, arguments, max_input = _parse(name)
+    for key, value in sorted(arguments.items()):
+        written += f"-{key.lower()}={_text(value)}"
+    if max_input is not None:
+        written += f"@{str(max_input).removesuffix('.0')}"
+    return written
 
 
 def registered_factory(name: str) -> Factory | None:
-    """What a user registered for a name such as `gain@2`, or None if the activation is built in."""
+    """What a user registered for a name such as `gain@2`, or None if it is built in."""
     return _registered.get(_parse(name).stem)
 
 
@@ -87,24 +79,13 @@ def make_activation(name: str, channels: int) -> nn.Module:
     stem, arguments, max_input = _parse(name)
     if max_input == "auto":
         raise ValueError(
-            f"{name!r} has no maxInput yet: training measures one for each layer, as replace_activations "
-            f"does. To build a layer yourself, give a number, as in '{stem}@1'."
+            f"{name!r} has no maxInput yet: training measures one for each layer, as "
+            "replace_activations does. To build a layer yourself, give a number, as in "
+            f"'{stem}@1'."
         )
-    return build(
-        _factory(stem),
-        channels,
-        **arguments,
-        **({"max_input": max_input} if max_input else {}),
-    )
-
-
-def build(factory: Factory, channels: int, /, **arguments: Any) -> nn.Module:
-    """Calls a factory, with the number of channels if it takes that."""
-    return (
-        factory(channels, **arguments)
-        if _takes_channels(factory)
-        else factory(**arguments)
-    )
+    if max_input is not None:
+        arguments["max_input"] = max_input
+    return build(_factory(stem), channels, **arguments)
 
 
 @overload
@@ -112,49 +93,47 @@ def register_activation(name: str) -> Callable[[F], F]: ...
 @overload
 def register_activation(name: str, factory: F) -> F: ...
 def register_activation(name: str, factory: F | None = None) -> F | Callable[[F], F]:
-    """Give a name to an `nn.Module` class. It may take the number of channels first, and `max_input`.
+    """Give a name to a formula or to an `nn.Module` class.
 
-    Use it as `@register_activation("name")` or as `register_activation("name", cls)`. Registering a name
-    again replaces it, so that a notebook cell can be run twice.
+    A formula is a function whose first argument is `x`. Each further argument that has
+    a number as its default is learned for each channel, and starts at that number.
+    A class may take the number of channels first. Either may take `max_input`.
 
+    Registering a name again replaces it, so that a notebook cell can be run twice.
+
+    >>> @register_activation("ripple")
+    ... def ripple(x, height=0.0):
+    ...     return x.relu() + height * x.sin()
+    >>> make_activation("ripple", 64).height.shape
+    torch.Size([64])
     >>> _ = register_activation("softplus", nn.Softplus)
     >>> make_activation("softplus-beta=2", 64)
     Softplus(beta=2.0, threshold=20.0)
     """
-    if not isinstance(name, str):
-        raise TypeError(
-            'register_activation takes the name first, as in @register_activation("my_relu")'
-        )
-    if not re.fullmatch(r"[a-z0-9_]+", name):
-        raise ValueError(
-            f"An activation's name is lower-case letters, digits and underscores, got {name!r}"
-        )
-    if name in _BUILT_IN or _ANY_K.fullmatch(name):
-        raise ValueError(
-            f"{name!r} is a built-in activation; register yours under another name"
-        )
-    if _RESERVED.fullmatch(name):
-        raise ValueError(
-            f"{name!r} means something else in a study; register yours under another name"
-        )
+    _check_free(name)
     if factory is None:
         return lambda decorated: register_activation(name, decorated)
-    if isinstance(factory, nn.Module) or not callable(factory):
-        raise TypeError(
-            f"Register the class of {name!r}, not an instance: each layer needs its own"
-        )
-    try:
-        first = [1] if _takes_channels(factory) else []
-        inspect.signature(factory).bind(
-            *first, **({"max_input": 1.0} if _uses_max_input(factory) else {})
-        )
-    except TypeError as error:
-        raise TypeError(
-            f"{name!r} must be constructible from the number of channels: {error}"
-        ) from None
+    check_factory(name, factory)
     _registered[name] = factory
     registrations.append(factory)
     return factory
+
+
+def _check_free(name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(
+            'register_activation takes the name first: @register_activation("my_relu")'
+        )
+    if not re.fullmatch(r"[a-z0-9_]+", name):
+        raise ValueError(
+            "An activation's name is lower-case letters, digits and underscores, "
+            f"got {name!r}"
+        )
+    advice = "register yours under another name"
+    if name in _BUILT_IN or _ANY_K.fullmatch(name):
+        raise ValueError(f"{name!r} is a built-in activation; {advice}")
+    if _RESERVED.fullmatch(name):
+        raise ValueError(f"{name!r} means something else in a study; {advice}")
 
 
 def _parse(name: str) -> _Name:
@@ -165,10 +144,13 @@ def _parse(name: str) -> _Name:
     written, at, suffix = name.strip().lower().partition("@")
     stem, *settings = re.split(r"-(?=\w+=)", written)
     arguments = _arguments(stem, settings)
-    if not _uses_max_input(_factory(stem)):
+    if stem == "aplu" and "hinges" in arguments:
+        _check_pieces(written, arguments["hinges"])
+    if not uses_max_input(_factory(stem)):
         if at:
             raise ValueError(
-                f"{stem!r} has no maxInput, so {name!r} means nothing; write {written!r}"
+                f"{stem!r} has no maxInput, so {name!r} means nothing; "
+                f"write {written!r}"
             )
         return _Name(stem, arguments, None)
     if suffix == "auto":
@@ -184,43 +166,39 @@ def _parse(name: str) -> _Name:
     return _Name(stem, arguments, max_input)
 
 
+def _check_pieces(name: str, count: float) -> None:
+    if not isinstance(count, int) or not 1 <= count <= _MOST_PIECES:
+        raise ValueError(
+            f"In {name!r}, {count} must be a whole number from 1 to {_MOST_PIECES}. "
+            "The MeLU paper's largest is 8."
+        )
+
+
 def _arguments(stem: str, settings: list[str]) -> dict[str, Any]:
-    factory = _factory(stem)
-    own = list(inspect.signature(factory).parameters.values())[
-        _takes_channels(factory) :
-    ]
-    fixed = (
-        ("max_input",) if stem in _registered else ("max_input", "k", "axis", "base")
+    """Those of a name's `key=value` settings that differ from their defaults."""
+    defaults = defaults_of(_factory(stem))
+    hidden = (
+        ["max_input"] if stem in _registered else ["max_input", "k", "axis", "base"]
     )
-    known = {
-        p.name.lower(): p
-        for p in own
-        if p.default is not p.empty and p.name not in fixed
-    }
+    known = {key.lower(): key for key in defaults if key not in hidden}
     arguments = {}
-    for key, _, text in (setting.partition("=") for setting in settings):
-        if key not in known:
-            raise ValueError(
-                f"{stem!r} has no argument {key!r}. It has: {', '.join(known) or 'none'}."
-            )
-        arguments[known[key].name] = _value(key, text, known[key].default)
-    return {
-        key: value
-        for key, value in arguments.items()
-        if value != known[key.lower()].default
-    }
+    for setting in settings:
+        written, _, text = setting.partition("=")
+        if written not in known:
+            listed = ", ".join(known) or "none"
+            raise ValueError(f"{stem!r} has no argument {written!r}. It has: {listed}.")
+        key = known[written]
+        arguments[key] = _value(written, text, defaults[key])
+    return {key: value for key, value in arguments.items() if value != defaults[key]}
 
 
 def _value(key: str, text: str, default: Any) -> Any:
-    """A number, a truth value or a word: whichever the argument's default is, if it is one of them."""
-    if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", text) and not isinstance(
-        default, bool | str
-    ):
-        return (
-            int(float(text))
-            if float(text).is_integer() and not isinstance(default, float)
-            else float(text)
-        )
+    """A number, a truth value or a word: whichever the argument's default is."""
+    if _NUMBER.fullmatch(text) and not isinstance(default, bool | str):
+        number = float(text)
+        if number.is_integer() and not isinstance(default, float):
+            return int(number)
+        return number
     if text in ("true", "false") and isinstance(default, bool | None):
         return text == "true"
     if re.fullmatch(r"[a-z0-9_]+", text) and isinstance(default, str | None):
@@ -234,31 +212,12 @@ def _text(value: Any) -> str:
 
 def _factory(stem: str) -> Factory:
     if match := _ANY_K.fullmatch(stem):
+        _check_pieces(stem, int(match[2]))
         return partial(MeLU if match[1] == "melu" else GaLU, k=int(match[2]))
-    known = _BUILT_IN | _REPLACEABLE | _registered
+    known = _BUILT_IN | _registered
     if stem in known:
         return known[stem]
     family = [name for name in known if name.rstrip("0123456789") == stem]
     near = family or difflib.get_close_matches(stem, known, n=1)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     raise ValueError(f"Unknown activation {stem!r}.{hint} Known: {', '.join(known)}.")
-
-
-def _takes_channels(factory: Factory) -> bool:
-    """Its first argument has no default, or is named like a number of channels: not Softplus's `beta`."""
-    first = next(iter(inspect.signature(factory).parameters.values()), None)
-    if (
-        first is None
-        or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
-        or first.name == "max_input"
-    ):
-        return False
-    if first.default is first.empty:
-        return (
-            getattr(factory, "__init__", None) is not nn.Module.__init__
-        )  # which refuses its *args
-    return bool(_COUNTS_CHANNELS.search(first.name))
-
-
-def _uses_max_input(factory: Factory) -> bool:
-    return "max_input" in inspect.signature(factory).parameters

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from melu_lib.activations import canonical_name, make_activation
 from melu_lib.activations.adapter import adapted
-from melu_lib.activations.registry import build
+from melu_lib.activations.factories import build
 from melu_lib.networks.calls import copy_of, seeded, trials
 from melu_lib.networks.routing import routes_in
 from melu_lib.networks.sites import Example, Site, Where, as_inputs, find_sites

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations.bases import KINDS, Fixed, kind_of
+from melu_lib.activations.bases import PLAIN_NAMES, Fixed, plain_name
 from melu_lib.networks.calls import Call, Trial, copy_of, layer_function, run, trials
 from melu_lib.networks.routing import route, routes_in
 from melu_lib.support.messages import some, unknown
@@ -55,7 +55,7 @@ def find_sites(
     before, error = trials(copy_of(model), inputs)
     calls = [call for trial in before for call in trial.calls]
     names = _separate(
-        model, [call for call in calls if kind_of(call.function) in kinds], chosen
+        model, [call for call in calls if plain_name(call.function) in kinds], chosen
     )
     uses = defaultdict(list)
     for call in calls:
@@ -65,7 +65,7 @@ def find_sites(
     left = _tally(
         call
         for call in calls
-        if kind_of(call.function) not in kinds and chosen(_path(call))
+        if plain_name(call.function) not in kinds and chosen(_path(call))
     )
     if not uses and names:
         raise ValueError(
@@ -90,7 +90,7 @@ def find_sites(
     _check(before, trials(copy_of(model, shared), inputs)[0], uses)
 
     if left and (
-        kinds in (["relu"], list(KINDS))
+        kinds in (["relu"], list(PLAIN_NAMES))
     ):  # any other list says that the rest is left on purpose
         warnings.warn(f"Activations left as they are: {left}", stacklevel=3)
     if error:
@@ -101,7 +101,7 @@ def find_sites(
     layers = (
         name
         for name, module in model.named_modules()
-        if kind_of(layer_function(module) or "") in kinds
+        if plain_name(layer_function(module) or "") in kinds
     )
     if idle := [name for name in layers if chosen(name) and name not in uses]:
         warnings.warn(
@@ -136,9 +136,9 @@ def _kinds(replacing: str | Iterable[str]) -> list[str]:
         for kind in ([replacing] if isinstance(replacing, str) else replacing)
     ]
     for kind in kinds or [""]:
-        if kind not in ("all", *KINDS):
-            raise unknown("activation to replace", kind, ("all", *KINDS))
-    return list(KINDS) if "all" in kinds else kinds
+        if kind not in ("all", *PLAIN_NAMES):
+            raise unknown("activation to replace", kind, ("all", *PLAIN_NAMES))
+    return list(PLAIN_NAMES) if "all" in kinds else kinds
 
 
 def _identity(call: Call) -> tuple[Any, ...]:
@@ -146,17 +146,19 @@ def _identity(call: Call) -> tuple[Any, ...]:
 
 
 def _path(call: Call, child: str | None = None) -> str:
-    return f"{call.owner}.{child or call.layer or kind_of(call.function)}".lstrip(".")
+    return f"{call.owner}.{child or call.layer or plain_name(call.function)}".lstrip(
+        "."
+    )
 
 
 def _tally(calls: Iterable[Call]) -> str:
     """Such as "19 hardswish.", with advice if they can be replaced. Empty if there are none."""
     kinds = Counter(
-        {_identity(call): kind_of(call.function) for call in calls}.values()
+        {_identity(call): plain_name(call.function) for call in calls}.values()
     )
     advice = (
         ' Pass replacing="all" to replace more kinds.'
-        if set(kinds) & set(KINDS)
+        if set(kinds) & set(PLAIN_NAMES)
         else ""
     )
     return (
@@ -170,7 +172,10 @@ def _tally(calls: Iterable[Call]) -> str:
 def _unshare_layers(model: nn.Module) -> None:
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
-            if child is not None and kind_of(layer_function(child) or "") in KINDS:
+            if (
+                child is not None
+                and plain_name(layer_function(child) or "") in PLAIN_NAMES
+            ):
                 parent._modules[name] = copy.deepcopy(child)
 
 
@@ -193,7 +198,7 @@ def _separate(
         for identity, call in distinct.items():
             child = call.layer
             if child is None or (call.lines and uses[child] > 1):
-                stem = kind_of(call.function)
+                stem = plain_name(call.function)
                 numbered = (
                     f"{stem}_{number}" if number else stem for number in count()
                 )

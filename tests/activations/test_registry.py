@@ -1,5 +1,9 @@
+import math
+
 import pytest
+import torch
 from torch import nn
+from torch.nn import functional as F
 
 from melu_lib.activations import (
     GaLU,
@@ -60,6 +64,9 @@ def test_canonical_names(name, stored):
             (f"elu-alpha={value}", "is no value for alpha")
             for value in ("", "big", "nan", "../x", "1,2")
         ),
+        ("melu1000000", "from 1 to 256"),
+        ("aplu-hinges=1e6", "from 1 to 256"),
+        ("aplu-hinges=2.5", "from 1 to 256"),
         ("melu0", "Unknown activation"),
         ("", "Unknown activation"),
         *(
@@ -106,16 +113,36 @@ def test_a_factory_gets_the_channels_if_its_first_argument_is_for_them():
         assert make_activation("mine", 5).num_parameters == 5
 
 
-def test_a_users_own_gelu_wins():
-    assert (
-        type(make_activation("gelu", 3)) is nn.GELU
-        and registered_factory("gelu") is None
-    )
-    register_activation("gelu", Plain)
-    assert (
-        type(make_activation("gelu", 3)) is Plain
-        and activation_names().count("gelu") == 1
-    )
+def bump(x, height=0.0, width=1, *, centre=0.5, max_input=1.0):
+    return x.relu() + height * torch.exp(-(((x / max_input - centre) / width) ** 2))
+
+
+def test_a_formula_learns_its_numbers_for_each_channel():
+    register_activation("bump", bump)
+    assert canonical_name("bump-width=2-centre=0.5") == "bump-width=2@1"
+    layer = make_activation("bump-width=2-centre=0@4", 2)
+    assert {name: p.tolist() for name, p in layer.state_dict().items()} == {
+        "height": [0, 0],
+        "width": [2, 2],
+    }
+    layer.height.data = torch.tensor([1.0, 3.0])
+    y = layer(torch.full((1, 2, 5), -8.0, dtype=torch.bfloat16))
+    assert y.dtype == torch.bfloat16
+    assert y[0, :, 0].tolist() == pytest.approx([1 / math.e, 3 / math.e], rel=0.01)
+    assert registered_factory("bump") is bump
+
+
+def test_a_function_of_torchs_is_a_formula():
+    x = torch.linspace(-2, 2, 6).reshape(2, 3)
+    for function in (torch.tanh, F.softsign, F.hardswish):
+        register_activation("stock", function)
+        assert torch.equal(make_activation("stock", 3)(x), function(x))
+
+
+def test_a_formula_of_another_letter_is_told_to_use_x():
+    register_activation("mine", lambda t: t * 2)
+    with pytest.raises(TypeError, match="first argument x"):
+        make_activation("mine", 3)
 
 
 def test_registering_in_both_forms_and_again():
@@ -132,6 +159,9 @@ def test_registering_in_both_forms_and_again():
     [
         (("relu", Plain), "built-in"),
         (("melu16", Plain), "built-in"),
+        (("gelu", Plain), "built-in"),
+        (("mine", lambda x, height: x), "height needs a default"),
+        (("mine", lambda x, half=0.5: x), "another name for half"),
         (("My-Unit", Plain), "lower-case"),
         ((Plain,), "name first"),
         (("mine", Plain(3)), "not an instance"),

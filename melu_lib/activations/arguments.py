@@ -1,4 +1,4 @@
-"""Checks on the settings of an activation."""
+"""Refuses the arguments that no activation can have."""
 
 import math
 from numbers import Integral, Real

@@ -1,0 +1,154 @@
+"""Makes a layer from a factory: a class, a function that returns one, or a formula."""
+
+import inspect
+import re
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .bases import rebased
+from .formulas import per_channel
+from .modules import Based, widened
+
+Factory = Callable[..., Any]
+
+_COUNTS_CHANNELS = re.compile(
+    r"chan|feat|num|width|dim|size|unit|plane|filter|count"
+    r"|^(n|c|d|n?ch?|n_.*|c_?in|in_?ch?)$",
+    re.IGNORECASE,
+)
+
+
+class Formula(Based):
+    """A function of `x` as a layer, with its numbers learned for each channel."""
+
+    def __init__(self, formula: Factory, channels: int, /, **arguments: Any) -> None:
+        super().__init__(channels)
+        self.formula = formula
+        self.max_input = arguments.pop("max_input", _defaults(formula).get("max_input"))
+        for name, default in _learned(formula).items():
+            start = float(arguments.pop(name, default))
+            self.register_parameter(name, nn.Parameter(torch.full((channels,), start)))
+        self.fixed_arguments = arguments
+
+    def _activate(self, x: Tensor) -> Tensor:
+        wide, arguments = widened(x), dict(self.fixed_arguments)
+        if self.max_input is not None:
+            arguments["max_input"] = self.max_input
+        for name, parameter in self._parameters.items():
+            if parameter is not None:
+                arguments[name] = per_channel(parameter, x)
+        return rebased(self.formula(wide, **arguments), wide, self.base).to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{getattr(self.formula, '__name__', 'formula')}, {super().extra_repr()}"
+
+
+def build(factory: Factory, channels: int, /, **arguments: Any) -> nn.Module:
+    """Calls a factory, with the number of channels if it takes that."""
+    if _is_formula(factory):
+        return Formula(factory, channels, **arguments)
+    first = [channels] if _takes_channels(factory) else []
+    layer = factory(*first, **arguments)
+    if not isinstance(layer, nn.Module):
+        raise TypeError(
+            f"{factory!r} returned {layer!r}, not an nn.Module. "
+            "If it is a formula, call its first argument x."
+        )
+    return layer
+
+
+def check_factory(name: str, factory: Factory) -> None:
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise TypeError(
+            f"Register the class of {name!r}, not an instance: each layer needs its own"
+        )
+    if _is_formula(factory):
+        _check_formula(name, factory)
+        return
+    first = [1] if _takes_channels(factory) else []
+    named = {"max_input": 1.0} if uses_max_input(factory) else {}
+    try:
+        inspect.signature(factory).bind(*first, **named)
+    except TypeError as error:
+        raise TypeError(
+            f"{name!r} must be constructible from the number of channels: {error}"
+        ) from None
+
+
+def _check_formula(name: str, formula: Factory) -> None:
+    for argument in _arguments(formula)[1:]:
+        is_optional = argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+        if argument.default is argument.empty and not is_optional:
+            raise TypeError(
+                f"In {name!r}, {argument.name} needs a default: the number that it "
+                f"starts at, as in {argument.name}=1.0"
+            )
+    plain_layer = Formula(torch.relu, 1)
+    for learned in _learned(formula):
+        if hasattr(plain_layer, learned):
+            raise TypeError(
+                f"In {name!r}, choose another name for {learned}: every layer has one"
+            )
+
+
+def defaults_of(factory: Factory) -> dict[str, Any]:
+    """The arguments that a name can set, with their defaults."""
+    defaults = _defaults(factory)
+    if _takes_channels(factory):
+        defaults.pop(_arguments(factory)[0].name, None)
+    return defaults
+
+
+def uses_max_input(factory: Factory) -> bool:
+    return any(argument.name == "max_input" for argument in _arguments(factory))
+
+
+def _arguments(factory: Factory) -> list[inspect.Parameter]:
+    if inspect.isbuiltin(factory):  # such as torch.tanh, which has no signature
+        return [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
+    return list(inspect.signature(factory).parameters.values())
+
+
+def _defaults(factory: Factory) -> dict[str, Any]:
+    return {
+        argument.name: argument.default
+        for argument in _arguments(factory)
+        if argument.default is not argument.empty
+    }
+
+
+def _is_formula(factory: Factory) -> bool:
+    names = [argument.name for argument in _arguments(factory)]
+    return not isinstance(factory, type) and names[:1] in (["x"], ["input"])
+
+
+def _learned(formula: Factory) -> dict[str, float]:
+    """Arguments whose default is a number, but for `max_input` and those after *."""
+    # PyTorch's own functions, such as F.elu, take their settings as plain numbers.
+    if getattr(formula, "__module__", None) == "torch.nn.functional":
+        return {}
+    learned = {}
+    for argument in _arguments(formula)[1:]:
+        default = argument.default
+        is_number = isinstance(default, Real) and not isinstance(default, bool)
+        is_fixed = argument.kind is argument.KEYWORD_ONLY
+        if is_number and not is_fixed and argument.name != "max_input":
+            learned[argument.name] = default
+    return learned
+
+
+def _takes_channels(factory: Factory) -> bool:
+    """Its first argument has no default, or is named like a number of channels."""
+    first = next(iter(_arguments(factory)), None)
+    if first is None or first.name == "max_input":
+        return False
+    if first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    if first.default is first.empty:
+        # nn.Module's own __init__ shows *args, and refuses any.
+        return getattr(factory, "__init__", None) is not nn.Module.__init__
+    return bool(_COUNTS_CHANNELS.search(first.name))
