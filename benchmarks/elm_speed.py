@@ -25,7 +25,7 @@ from melu_lib.elm import (
     SemiSupervisedELM,
     SemiSupervisedKernelELM,
 )
-from melu_lib.elm.head import fit_head
+from melu_lib.members.elm import fit_last_layer
 
 N_CLASSES, N_TEST = 10, 2000
 PARTS = ("rivals", "sweeps", "members")
@@ -109,8 +109,10 @@ def study_members() -> None:
     X, y, unlabelled, _ = simulate(4000, 512)
     (plain, _), (graph, _) = race(
         1,
-        lambda: fit_head("elm_raf", X, y, N_CLASSES),
-        lambda: fit_head("skelm_raf", X, y, N_CLASSES, unlabelled=unlabelled[:1000]),
+        lambda: fit_last_layer("elm_raf", X, y, N_CLASSES),
+        lambda: fit_last_layer(
+            "skelm_raf", X, y, N_CLASSES, unlabelled=unlabelled[:1000]
+        ),
     )
     print(
         f"4000 x 512 with the search  elm_raf {plain:.1f} s, skelm_raf and 1000 unlabelled {graph:.1f} s"

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from melu_lib import Recipe
+from melu_lib.members.pooling import Pooling
 from melu_lib.networks.backbones import build_backbone
-from melu_lib.readout.pooling import Pooling
 from melu_lib.training.views import PLAIN, network_input
 
 

@@ -17,8 +17,7 @@ from scipy import stats
 from sklearn.model_selection import PredefinedSplit, StratifiedKFold, train_test_split
 
 from melu_lib import Recipe, load_dataset
-from melu_lib.elm.head import fit_head
-from melu_lib.members.elm import last_layer
+from melu_lib.members.elm import fit_last_layer, last_layer
 from melu_lib.members.material import Material
 from melu_lib.training.hardware import pick_device
 
@@ -65,7 +64,7 @@ def all_labels(data: Features) -> dict[tuple[str, str], float]:
     for member in ("elm_raf", "elm_rbf"):
         P = np.zeros((len(y), y.max() + 1))
         for train, test in splitter.split(X, y):
-            head = fit_head(
+            head = fit_last_layer(
                 member,
                 X[train],
                 y[train],
@@ -103,7 +102,7 @@ def few_labels(
         )
         unlabelled, record = X[np.setdiff1d(pool, known)], {}
         for member in ("elm_raf", "skelm_raf", "elm_rbf", "skelm_rbf"):
-            head = fit_head(
+            head = fit_last_layer(
                 member, X[known], y[known], n_classes, unlabelled=unlabelled
             )
             record[member] = 100 * np.mean(

@@ -11,22 +11,17 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from melu_lib.elm.checks import check_choice, check_count, check_positive
+from melu_lib.elm.checks import (
+    check_choice,
+    check_count,
+    check_kernel_memory,
+    check_positive,
+)
 from melu_lib.elm.kernels import ACTIVATIONS, KERNELS, hidden_layer, kernel_matrix
+from melu_lib.elm.targets import class_scores
 from melu_lib.support.memory import check_memory
 
-BATCH = 1024  # rows scored at once, so that prediction needs little memory however many there are
-
-
-def encode(codes: np.ndarray, n_classes: int) -> np.ndarray:
-    """Targets: +1 in a row's own class and -1 elsewhere. Two classes need only the second column."""
-    T = np.where(codes[:, None] == np.arange(n_classes), 1.0, -1.0)
-    return T[:, 1:] if n_classes == 2 else T
-
-
-def class_scores(scores: np.ndarray) -> np.ndarray:
-    """A column for each class, from scores shaped like `encode`'s targets."""
-    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+BATCH = 1024  # rows scored at once, so that any number need little memory
 
 
 class BaseELM(ClassifierMixin, BaseEstimator, ABC):
@@ -166,27 +161,9 @@ class KernelELM(BaseELM):
 
     def _place_kernels(self, X: np.ndarray, n_matrices: int) -> None:
         check_choice("kernel", self.kernel, KERNELS)
-        check_kernel_memory(X.shape, n_matrices)
+        advice = "Use fewer rows, or an ELM with hidden units."
+        check_kernel_memory(X.shape, n_matrices, advice)
         self.X_fit_ = X.copy()
 
     def _basis(self, X: np.ndarray) -> np.ndarray:
         return kernel_matrix(self.kernel, X, self.X_fit_, self.gamma_)
-
-
-def check_kernel_memory(shape: tuple[int, ...], n_matrices: int) -> None:
-    n_rows, n_features = shape
-    check_memory(
-        8 * n_rows * (n_matrices * n_rows + 6 * n_features),
-        f"A kernel ELM on {n_rows:,} rows",
-        "The need grows with the square of the rows: use fewer, or an ELM with hidden units.",
-    )
-
-
-def row_weights(codes: np.ndarray, balanced: bool) -> np.ndarray:
-    """1 for each row, or weights with a mean of 1 that give every class the same total."""
-    counts = np.bincount(codes)
-    return (
-        len(codes) / (np.count_nonzero(counts) * counts[codes])
-        if balanced
-        else np.ones(len(codes))
-    )

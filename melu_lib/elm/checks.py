@@ -5,6 +5,8 @@ from math import inf
 from numbers import Integral, Real
 from typing import Any
 
+from melu_lib.support.memory import check_memory
+
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
@@ -30,3 +32,12 @@ def resolve(name: str, value: float | str, **rules: float) -> float:
     """The positive number given, or the value of the rule named."""
     check_positive(name, value, also=rules)
     return rules[value] if isinstance(value, str) else float(value)
+
+
+def check_kernel_memory(shape: tuple[int, ...], n_matrices: int, advice: str) -> None:
+    n_rows, n_features = shape
+    check_memory(
+        8 * n_rows * (n_matrices * n_rows + 6 * n_features),
+        f"A kernel ELM on {n_rows:,} rows",
+        f"The need grows with the square of the rows. {advice}",
+    )

@@ -1,10 +1,12 @@
-"""Weighted ridge regression by factorisation, for one C or for many."""
+"""The linear systems of the ELMs, solved by factorisation for one C or for many."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg.blas import dgemm, dsyrk
+
+from melu_lib.elm.graph import Laplacian
 
 # An eigendecomposition costs about as much as this many Cholesky factorisations, and then serves every C.
 EIGEN_FROM = 12
@@ -42,6 +44,56 @@ def solve_shifted(
             raise singular(C) from None
         solutions.append(linalg.cho_solve(factor, rhs, check_finite=False))
     return solutions
+
+
+def solve_kernel(
+    K: np.ndarray, T: np.ndarray, weights: np.ndarray, Cs: Sequence[float]
+) -> list[np.ndarray]:
+    """Kernel ELM: for each C, alpha = (I/C + JK)^-1 JT. K is overwritten.
+
+    J has the weights on its diagonal.
+    """
+    root = np.sqrt(weights)[:, None]
+    if (root != 1).any():
+        K *= root
+        K *= root.T
+    # K.T is K in Fortran order.
+    return [root * alpha for alpha in solve_shifted(K.T, root * T, Cs)]
+
+
+def solve_with_graph(
+    K: np.ndarray,
+    T: np.ndarray,
+    weights: np.ndarray,
+    L: Laplacian,
+    lam: float,
+    Cs: Sequence[float],
+) -> list[np.ndarray]:
+    """SK-ELM: for each C, alpha = (I/C + JK + lam LK)^-1 JT. K is overwritten.
+
+    J has the weights on its diagonal, and an unlabelled row's is 0.
+    """
+    J = weights[:, None]
+    system = L @ K
+    system *= lam
+    K *= J
+    system += K
+    return [_solve_general(system, J * T, C, scratch=K) for C in Cs]
+
+
+def _solve_general(
+    system: np.ndarray, rhs: np.ndarray, C: float, scratch: np.ndarray
+) -> np.ndarray:
+    """The x with (system + I/C) x = rhs, by LU factorisation in `scratch`."""
+    scratch[:] = system
+    scratch[np.diag_indices_from(scratch)] += 1 / C
+    # LAPACK works in place on the transpose, so factorise that and solve transposed.
+    factor = linalg.lu_factor(scratch.T, overwrite_a=True, check_finite=False)
+    solution = linalg.lu_solve(factor, rhs, trans=1, check_finite=False)
+    # LU returns something even when I/C is lost in round-off.
+    if np.abs(system @ solution + solution / C - rhs).max() > 1e-2:
+        raise singular(C)
+    return solution
 
 
 def ridge(

@@ -6,11 +6,12 @@ from scipy import linalg
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 
-from melu_lib.elm.base import BaseELM, KernelELM, RandomUnitsELM, encode, row_weights
+from melu_lib.elm.base import BaseELM, KernelELM, RandomUnitsELM
 from melu_lib.elm.checks import check_positive, resolve
 from melu_lib.elm.graph import Laplacian
 from melu_lib.elm.kernels import mean_distance
-from melu_lib.elm.ridge import ridge, singular
+from melu_lib.elm.ridge import ridge, solve_with_graph
+from melu_lib.elm.targets import encode, row_weights
 
 
 class GraphELM(BaseELM):
@@ -215,27 +216,7 @@ class SemiSupervisedKernelELM(GraphELM, KernelELM):
             scale=2 / mean_distance(self.kernel, X[labelled]),
         )
 
-        J = np.zeros((len(X), 1))
-        J[labelled, 0] = row_weights(codes[labelled], self.balanced)
-        K = self._basis(X)
-        system = L @ K
-        system *= self.lam
-        K *= J
-        system += K
-        JT = J * encode(codes, len(self.classes_))
-        return [_solve_general(system, JT, C, scratch=K) for C in Cs]
-
-
-def _solve_general(
-    system: np.ndarray, rhs: np.ndarray, C: float, scratch: np.ndarray
-) -> np.ndarray:
-    """The x with (system + I/C) x = rhs, by LU factorisation in `scratch`."""
-    scratch[:] = system
-    scratch[np.diag_indices_from(scratch)] += 1 / C
-    # LAPACK works in place on the transpose, so factorise that and solve with it transposed.
-    factor = linalg.lu_factor(scratch.T, overwrite_a=True, check_finite=False)
-    solution = linalg.lu_solve(factor, rhs, trans=1, check_finite=False)
-    # LU returns something even when I/C is lost in round-off, so see whether that something is a solution.
-    if np.abs(system @ solution + solution / C - rhs).max() > 1e-2:
-        raise singular(C)
-    return solution
+        weights = np.zeros(len(X))
+        weights[labelled] = row_weights(codes[labelled], self.balanced)
+        K, T = self._basis(X), encode(codes, len(self.classes_))
+        return solve_with_graph(K, T, weights, L, self.lam, Cs)

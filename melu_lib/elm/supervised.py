@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from melu_lib.elm.base import KernelELM, RandomUnitsELM, encode, row_weights
+from melu_lib.elm.base import KernelELM, RandomUnitsELM
 from melu_lib.elm.checks import resolve
 from melu_lib.elm.kernels import mean_distance
-from melu_lib.elm.ridge import outlier_weights, ridge, solve_shifted
+from melu_lib.elm.ridge import outlier_weights, ridge, solve_kernel
+from melu_lib.elm.targets import encode, row_weights
 
 
 class ELMClassifier(RandomUnitsELM):
@@ -116,10 +117,4 @@ class KernelELMClassifier(KernelELM):
             "gamma", self.gamma, scale=2 / mean_distance(self.kernel, X)
         )
         K, T = self._basis(X), encode(codes, len(self.classes_))
-        root = np.sqrt(row_weights(codes, self.balanced))[:, None]
-        if self.balanced:
-            K *= root
-            K *= root.T
-        return [
-            root * alpha for alpha in solve_shifted(K.T, root * T, Cs)
-        ]  # K.T is K in Fortran order
+        return solve_kernel(K, T, row_weights(codes, self.balanced), Cs)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
@@ -172,71 +172,6 @@ class NetworkMember(Member):
         install(network, about["layers"])
         network.load_state_dict(saved.read(str(self.name)))
         return _classifier(network, saved.recipe)
-
-    @classmethod
-    def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
-        used = [about["precision"] for folds in results.values() for about in folds]
-        counted = " and ".join(
-            f"{each} ({used.count(each)} networks)" for each in sorted(set(used))
-        )
-        precision = used[0] if len(set(used)) == 1 else counted
-        optimiser = {"sgd": "SGD with momentum 0.9", "adamw": "AdamW"}[recipe.optimiser]
-        rate = {
-            "constant": "a constant learning rate of",
-            "one_cycle": "one cycle of the learning rate up to",
-        }
-        varied = ["mirrored at random"] * recipe.flip
-        if recipe.zoom > 1:
-            centre = "a random point" if recipe.shift else "the centre"
-            varied.append(f"zoomed by 1 to {recipe.zoom:g} on each axis about {centre}")
-        views, zooms = (
-            len(scoring_views(recipe)),
-            " and ".join(f"{zoom:g}" for zoom in recipe.views),
-        )
-        limits = {"at least": recipe.min_steps, "at most": recipe.max_steps}
-        cap = " and ".join(
-            f"{words} {steps}" for words, steps in limits.items() if steps
-        )
-        cap = cap and f" ({cap} steps)"
-        head = (
-            f" ({recipe.head_rate:g} times that for the last layer)"
-            if recipe.head_rate != 1
-            else ""
-        )
-        return [
-            f"One copy was trained for each of these activations: {', '.join(results)}.",
-            *["The copy called unchanged kept the network's own activations."]
-            * (UNCHANGED in results),
-            *_on_other_functions(results),
-            f"Training took {recipe.epochs} epochs{cap} of batches of {recipe.batch_size} in {precision}, "
-            f"with {optimiser}, {rate[recipe.schedule]} {recipe.learning_rate:g}{head} and weight decay "
-            f"{recipe.weight_decay:g}.",
-            *[
-                f"The activations' parameters learned at {recipe.activation_rate:g} times that rate."
-            ]
-            * (recipe.activation_rate != 1),
-            *[
-                "Only the activations, the normalisation layers and the last layer were trained."
-            ]
-            * (recipe.trainable == "activations"),
-            *["Classes were weighted by the inverse of their size."]
-            * recipe.class_weights,
-            f"Training images were {' and '.join(varied) or 'not augmented'}.",
-            f"Test scores are the mean over {views} views at zoom {zooms}."
-            if recipe.views
-            else "Test images were scored whole.",
-        ]
-
-
-def _on_other_functions(results: Mapping[str, list[About]]) -> list[str]:
-    layers = (layer for folds in results.values() for layer in folds[0]["layers"])
-    own = ", ".join(
-        sorted({layer["function"] for layer in layers if "function" in layer})
-    )
-    return [
-        f"Where the network was built with {own}, learnable activations that start as ReLU started as "
-        "that function instead, and fixed activations took its place."
-    ] * bool(own)
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

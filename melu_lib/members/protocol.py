@@ -108,8 +108,3 @@ class Member(ABC):
     @abstractmethod
     def load(self, about: About, saved: Saved) -> nn.Sequential:
         """Two stages, from images to features and from those to probabilities."""
-
-    @classmethod
-    def describe(cls, results: Mapping[str, list[About]], recipe: Recipe) -> list[str]:
-        """Sentences of the methods paragraph on these members, given each one's folds."""
-        return []

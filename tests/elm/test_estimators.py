@@ -61,7 +61,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def test_importing_needs_neither_torch_nor_matplotlib():
-    code = "import sys, melu_lib.elm.head; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
+    code = "import sys, melu_lib.elm.solver; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -33,10 +33,6 @@ class NearestMean(Member):
     def load(self, about, saved):
         return self.classifier(saved.read(str(self.name))["means"])
 
-    @classmethod
-    def describe(cls, results, recipe):
-        return [f"{', '.join(results)} took the class of the nearest mean brightness."]
-
     def classifier(self, means):
         linear = nn.Linear(1, len(means))
         linear.load_state_dict(
@@ -52,6 +48,6 @@ def test_a_new_kind_trains_joins_the_ensemble_is_described_and_predicts(
     experiment = Training(images, study, activations="relu,nearest_mean", **TINY).run()
     assert experiment.ensembles()["all"] == ["relu", "nearest_mean"]
     assert (experiment.scores()["nearest_mean"].argmax(1) == experiment.labels).all()
-    assert "nearest_mean took the class" in Findings(experiment).methods()
+    assert "nearest_mean" in Findings(experiment).methods()
     table = predict(fit(study, tmp_path / "model", ensemble="nearest_mean"), images)
     assert (table["prediction"] == table["label"]).all()

@@ -11,11 +11,11 @@ from melu_lib.activations.formulas import hat
 from melu_lib.activations.kernels.fused import hinge_means
 from melu_lib.elm import KernelELMClassifier, SemiSupervisedKernelELM
 from melu_lib.members import member_named
+from melu_lib.members.features import fit_features
+from melu_lib.members.head import READOUT_GAMMA
 from melu_lib.members.material import Material
-from melu_lib.readout import solver
-from melu_lib.readout.features import fit_features
-from melu_lib.readout.pooling import GRID, Pooling
-from melu_lib.readout.solver import Design, fit_readout
+from melu_lib.members.pooling import GRID, Pooling
+from melu_lib.members.readout import Design, fit_readout
 from melu_lib.runs.parameters import source_and_recipe
 from melu_lib.widgets import PooledImages, readout_explorer
 
@@ -103,8 +103,8 @@ def test_hats_see_what_relu_cannot_and_the_scores_are_calibrated(kernel):
 def test_nystroem_comes_close_to_the_exact_kernel(kernel, monkeypatch):
     pooled, labels = bumpy(1000, gap=0.025)
     exact = solved(Design(4, kernel), pooled, labels, 600)[1]
-    monkeypatch.setattr(solver, "EXACT_ROWS", 300)
-    monkeypatch.setattr(solver, "LANDMARKS", 200)
+    monkeypatch.setattr("melu_lib.members.readout.EXACT_ROWS", 300)
+    monkeypatch.setattr("melu_lib.members.readout.LANDMARKS", 200)
     readout, near = solved(Design(4, kernel), pooled, labels, 600)
     assert (
         readout.settings["centres"] == 200
@@ -130,7 +130,7 @@ def test_it_solves_the_kernel_elm_or_with_unlabelled_images_sk_elm(semi_supervis
         Design(4, semi_supervised=semi_supervised), pooled, labels, 10, unlabelled=extra
     )
     X, settings = readout.features(pooled.rows).numpy(), readout.settings
-    model = KernelELMClassifier("raf", C=settings["C"], gamma=solver.GAMMA)
+    model = KernelELMClassifier("raf", C=settings["C"], gamma=READOUT_GAMMA)
     if semi_supervised:
         graph = {
             "lam": settings["strength"] / settings["C"],

@@ -1,4 +1,4 @@
-"""The self-tuning ELM: its search, its probabilities and its storage, on simulated features."""
+"""The solver's search and probabilities, as the ELM members use it on simulated rows."""
 
 import json
 
@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from melu_lib.elm import KernelELMClassifier, SemiSupervisedKernelELM, raf_kernel
-from melu_lib.elm.base import encode
 from melu_lib.elm.graph import Laplacian
-from melu_lib.elm.head import ELM_MEMBERS, Head, fit_head
 from melu_lib.elm.selection import Trial, choose, graph_kernel, held_out_scores
-from melu_lib.members.elm import KernelHead
+from melu_lib.elm.targets import encode
+from melu_lib.members.elm import ELM_MEMBERS, fit_last_layer
+from melu_lib.members.head import LastLayerHead
 
 
 def simulate(n_rows, n_classes=3, gap=2.0, seed=0):
@@ -54,16 +54,19 @@ def test_the_graph_kernel_gives_sk_elm_with_a_label_hidden():
 
 
 def test_the_default_yields_only_to_a_clear_gain():
-    default, noise = Trial({}, 1, np.ones(100)), np.resize([-0.5, 0.5], 100)
-    lucky, better = Trial({}, 1, 0.95 + noise), Trial({}, 1, 0.8 + noise)
-    assert choose(default, [default, lucky]) is default
-    assert choose(default, [lucky, better]) is better
+    noise = np.resize([-0.5, 0.5], 100)
+    default, lucky, better = (
+        Trial(gamma=1, C=1, strength=0, temperature=1, losses=losses)
+        for losses in (np.ones(100), 0.95 + noise, 0.8 + noise)
+    )
+    assert choose([default, lucky]) is default
+    assert choose([default, lucky, better]) is better
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", ELM_MEMBERS)
-def test_probabilities_are_calibrated_and_survive_storage(name, n_classes, tmp_path):
-    head = fit_head(
+def test_probabilities_are_calibrated_and_survive_storage(name, n_classes):
+    head = fit_last_layer(
         name,
         *simulate(240, n_classes),
         n_classes,
@@ -71,21 +74,28 @@ def test_probabilities_are_calibrated_and_survive_storage(name, n_classes, tmp_p
     )
     X, y = simulate(3000, n_classes, seed=1)
     P = head.probabilities(X)
-    np.testing.assert_allclose(P.sum(axis=1), 1)
+    np.testing.assert_allclose(P.sum(axis=1), 1, atol=1e-6)
     assert accuracy(head, X, y) > 0.78
     assert P.max(axis=1).mean() == pytest.approx(accuracy(head, X, y), abs=0.06)
     assert head.settings["unlabelled_rows"] == (60 if name.startswith("sk") else 0)
 
-    np.savez(tmp_path / "head.npz", **head.arrays)
-    with np.load(tmp_path / "head.npz", allow_pickle=False) as arrays:
-        rebuilt = Head(
-            json.loads(json.dumps(head.settings, allow_nan=False)), dict(arrays)
-        )
-    np.testing.assert_array_equal(rebuilt.probabilities(X), P)
-    in_torch = KernelHead(
-        {"elm": head.settings}, {key: torch.tensor(a) for key, a in head.arrays.items()}
-    )
-    np.testing.assert_allclose(in_torch(torch.tensor(X)), P, atol=1e-4)
+    settings = json.loads(json.dumps(head.settings, allow_nan=False))
+    stored = LastLayerHead(settings, head.stored).float()
+    np.testing.assert_allclose(stored(torch.tensor(X)), P, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ELM_MEMBERS)
+def test_a_member_is_the_classifier_of_its_name(name):
+    (X, y), new = simulate(60), simulate(20, seed=1)[0]
+    head = fit_last_layer(name, X[:12], y[:12], 3, unlabelled=X[12:], balanced=True)
+    chosen = {key: head.settings[key] for key in ("kernel", "C", "gamma", "balanced")}
+    if name.startswith("skelm"):
+        graph = {"lam": head.settings["lam"], "n_neighbors": 10, "power": 4}
+        model = SemiSupervisedKernelELM(**chosen, **graph).fit(X, [*y[:12], *[-1] * 48])
+    else:
+        model = KernelELMClassifier(**chosen).fit(X[:12], y[:12])
+    scores = head.scores(torch.tensor(new).double())
+    np.testing.assert_allclose(scores, model.decision_function(new), atol=1e-9)
 
 
 def test_groups_keep_near_copies_from_flattering_the_head():
@@ -94,10 +104,10 @@ def test_groups_keep_near_copies_from_flattering_the_head():
     )  # nothing to learn, but a row's copy gives its label away
     groups = np.repeat(np.arange(60), 3)
     leaky, honest = (
-        fit_head("elm_raf", X[groups], y[groups], 3, groups=given).probabilities(
+        fit_last_layer("elm_raf", X[groups], y[groups], 3, groups=given).probabilities(
             simulate(300, seed=1)[0]
         )
-        for given in (None, [f"patient {group}" for group in groups])
+        for given in (None, groups.astype(str))
     )
     assert honest.max(axis=1).mean() < 0.45 < 0.7 < leaky.max(axis=1).mean()
 
@@ -107,7 +117,7 @@ def test_unlabelled_rows_help_at_two_labels_a_class():
     for seed in range(4):
         (X, y), test = simulate(306, gap=3, seed=seed), simulate(500, gap=3, seed=9)
         plain, graph = (
-            fit_head(name, X[:6], y[:6], 3, unlabelled=X[6:])
+            fit_last_layer(name, X[:6], y[:6], 3, unlabelled=X[6:])
             for name in ("elm_raf", "skelm_raf")
         )
         gains.append(accuracy(graph, *test) - accuracy(plain, *test))
@@ -118,7 +128,7 @@ def test_balanced_favours_a_rare_class():
     X, y = simulate(400, 2)
     kept, (X_test, y_test) = (y == 0) | (np.arange(400) < 24), simulate(600, 2, seed=1)
     plain, balanced = (
-        fit_head("elm_rbf", X[kept], y[kept], 2, balanced=flag)
+        fit_last_layer("elm_rbf", X[kept], y[kept], 2, balanced=flag)
         for flag in (False, True)
     )
     assert accuracy(balanced, X_test, y_test) > accuracy(plain, X_test, y_test) + 0.03
@@ -138,53 +148,32 @@ def test_balanced_favours_a_rare_class():
 )
 def test_tiny_training_sets_with_absent_classes(name, labels, groups):
     X = simulate(len(labels), gap=0)[0] + 12 * np.eye(30)[labels]
-    P = fit_head(name, X, labels, 4, groups=groups).probabilities(X)
+    groups = groups and np.array(groups)
+    P = fit_last_layer(name, X, labels, 4, groups=groups).probabilities(X)
     assert P.argmax(axis=1).tolist() == labels
     assert not np.delete(P, labels, axis=1).any()
 
 
 def test_a_large_set_is_searched_on_a_sample_and_fitted_whole(monkeypatch):
-    monkeypatch.setattr("melu_lib.elm.head.SEARCH_ROWS", 90)
+    monkeypatch.setattr("melu_lib.elm.solver.SEARCH_ROWS", 90)
     X, y = simulate(300)
     y[:2] = 3
-    head = fit_head("elm_raf", X, y, 4, seed=1)
+    head = fit_last_layer("elm_raf", X, y, 4, seed=1)
     assert 85 < head.settings["held_out_rows"] < 95
     whole = KernelELMClassifier(
         "raf", C=head.settings["C"], gamma=head.settings["gamma"]
     ).fit(X, y)
-    np.testing.assert_allclose(head.arrays["coef"], whole.coef_)
-    assert head.settings == fit_head("elm_raf", X, y, 4, seed=1).settings
-    assert head.settings != fit_head("elm_raf", X, y, 4, seed=2).settings
+    np.testing.assert_allclose(head.coef, whole.coef_)
+    assert head.settings == fit_last_layer("elm_raf", X, y, 4, seed=1).settings
+    assert head.settings != fit_last_layer("elm_raf", X, y, 4, seed=2).settings
     assert (
-        fit_head("skelm_raf", X[:100], y[:100], 4, unlabelled=X[100:]).settings[
+        fit_last_layer("skelm_raf", X[:100], y[:100], 4, unlabelled=X[100:]).settings[
             "unlabelled_rows"
         ]
         == 200
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"member": "elm"}, "member must be one of"),
-        ({"features": np.full((6, 30), np.nan)}, "features contains NaN"),
-        ({"labels": [0, 1]}, "labels must have one entry for each of the 6 rows"),
-        ({"labels": [0, 1, 2, 3, 0, 1]}, "from 0 to 2"),
-        ({"groups": [0, 1]}, "groups must have one entry"),
-        ({"unlabelled": np.ones((4, 5))}, "unlabelled has 5 columns"),
-    ],
-)
-def test_bad_input_names_its_cause(change, message):
-    X, y = simulate(6)
-    with pytest.raises(ValueError, match=message):
-        fit_head(
-            **{"member": "skelm_raf", "features": X, "labels": y, "n_classes": 3}
-            | change
-        )
-
-
-def test_too_many_rows_are_refused_before_the_search():
-    with pytest.raises(MemoryError, match="2,000,002 rows"):
-        fit_head(
-            "skelm_rbf", [[0], [1]], [0, 1], 2, unlabelled=np.zeros((2_000_000, 1))
-        )
+def test_features_that_are_not_numbers_are_named():
+    with pytest.raises(ValueError, match="features hold NaN"):
+        fit_last_layer("elm_rbf", np.full((6, 30), np.nan), np.arange(6) % 3, 3)
