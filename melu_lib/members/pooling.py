@@ -26,7 +26,7 @@ GRID = torch.linspace(-3, 3, 15)  # in spreads about a channel's centre
 _POOLED_VALUES = 2 + len(GRID)
 _PROBE_IMAGES = 24
 # Few enough that a layer's input is still in the cache when it is pooled.
-_BATCH_PIXELS = 400_000
+_BATCH_PIXELS = 200_000
 _HALF_RANGE = 6e4
 _USE_ANOTHER_DISK = "Set TMPDIR to a folder on a larger disk."
 
@@ -71,13 +71,16 @@ class Pooling(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         knots = self.knots().split(self.widths, 1)
 
+        views = self.views(images)
+        # As one batch, so that an exported graph holds the network once.
+        batch = torch.cat(views)
+
         def pool(site: int, x: Tensor) -> Tensor:
-            by_image = x.reshape(images.shape[0], -1, self.widths[site])
+            by_image = x.reshape(batch.shape[0], -1, self.widths[site])
             return hinge_means(by_image, knots[site])
 
-        views = self.views(images)
-        pooled = [torch.cat(self.at_sites(view, pool), 2) for view in views]
-        return (torch.stack(pooled).mean(0) / self.spreads).transpose(1, 2)
+        pooled = torch.cat(self.at_sites(batch, pool), 2).unflatten(0, (len(views), -1))
+        return (pooled.mean(0) / self.spreads).transpose(1, 2)
 
     def knots(self) -> Tensor:
         """(1 + knots, channels). The first is ReLU's."""

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from melu_lib.elm.selection import Labels, sample_rows
 from melu_lib.elm.solver import Centres, Grid, fit_elm
+from melu_lib.members.evidence import exact_evidence
 from melu_lib.members.features import Features, chunks, fit_features
 from melu_lib.members.head import READOUT_GAMMA, Readout
 from melu_lib.members.material import Material
@@ -28,6 +29,7 @@ _CS = (100.0, 10.0, 30.0, 300.0, 1000.0)
 _GRID = Grid(gammas=(READOUT_GAMMA,), Cs=_CS, graph_Cs=_CS, relative=False)
 _NAME = re.compile(r"readout_(?:(relu)|prelu|melu([2-9]|1[0-6]))(_linear)?(_sk)?")
 _POOLING = "backbone-pooled"
+_MAPPED_CLASSES, _MAPPED_ERRORS = 4, 2  # on each fold, for the report
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class ReadoutMember(Member):
         fold: int | None,
         on_step: Callable[[], None],
     ) -> None:
+        self._fold = fold or 0
         data, pooled = material.data, material.once(pooled_images, on_step)
         unlabelled = np.arange(len(data), len(pooled)) if self.name.unlabelled else None
         self._readout = fit_readout(
@@ -93,7 +96,10 @@ class ReadoutMember(Member):
         scores = self._readout.probabilities(material.once(pooled_images), rows)
         diverged = not np.isfinite(scores).all()
         about = About(readout=self._readout.settings, diverged=diverged)
-        return Result(about, {"scores": scores, "scores_plain": scores})
+        arrays = {"scores": scores, "scores_plain": scores}
+        if self._design.kernel == "linear" and not diverged:
+            arrays |= self._example_maps(material, rows, scores)
+        return Result(about, arrays)
 
     def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:
         state = self._readout.state_dict()
@@ -111,6 +117,19 @@ class ReadoutMember(Member):
             saved.shared[_POOLING].load_state_dict(saved.read(_POOLING))
         readout = Readout(about["readout"], saved.read(str(self.name)))
         return nn.Sequential(saved.shared[_POOLING], readout)
+
+    def _example_maps(
+        self, material: Material, rows: np.ndarray, scores: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """For a few of `rows`, the evidence for the class named, less the average's."""
+        shown = _examples(scores, material.data.labels[rows], self._fold)
+        member = nn.Sequential(material.once(pooling_of), self._readout)
+        maps = exact_evidence(member, material.images[rows[shown]])
+        assert maps is not None
+        named = maps[np.arange(len(shown)), scores[shown].argmax(1)]
+        average = maps[:, self._readout.columns.any(0)].mean(1)
+        evidence = (named - average).half().numpy()
+        return {"evidence_rows": rows[shown], "evidence": evidence}
 
 
 def fit_readout(
@@ -181,6 +200,16 @@ def pooled_images(material: Material, on_step: Callable[[], None]) -> Pooled:
         return Pooled(material.once(pooling_of), sets, on_share)
 
 
+def _examples(scores: np.ndarray, labels: np.ndarray, fold: int) -> np.ndarray:
+    """The most confident right answer of a few classes, and the most confident errors."""
+    order = np.argsort(-scores.max(1), kind="stable")
+    is_right = scores[order].argmax(1) == labels[order]
+    right, errors = order[is_right], order[~is_right]
+    best = right[np.unique(labels[right], return_index=True)[1]]
+    best = np.roll(best, -fold * _MAPPED_CLASSES)  # The folds take the classes in turn.
+    return np.append(best[:_MAPPED_CLASSES], errors[:_MAPPED_ERRORS])
+
+
 def _pooled_channels(material: Material) -> int:
     """With random weights, so that planning downloads nothing."""
     return sum(Pooling(material.recipe, None).widths)
@@ -215,15 +244,16 @@ def _place_centres(
     if by_angle:
         F.normalize(centres, out=centres)
 
-    def similarities(products: Tensor) -> np.ndarray:
-        exact = products.double().numpy()
-        return exact - 1 if by_angle else exact
+    def similarities(x: Tensor) -> np.ndarray:
+        # NumPy computes half of a matrix's product with itself, and torch all of it.
+        products = (x.numpy() @ centres.numpy().T).astype(np.float64)
+        return products - 1 if by_angle else products
 
     def compare(others: np.ndarray) -> np.ndarray:
         x = torch.cat([features(pooled[part]) for part in chunks(rows[others])])
-        return similarities((F.normalize(x) if by_angle else x) @ centres.T)
+        return similarities(F.normalize(x) if by_angle else x)
 
-    among = similarities(_products(centres))
+    among = similarities(centres)
     return features, Centres(design.kernel, centres.numpy(), among, kept, compare)
 
 
@@ -237,14 +267,6 @@ def _head_state(centres: Centres, coef: np.ndarray) -> dict[str, Tensor]:
         "coef": torch.eye(coef.shape[1]),
         "bias": weights.sum(0),
     }
-
-
-def _products(rows: Tensor, block: int = 500) -> Tensor:
-    """`rows @ rows.T` from its lower half alone, which is most of a read-out's time."""
-    lower = torch.zeros(len(rows), len(rows), dtype=torch.float64)
-    for end in range(block, len(rows) + block, block):
-        lower[end - block : end, :end] = rows[end - block : end] @ rows[:end].T
-    return lower.tril() + lower.tril(-1).T
 
 
 def _groups(material: Material, rows: np.ndarray) -> np.ndarray:

@@ -185,7 +185,8 @@ def test_one_pass_serves_all_members_and_folds_and_a_model_predicts(
         unlabelled=extra,
         **TINY,
     ).run()
-    assert sum(seen) == 16 + 6 and len(experiment.ensembles()["all"]) == 4
+    mapped = 2 * 2  # the linear read-out maps an image of each class and fold
+    assert sum(seen) == 16 + 6 + mapped and len(experiment.ensembles()["all"]) == 4
     assert (experiment.summary()["accuracy"] == 1).all()
     assert "every activation" in Findings(experiment).methods()
     training = [
