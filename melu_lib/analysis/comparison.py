@@ -1,7 +1,7 @@
 """Is one method better than another, allowing for the luck of images and of seeds?"""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Comparison(PairedTest):
-    """A `PairedTest` with its standard error. With no basis, all but one are NaN."""
+    """A `PairedTest` with its standard error. Without a basis, those are NaN."""
 
     basis: Basis
     error: float
@@ -110,7 +110,7 @@ def compare(
     >>> chance = np.random.default_rng(0).random((2, 3, 400))
     >>> test = compare(chance[0] < 0.9, chance[1] < 0.8)
     >>> round(test.difference, 2), str(test.verdict)
-    (0.09, 'better')
+    (0.1, 'better')
     """
     a = _as_seeds(right_a, "right_a")
     b = _as_seeds(right_b, "right_b", a.shape[1])
@@ -122,8 +122,10 @@ def compare(
 
     repeated = [side for side in trained if len(side) > 1]
     lone = len(trained) - len(repeated)
-    if repeated:
-        luck = [(Spread.of(side, units), 1 / len(side) + lone) for side in repeated]
+    if len(repeated) == 2:
+        luck = _luck_of_both(a, b, units)
+    elif repeated:
+        luck = [(Spread.of(repeated[0], units), 1 / len(repeated[0]) + lone)]
     elif lender is not None and len(np.atleast_2d(lender)) > 1:
         luck = [(Spread.of(_as_seeds(lender, "lender", a.shape[1]), units), lone)]
     else:
@@ -217,6 +219,22 @@ def comparison_table(
     # As objects, so that pandas keeps the enums and does not turn them into strings.
     table = pd.DataFrame(rows, pd.Index(list(right)), columns, dtype=object)
     return table.astype({"seeds": int} | dict.fromkeys(numbers, float))
+
+
+def _luck_of_both(
+    a: np.ndarray, b: np.ndarray, units: Units
+) -> list[tuple[Spread, float]]:
+    """Each side's own spread, unless the side with fewer seeds seems the steadier.
+
+    Two or three seeds often agree by chance, so they then take the other's variance.
+    """
+    few, many = sorted((a, b), key=len)
+    of_few, of_many = Spread.of(few, units), Spread.of(many, units)
+    factors = 1 / len(few), 1 / len(many)
+    if len(few) == len(many) or of_few.variance > of_many.variance:
+        return [(of_few, factors[0]), (of_many, factors[1])]
+    scatter = np.average([of_few.scatter, of_many.scatter], weights=factors)
+    return [(replace(of_many, scatter=scatter), sum(factors))]
 
 
 def _over_images(a: np.ndarray, b: np.ndarray, groups: ArrayLike | None) -> Comparison:

@@ -11,21 +11,20 @@ Scores = Mapping[str, np.ndarray] | Sequence[np.ndarray] | np.ndarray
 
 def stack(scores: Scores) -> np.ndarray:
     """The members' scores as one checked (members, images, classes) array."""
-    named = (
-        dict(scores)
-        if isinstance(scores, Mapping)
-        else {str(i): s for i, s in enumerate(scores)}
-    )
+    if isinstance(scores, Mapping):
+        named = dict(scores)
+    else:
+        named = {str(index): member for index, member in enumerate(scores)}
     if not named:
         raise ValueError("An ensemble needs at least one member.")
     shapes = {np.shape(member) for member in named.values()}
     if len(shapes) > 1 or len(next(iter(shapes))) != 2:
         raise ValueError(
-            f"Every member needs scores of one shape (images, classes), not {sorted(shapes)}."
+            "Every member needs scores of one shape (images, classes), "
+            f"not {sorted(shapes)}."
         )
-    if broken := [
-        name for name, member in named.items() if not np.isfinite(member).all()
-    ]:
+    broken = [name for name, member in named.items() if not np.isfinite(member).all()]
+    if broken:
         raise ValueError(
             f"The scores of member {', '.join(broken)} hold NaN or infinity."
         )
@@ -33,7 +32,7 @@ def stack(scores: Scores) -> np.ndarray:
 
 
 def sum_rule(scores: Scores, weights: ArrayLike | None = None) -> np.ndarray:
-    """The mean of the members' (images, classes) scores. Its largest entry in a row is the prediction.
+    """The mean of the members' (images, classes) scores.
 
     >>> sum_rule([np.array([[1.0, 0.0]]), np.array([[0.4, 0.6]])])
     array([[0.7, 0.3]])
@@ -54,9 +53,10 @@ def sum_rule(scores: Scores, weights: ArrayLike | None = None) -> np.ndarray:
 
 
 def disagreement(scores: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """For each pair of members, the share of images to which they give different classes.
+    """For each pair of members, the share of images that they class differently.
 
-    >>> float(disagreement({"a": np.eye(2), "b": np.array([[1, 0], [1, 0]])}).loc["a", "b"])
+    >>> shares = disagreement({"a": np.eye(2), "b": np.array([[1, 0], [1, 0]])})
+    >>> float(shares.loc["a", "b"])
     0.5
     """
     predicted = stack(scores).argmax(axis=2)

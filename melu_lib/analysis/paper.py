@@ -6,20 +6,21 @@ from melu_lib.support.resources import resource
 
 
 def paper_table(number: int) -> pd.DataFrame:
-    """The paper's Table 4, 5, 6, 7 or 8, with a row for each method. Accuracies are percentages.
+    """One of the paper's Tables 4 to 8, with a row for each method and in percent.
 
     >>> float(paper_table(6).loc["relu", "melu4@255"])
     0.103
     """
     if number not in range(4, 9):
         raise ValueError(
-            f"The paper's results are in Tables 4 to 8; there is none numbered {number!r}."
+            "The paper's results are in Tables 4 to 8; "
+            f"there is none numbered {number!r}."
         )
     return pd.read_csv(resource(f"data/paper/table{number}.csv"), index_col="method")
 
 
 def paper_accuracy() -> pd.DataFrame:
-    """Tables 4 and 5 as the tests take them: a row for each (backbone, dataset), a column for each method.
+    """Tables 4 and 5, with a row for each (backbone, dataset), as the tests take them.
 
     >>> paper_accuracy().shape
     (26, 15)

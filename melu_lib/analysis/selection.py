@@ -1,8 +1,11 @@
-"""Choosing an ensemble of every size. `truth` is (images, members): the score given to the true class."""
+"""Choosing an ensemble of every size.
+
+`truth` is (images, members): the score that each member gives to the true class.
+"""
 
 import numpy as np
 
-# The paper publishes neither its penalty's strength nor its threshold for dropping a member.
+# The paper publishes neither its penalty's strength nor the weight that it drops.
 DROPPED_BELOW = 1e-3
 _GAMMAS, _STRENGTHS = (0.25, 0.5, 0.75), np.geomspace(1e-3, 2, 20)
 _STEPS = 150
@@ -18,10 +21,10 @@ def cross_entropy(
 def penalised_weights(
     truth: np.ndarray, importance: np.ndarray, gamma: np.ndarray, strength: np.ndarray
 ) -> np.ndarray:
-    """For each (gamma, strength), minimise cross-entropy + strength * sum(w ** gamma) from equal weights.
+    """For each (gamma, strength), minimise cross-entropy + strength * sum(w ** gamma).
 
-    Multiplicative steps keep the weights positive and summing to 1. The penalty is concave, so the minimum
-    is a local one.
+    Multiplicative steps, from equal weights, keep them positive and summing to 1. The
+    penalty is concave, so the minimum is a local one.
     """
     gamma, strength = gamma[:, None], strength[:, None]
 
@@ -42,28 +45,26 @@ def penalised_weights(
         trial /= trial.sum(axis=1, keepdims=True)
         trial_loss = loss(trial)
         better = trial_loss < least
-        weights, least = (
-            np.where(better, trial, weights),
-            np.where(better, trial_loss, least),
-        )
+        weights = np.where(better, trial, weights)
+        least = np.where(better, trial_loss, least)
         step = np.where(better, 1.5 * step, step / 2)
     return weights
 
 
 def learned(truth: np.ndarray, importance: np.ndarray) -> np.ndarray:
-    """The paper's sparse ensembles: row n - 1 weights n members, and owes nothing to the row before it.
+    """The paper's sparse ensembles: row n - 1 weights n members, chosen afresh.
 
-    Of the penalties that leave n members, the one with the least cross-entropy wins. Where the sweep skips
-    n, the next larger ensembles lose their lightest members. Sizes beyond what even no penalty uses
-    repeat that ensemble, with negligible weights for the rest.
+    Of the penalties that leave n members, the one with the least cross-entropy wins.
+    Where the sweep skips n, the next larger ensembles lose their lightest members.
+    Sizes beyond what even no penalty uses repeat that ensemble, with negligible weights
+    for the rest.
     """
     gamma, strength = (grid.ravel() for grid in np.meshgrid(_GAMMAS, _STRENGTHS))
     sweep = penalised_weights(
         truth, importance, np.append(gamma, 1), np.append(strength, 0)
     )
-    sweep = np.vstack(
-        [sweep, np.eye(truth.shape[1])]
-    )  # a lone member is a local minimum of every penalty
+    # A lone member is a local minimum of every penalty.
+    sweep = np.vstack([sweep, np.eye(truth.shape[1])])
     kept = (sweep >= DROPPED_BELOW).sum(axis=1)
     rows = []
     for size in range(1, truth.shape[1] + 1):
@@ -76,7 +77,7 @@ def learned(truth: np.ndarray, importance: np.ndarray) -> np.ndarray:
 
 
 def forward(truth: np.ndarray, importance: np.ndarray) -> np.ndarray:
-    """Equal weights; each row adds to the one before it the member that lowers the cross-entropy most."""
+    """Equal weights. Each row adds the member that lowers the cross-entropy most."""
     members = truth.shape[1]
     rows = [np.zeros(members)]
     for size in range(1, members + 1):

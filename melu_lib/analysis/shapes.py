@@ -1,4 +1,4 @@
-"""The shape of an activation as numbers, and the MeLU that comes closest to a function."""
+"""The shape of an activation as numbers, and the MeLU nearest to a function."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,41 +9,47 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from melu_lib.activations import MeLU, hats, reference_path
+from melu_lib.activations.modules import Channelwise
 
 
 def response(
     activation: nn.Module, x: ArrayLike, derivative: bool = False
 ) -> np.ndarray:
-    """An activation's value, or its derivative, at the points `x`, as (points, channels).
+    """An activation's value or derivative at the points `x`, as (points, channels).
 
     >>> response(nn.LeakyReLU(0.5), [-2, 3]).tolist()
     [[-1.0], [3.0]]
     """
     parameter = next(activation.parameters(), torch.zeros(1))
-    channels = getattr(
-        activation,
-        "channels",
-        max((p.numel() for p in activation.parameters()), default=1),
-    )
-    points = torch.tensor(
-        np.asarray(x, dtype=float), dtype=parameter.dtype, device=parameter.device
-    )
-    points = points.reshape(-1, 1).repeat(1, channels).requires_grad_(derivative)
+    points = torch.tensor(np.asarray(x, dtype=float)).to(parameter).reshape(-1, 1)
+    points = points.repeat(1, _channels(activation)).requires_grad_(derivative)
     with reference_path(), torch.set_grad_enabled(derivative):
-        result = activation(
-            points.clone()
-        )  # a copy, since the activation may work in place
+        # A copy, since the activation may work in place.
+        result = activation(_as_input(activation, points.clone()))
+        result = result.reshape(points.shape)
         if derivative:
             (result,) = torch.autograd.grad(result.sum(), points)
     return result.cpu().numpy()
 
 
+def _channels(activation: nn.Module) -> int:
+    """A layer that does not say is taken to have as many as its longest axis."""
+    lengths = [n for parameter in activation.parameters() for n in parameter.shape]
+    return getattr(activation, "channels", max(lengths, default=1))
+
+
+def _as_input(activation: nn.Module, points: torch.Tensor) -> torch.Tensor:
+    """A user's layer may be written for images alone, so it gets those of one pixel."""
+    if isinstance(activation, Channelwise):
+        return points
+    return points[:, :, None, None].movedim(1, getattr(activation, "site_axis", 1))
+
+
 def _basis(x: np.ndarray, k: int, max_input: float) -> np.ndarray:
-    """What each of MeLU's k parameters multiplies, as (points, k): the negative half-line, then the hats."""
+    """What MeLU's k parameters multiply: the negative half-line, then the hats."""
     centres, half_widths = map(np.array, hats(k, max_input))
-    return np.column_stack(
-        [np.minimum(x, 0), np.maximum(half_widths - np.abs(x[:, None] - centres), 0)]
-    )
+    heights = np.maximum(half_widths - np.abs(x[:, None] - centres), 0)
+    return np.column_stack([np.minimum(x, 0), heights])
 
 
 def build_melu(parameters: ArrayLike, max_input: float) -> MeLU:
@@ -60,18 +66,17 @@ def _values(target: Callable[[Any], Any], x: np.ndarray) -> ArrayLike:
     with torch.no_grad():
         try:
             values = target(x.copy())
-        except (
-            TypeError,
-            AttributeError,
-        ):  # how torch's functions and a tensor's methods refuse an array
+        except (TypeError, AttributeError):
+            # That is how torch's functions and a tensor's methods refuse an array.
             values = target(torch.tensor(x))
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
 
 
 def fit_melu(target: Callable[[Any], Any], k: int = 8, max_input: float = 1.0) -> MeLU:
-    """The one-channel MeLU nearest to `target` from -2 max_input to 4 max_input, by least squares.
+    """The one-channel MeLU nearest to `target`, by least squares.
 
-    `target` is a function of a NumPy array or of a tensor, or a layer.
+    `target` is a function of a NumPy array or of a tensor, or a layer. It is fitted
+    from -2 max_input to 4 max_input.
 
     >>> round(fit_melu(nn.LeakyReLU(0.25)).slope.item(), 3)
     0.25
@@ -81,9 +86,8 @@ def fit_melu(target: Callable[[Any], Any], k: int = 8, max_input: float = 1.0) -
     wanted = np.asarray(_values(target, x), dtype=float)
     if wanted.shape != x.shape or not np.isfinite(wanted).all():
         raise ValueError(
-            f"target must give one finite number for each input from {x[0]:g} to {x[-1]:g}."
+            "target must give one finite number for each input "
+            f"from {x[0]:g} to {x[-1]:g}."
         )
-    return build_melu(
-        np.linalg.lstsq(_basis(x, k, max_input), wanted - np.maximum(x, 0))[0],
-        max_input,
-    )
+    parameters = np.linalg.lstsq(_basis(x, k, max_input), wanted - np.maximum(x, 0))[0]
+    return build_melu(parameters, max_input)

@@ -1,7 +1,6 @@
 """Members, their sum, and how both change with the size of the ensemble."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +28,7 @@ def plot_size_curves(
     """The paper's Figure 2, from named results of `size_curve`.
 
     >>> from melu_lib.analysis import Pool, size_curve
-    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=np.array([0, 1]))
+    >>> pool = Pool({"right": np.eye(2), "unsure": np.full((2, 2), 0.5)}, labels=[0, 1])
     >>> figure = plot_size_curves({"two members": size_curve(pool)})
     """
     ax = ax or new_figure(size=(7, 3.8))[1]
@@ -46,16 +45,10 @@ def plot_size_curves(
             color=colour(name),
             label=name,
         )
-    bands = " or ".join(
-        sorted(
-            {curve.attrs["band"] for curve in curves.values() if "band" in curve.attrs}
-        )
-    )
-    ax.set(
-        title=title,
-        xlabel="members" + (f"\nband: {bands}" if bands else ""),
-        ylabel="accuracy (%)",
-    )
+    ax.set(title=title, xlabel="members", ylabel="accuracy (%)")
+    bands = {curve.attrs["band"] for curve in curves.values() if "band" in curve.attrs}
+    if bands:
+        ax.set_xlabel(f"members\nband: {' or '.join(sorted(bands))}")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.legend(handles=ax.get_lines(), loc="lower right")
     return figure_of(ax)
@@ -98,56 +91,55 @@ def plot_disagreement(
 def draw_ensemble(
     axes: Sequence[Axes], members: pd.DataFrame, ticked: list[str], ensemble: np.ndarray
 ) -> None:
-    """Members' accuracies against their sum's, and how the sum fares by how many members are right.
+    """Members' accuracies against their sum's, and the sum by how many are right.
 
-    `members` has a column for each member, and `ensemble` an entry for each image: True where it is right.
+    `members` has a column for each member, and `ensemble` an entry for each image: True
+    where it is right.
     """
-    left, right = axes
-    accuracy = 100 * members.mean()
-    tints = [colour(name) if name in ticked else PALE for name in members]
-    left.scatter(accuracy, range(len(accuracy)), c=tints, s=50, zorder=3)
-    label_rows(left, list(members))
+    _draw_accuracies(axes[0], 100 * members.mean(), ticked, ensemble)
+    _draw_votes(axes[1], members[ticked], ensemble)
+
+
+def _draw_accuracies(
+    ax: Axes, accuracy: pd.Series, ticked: list[str], ensemble: np.ndarray
+) -> None:
+    tints = [colour(name) if name in ticked else PALE for name in accuracy.index]
+    ax.scatter(accuracy, range(len(accuracy)), c=tints, s=50, zorder=3)
+    label_rows(ax, list(accuracy.index))
     # Leave room for any likely sum, so that the limits seldom move.
     low, high = accuracy.min() - 2, min(accuracy.max() + 10, 100.2)
-    summed = 100 * ensemble.mean() if ticked else low
-    left.set(
-        xlabel="accuracy (%)",
-        xlim=(
-            summed - 1 if summed < low else low,
-            summed + 1 if summed > high else high,
-        ),
-    )
-    right.set(
-        xlabel="share of ticked members that are right (%)",
-        ylabel="images (%)",
-        ylim=(0, 100),
-        xlim=(-8, 108),
-    )
-    if not ticked:
+    if ticked:
+        summed, average = 100 * ensemble.mean(), accuracy[ticked].mean()
+        if summed < low:
+            low = summed - 1
+        if summed > high:
+            high = summed + 1
+        ax.axvline(summed, color=INK, label="their sum")
+        ax.axvline(average, color=INK, lw=1, ls="--", label="their average")
+        _legend_above(ax)
+    ax.set(xlabel="accuracy (%)", xlim=(low, high))
+
+
+def _draw_votes(ax: Axes, ticked: pd.DataFrame, ensemble: np.ndarray) -> None:
+    ax.set(xlabel="share of ticked members that are right (%)", ylabel="images (%)")
+    ax.set(xlim=(-8, 108), ylim=(0, 100))
+    if ticked.empty:
         return
-    above: dict[str, Any] = {
-        "loc": "lower left",
-        "bbox_to_anchor": (0, 1),
-        "ncols": 2,
-        "borderpad": 0,
-    }
-    left.axvline(summed, color=INK, label="their sum")
-    left.axvline(
-        accuracy[ticked].mean(), color=INK, lw=1, ls="--", label="their average"
-    )
-    left.legend(**above)
-    votes, edges = members[ticked].sum(axis=1), np.arange(len(ticked) + 2)
-    won, lost = (
-        100 * np.histogram(votes[hit], edges)[0] / len(votes)
-        for hit in (ensemble, ~ensemble)
-    )
-    x, width = np.linspace(0, 100, len(ticked) + 1), min(12, 85 / len(ticked))
+    count, votes = len(ticked.columns), ticked.sum(axis=1).to_numpy()
     # Two filled outlines draw several times faster than a rectangle for each bar.
-    steps = np.add.outer(x, [-width / 2, width / 2]).ravel()
-    for height, tint, label in (
-        (won + lost, ORANGE, "the sum is wrong"),
-        (won, BLUE, "the sum is right"),
+    width = min(12, 85 / count)
+    steps = np.add.outer(np.linspace(0, 100, count + 1), [-width / 2, width / 2])
+    for shown, tint, label in (
+        (votes, ORANGE, "the sum is wrong"),
+        (votes[ensemble], BLUE, "the sum is right"),
     ):
-        heights = np.column_stack([height, 0 * height]).ravel()
-        right.fill_between(steps, heights, step="post", color=tint, lw=0, label=label)
-    right.legend(**above)
+        shares = 100 * np.bincount(shown, minlength=count + 1) / len(votes)
+        heights = np.column_stack([shares, np.zeros(count + 1)]).ravel()
+        ax.fill_between(
+            steps.ravel(), heights, step="post", color=tint, lw=0, label=label
+        )
+    _legend_above(ax)
+
+
+def _legend_above(ax: Axes) -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)

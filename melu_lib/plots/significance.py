@@ -27,15 +27,15 @@ _LEVELS = {
     "under 0.001": (0.001, BLUE),
     "under 0.01": (0.01, "#7FBFE5"),
     "under 0.05": (0.05, "#CFE6F5"),
+    "0.05 or more": (np.inf, "#F3F3F3"),
 }
-_LEVELS["0.05 or more"] = (np.inf, "#F3F3F3")
 
 
 @styled()
 def plot_pvalues(
     pvalues: pd.DataFrame, title: str = "Wilcoxon p-values", ax: Axes | None = None
 ) -> Figure:
-    """The upper triangle of a square table of p-values as a heat map, like the paper's Table 6.
+    """A square table of p-values as a triangular heat map, like the paper's Table 6.
 
     >>> from melu_lib.analysis import paper_table
     >>> figure = plot_pvalues(paper_table(6))
@@ -43,7 +43,7 @@ def plot_pvalues(
     n = len(pvalues) - 1
     if n < 1 or list(pvalues.index) != list(pvalues.columns):
         raise ValueError(
-            "pvalues must have the same methods, two or more, as its rows and its columns."
+            "pvalues must have the same methods, two or more, as its rows and columns."
         )
     ax = ax or new_figure(size=(2.5 + 0.62 * n, 1.6 + 0.33 * n))[1]
     cells = np.where(np.tri(n, k=-1), np.nan, pvalues.to_numpy(dtype=float)[:-1, 1:])
@@ -54,9 +54,10 @@ def plot_pvalues(
     )
     for row, column in np.argwhere(~np.isnan(cells)):
         p = cells[row, column]
-        text, tint = (
-            ("<.001", "white") if p < 0.001 else (f"{p:.3f}".removeprefix("0"), INK)
-        )
+        if p < 0.001:
+            text, tint = "<.001", "white"
+        else:
+            text, tint = f"{p:.3f}".removeprefix("0"), INK
         ax.text(
             column + 0.5, row + 0.5, text, color=tint, ha="center", va="center", size=9
         )
@@ -83,7 +84,8 @@ def plot_critical_difference(result: Friedman, ax: Axes | None = None) -> Figure
     """Mean ranks on a line. A bar joins methods that Nemenyi's test cannot tell apart.
 
     >>> from melu_lib.analysis import friedman, paper_accuracy
-    >>> figure = plot_critical_difference(friedman(paper_accuracy()[["relu", "elu", "eENS"]]))
+    >>> result = friedman(paper_accuracy()[["relu", "elu", "eENS"]])
+    >>> figure = plot_critical_difference(result)
     """
     import scikit_posthocs  # slow to import, and only needed here
 
@@ -102,7 +104,8 @@ def plot_critical_difference(result: Friedman, ax: Axes | None = None) -> Figure
         text.set_color(INK)  # the lighter colours are hard to read as text
     ax.grid(False)
     ax.set_title(
-        f"Mean rank, best on the left; critical difference {result.critical_difference:.2f}",
+        "Mean rank, best on the left; "
+        f"critical difference {result.critical_difference:.2f}",
         pad=26,
     )
     return figure_of(ax)

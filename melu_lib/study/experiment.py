@@ -10,7 +10,6 @@ import pandas as pd
 from melu_lib.analysis.comparison import Comparison, compare, comparison_table
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import METRICS, overall_metrics
-from melu_lib.datasets.grouping import Grouping
 from melu_lib.members import kind_of
 from melu_lib.members.names import (
     STOCHASTIC,
@@ -51,7 +50,7 @@ class Experiment:
         self.backbone = stored.recipe.backbone
         self.settings: dict[str, Any] = stored.recipe.model_dump(mode="json")
         self.classes, self.simulated = stored.dataset.classes, stored.dataset.simulated
-        self.notes = stored.split.notes
+        self.notes, self.grouping = stored.split.notes, stored.split.grouping
         # Scored by a finished model, and not cross-validated.
         self.outside = bool(stored.split.model_dataset)
         self.title = f"{self.dataset} images" if self.simulated else self.dataset
@@ -91,12 +90,6 @@ class Experiment:
         if self.stored.split.groups is None:
             return None
         return np.array(self.stored.split.groups)[self.stored.rows]
-
-    @cached_property
-    def grouping(self) -> Grouping | None:
-        """How the groups were read, where the study has recorded it."""
-        stored = self.stored.split.grouping
-        return Grouping.model_validate(stored) if stored else None
 
     def status(self) -> dict[str, str]:
         """Each member as "ok", "diverged" or "incomplete". Only "ok" has scores."""

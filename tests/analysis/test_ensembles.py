@@ -113,7 +113,7 @@ def test_several_datasets_are_left_out_whole_and_count_alike(method):
 
 
 def test_one_fold_is_split_by_whole_groups():
-    # Each member is perfect on one group and wrong on the other, so any mixing of groups would score.
+    # Each member is right on one group alone, so any mixing of groups would score.
     labels, groups = np.zeros(40, dtype=int), np.arange(40) % 2
     pool = Pool(
         {"a": np.eye(2)[groups], "b": np.eye(2)[1 - groups]},

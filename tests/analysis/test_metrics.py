@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from melu_lib.analysis import accuracy_interval, overall_metrics
+from melu_lib.analysis import accuracy_interval, intervals, overall_metrics
 
 
 def by_scikit_learn(scores, labels):
@@ -23,7 +23,7 @@ def by_scikit_learn(scores, labels):
 
 
 def slides(random, count=10, size=30):
-    """Three unequal classes, on slides that differ in how easy they are. Rounding makes ties."""
+    """Three unequal classes, on slides of unequal ease. Rounding makes ties."""
     groups, labels = (
         np.repeat(range(count), size),
         random.choice(3, count * size, p=[0.6, 0.3, 0.1]),
@@ -36,7 +36,10 @@ def slides(random, count=10, size=30):
     )
 
 
-def test_values_are_scikit_learns_and_intervals_those_of_leaving_out_each_group():
+def test_values_are_scikit_learns_and_intervals_those_of_leaving_out_each_group(
+    monkeypatch,
+):
+    monkeypatch.setattr(intervals, "_limit_with_a_failed_group", lambda *_: 1)
     scores, labels, groups = slides(np.random.default_rng(0))
     table = overall_metrics(scores, labels, groups)
     values = np.array(by_scikit_learn(scores, labels))

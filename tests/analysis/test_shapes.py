@@ -78,3 +78,17 @@ def test_a_layer_with_uniform_inputs(max_input, on_hats, past_a_peak):
     assert list(
         row[["25%", "75%", "largest", "on_hats", "past_a_peak", "change"]]
     ) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_layer_that_is_written_for_images_is_drawn_by_channel():
+    class Gains(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gains = torch.nn.Parameter(torch.tensor([[1.0, 2, 3], [0, 0, 1]]))
+
+        def forward(self, x):
+            right, left = self.gains.view(2, 1, -1, 1, 1)
+            return right * x.relu() - left * (-x).relu()
+
+    assert response(Gains(), [-1, 2]).tolist() == [[0, 0, -1], [2, 4, 6]]
+    assert response(Gains(), [2], derivative=True).tolist() == [[1, 2, 3]]
