@@ -1,4 +1,4 @@
-"""GPUs as mocks of torch.cuda and the meta device show them. None of this has run on a card."""
+"""GPUs as mocks of torch.cuda and the meta device show them. None has run on a card."""
 
 import errno
 import subprocess
@@ -180,7 +180,7 @@ def test_seeding_repeats_inside_and_leaves_the_callers_state():
 
 
 class Crossings(TorchDispatchMode):
-    """Notes each operation that takes a tensor to or from the meta device. A CPU scalar is no copy."""
+    """Notes each copy of a tensor, but a CPU scalar, to or from the meta device."""
 
     def __init__(self):
         super().__init__()
@@ -281,7 +281,8 @@ def test_a_file_system_without_flock_trains_with_a_warning(monkeypatch, tmp_path
 
 
 def test_slurm_options_are_quoted_as_in_a_shell(capsys):
-    text = "time=5 setup='module load cuda' setup='export A=1' additional-parameters='nice=9 requeue=true'"
+    text = "time=5 setup='module load cuda' setup='export A=1'"
+    text += " additional-parameters='nice=9 requeue=true'"
     assert _parser().parse_args(["run", "--slurm", text]).slurm == {
         "time": 5,
         "setup": ["module load cuda", "export A=1"],
