@@ -13,6 +13,7 @@ _HOMES = {
     "SReLU": "activations",
     "activation_path": "activations",
     "activation_penalty": "activations",
+    "check_activation": "activations",
     "parameter_groups": "activations",
     "make_activation": "activations",
     "reference_path": "activations",
@@ -23,6 +24,7 @@ _HOMES = {
     "fit": "models.fitting",
     "load_model": "models.loading",
     "predict": "reports.predictions",
+    "activation_cost": "networks.cost",
     "replace_activations": "networks.replace",
     "check_parameters": "runs.notebooks",
     "Findings": "reports.findings",
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from melu_lib.activations import SReLU as SReLU
     from melu_lib.activations import activation_path as activation_path
     from melu_lib.activations import activation_penalty as activation_penalty
+    from melu_lib.activations import check_activation as check_activation
     from melu_lib.activations import make_activation as make_activation
     from melu_lib.activations import parameter_groups as parameter_groups
     from melu_lib.activations import reference_path as reference_path
@@ -52,6 +55,7 @@ if TYPE_CHECKING:
     from melu_lib.datasets.load import load_dataset as load_dataset
     from melu_lib.models.fitting import fit as fit
     from melu_lib.models.loading import load_model as load_model
+    from melu_lib.networks.cost import activation_cost as activation_cost
     from melu_lib.networks.learned import Layer as Layer
     from melu_lib.networks.replace import replace_activations as replace_activations
     from melu_lib.reports.findings import Findings as Findings

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from melu_lib.analysis.comparison import BASELINE_SEEDS
 from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members import kind_of
@@ -17,7 +18,6 @@ from melu_lib.training.inputs import own_size
 from melu_lib.training.recipe import DEFAULT_PRESET, Recipe, as_list
 
 MOST_REPEATS = 1000
-BASELINE_SEEDS = 5
 
 
 def absolute(path: Any) -> str:

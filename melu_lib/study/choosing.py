@@ -8,18 +8,13 @@ import numpy as np
 
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name
-from melu_lib.study.commands import recipe_flags, run_command
+from melu_lib.study.commands import image_flags, recipe_flags, run_command
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study, matching
 from melu_lib.support.resources import resource
 from melu_lib.training.recipe import DEFAULT_PRESET
 
 Source = Experiment | Study | str | Path | None
-
-_ABOUT_THE_IMAGES = {
-    *("path_column", "label_column", "images", "crop", "channels", "projection"),
-    *("folds", "given_folds", "groups", "seed"),
-}
 
 
 def open_experiments(
@@ -130,8 +125,11 @@ def _how_to_train(experiment: Experiment, members: list[str]) -> list[str]:
     if here:
         lines.append(f"    {_in_the_experiment(experiment, here, study)}")
     if apart:
-        dropped = recipe_flags(experiment.stored, study).keys() - _ABOUT_THE_IMAGES
-        anew = run_command(experiment.stored, apart, study, **dict.fromkeys(dropped))
+        stored = experiment.stored
+        changes = dict.fromkeys(recipe_flags(stored, study)) | image_flags(
+            stored, study
+        )
+        anew = run_command(stored, apart, study, **changes)
         lines.append(f"    {anew}")
     return lines
 

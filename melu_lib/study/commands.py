@@ -10,6 +10,11 @@ from melu_lib.members.names import Name
 from melu_lib.study.results import Stored
 from melu_lib.training.recipe import preset_settings
 
+_ABOUT_THE_IMAGES = {
+    *("path_column", "label_column", "images", "crop", "channels", "projection"),
+    *("folds", "given_folds", "groups", "seed"),
+}
+
 
 def command(name: str, *arguments: str | Path, **flags: Any) -> str:
     """`arguments` are paths or names. A flag whose value is None is left out."""
@@ -56,6 +61,12 @@ def recipe_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
                 study, os.path.relpath(settings["images"], stored.study)
             )
     return flags
+
+
+def image_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
+    """Those of `recipe_flags` that say how the images are read and split."""
+    flags = recipe_flags(stored, study)
+    return {name: flags[name] for name in flags if name in _ABOUT_THE_IMAGES}
 
 
 def source_of(stored: Stored, study: str | Path) -> str:
