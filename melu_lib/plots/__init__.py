@@ -4,6 +4,7 @@ from melu_lib.plots.activations import plot_activations, plot_hats
 from melu_lib.plots.elm import plot_boundaries, plot_hidden_outputs
 from melu_lib.plots.ensembles import plot_disagreement, plot_size_curves
 from melu_lib.plots.learned import plot_gallery, plot_input_ranges, plot_learned
+from melu_lib.plots.lines import plot_lines, plot_tests
 from melu_lib.plots.maps import plot_evidence
 from melu_lib.plots.report import (
     plot_accuracies,
@@ -14,6 +15,7 @@ from melu_lib.plots.report import (
     plot_roc,
 )
 from melu_lib.plots.significance import (
+    plot_comparison,
     plot_critical_difference,
     plot_differences,
     plot_pvalues,
@@ -27,6 +29,7 @@ __all__ = [
     "plot_activations",
     "plot_boundaries",
     "plot_calibration",
+    "plot_comparison",
     "plot_confusion",
     "plot_critical_difference",
     "plot_differences",
@@ -38,9 +41,11 @@ __all__ = [
     "plot_images",
     "plot_input_ranges",
     "plot_learned",
+    "plot_lines",
     "plot_losses",
     "plot_pvalues",
     "plot_roc",
     "plot_size_curves",
+    "plot_tests",
     "styled",
 ]

@@ -142,7 +142,7 @@ def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
         ax.locator_params(nbins=3)
     for ax in axes.flat[len(layers) :]:
         ax.remove()
-    figure.suptitle(title, x=0.01, ha="left")
+    figure.suptitle(title)
     return figure
 
 

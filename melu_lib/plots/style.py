@@ -118,6 +118,10 @@ class _StyledFigure(Figure):
         with styled():  # ticks are made when they are first drawn
             super().draw(renderer)
 
+    def suptitle(self, t: str, **options: Any) -> Text:
+        with styled():  # or a dataset's name could be read as a formula
+            return super().suptitle(t, **{"x": 0.01, "ha": "left"} | options)
+
     def savefig(self, *arguments: Any, **options: Any) -> None:
         for text in self.findobj(Text):
             if not text.get_text().isascii():

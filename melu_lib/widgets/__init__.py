@@ -9,6 +9,16 @@ from melu_lib.widgets.elm import (
     outlier_explorer,
 )
 from melu_lib.widgets.hats import fit_explorer, locality_explorer
+from melu_lib.widgets.lessons import (
+    baseline_seeds,
+    beside_the_paper,
+    describe_activations,
+    describe_control,
+    describe_groups,
+    describe_seeds,
+    learned_layers,
+    under_each_preset,
+)
 from melu_lib.widgets.melu import MeLUExplorer, melu_explorer
 from melu_lib.widgets.readout import PooledImages, readout_explorer
 from melu_lib.widgets.study import ensemble_explorer, shape_explorer
@@ -19,11 +29,18 @@ __all__ = [
     "MeLUExplorer",
     "PooledImages",
     "activation_explorer",
+    "baseline_seeds",
+    "beside_the_paper",
+    "describe_activations",
+    "describe_control",
     "describe_gaps",
+    "describe_groups",
+    "describe_seeds",
     "ensemble_explorer",
     "few_labels_explorer",
     "fit_explorer",
     "hidden_unit_explorer",
+    "learned_layers",
     "learned_members",
     "locality_explorer",
     "melu_explorer",
@@ -33,4 +50,5 @@ __all__ = [
     "shape_explorer",
     "train_toy",
     "training_explorer",
+    "under_each_preset",
 ]

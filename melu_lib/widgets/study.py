@@ -11,21 +11,20 @@ from matplotlib.figure import Figure
 
 from melu_lib.activations import MeLU
 from melu_lib.analysis.ensembles import sum_rule
-from melu_lib.analysis.paired import accuracy_interval
+from melu_lib.analysis.intervals import accuracy_interval
 from melu_lib.members.names import Name
 from melu_lib.plots.ensembles import draw_ensemble
 from melu_lib.plots.learned import plot_learned
-from melu_lib.plots.style import BLUE, ORANGE, colour, new_figure, styled
+from melu_lib.plots.style import BLUE, ORANGE, colour, new_figure
 from melu_lib.study.choosing import Source, learned_members, open_experiments
 from melu_lib.study.experiment import Experiment
 from melu_lib.widgets.base import Explorer
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
 
 
-@styled()
 def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[Axes]]:
     figure, axes = new_figure(1, 2, size=(9, height))
-    figure.suptitle(f"{experiment.title}, {experiment.backbone}", x=0.01, ha="left")
+    figure.suptitle(f"{experiment.title}, {experiment.backbone}")
     return figure, list(axes)
 
 
@@ -36,7 +35,10 @@ def _nothing_to_show(reason: str) -> Explorer:
 
 
 def shape_explorer(
-    study: Source = None, dataset: str | None = None, member: str | None = None
+    study: Source = None,
+    dataset: str | None = None,
+    member: str | None = None,
+    fold: int | None = None,
 ) -> Explorer:
     """The activations that a study learned, by member, fold, layer and channel.
 
@@ -58,11 +60,12 @@ def shape_explorer(
     melus = [name for name in members if name.startswith("melu8")]
     member = member or (melus or members)[0]
     layers = cache(experiment.layers)
-    last = len(layers(member)) - 1
+    last = len(layers(member, fold)) - 1  # names a fold that is not there
+    folds = np.unique(experiment.folds).tolist()
     controls = {
         "member": widgets.Dropdown(options=members, value=member, description="member"),
         "fold": widgets.Dropdown(
-            options=np.unique(experiment.folds).tolist(), description="fold"
+            options=folds, value=fold or folds[0], description="fold"
         ),
         "layer": widgets.IntSlider(last, max=last, description="layer"),
         "channel": widgets.IntSlider(0, max=1, description="channel"),

@@ -6,39 +6,20 @@ import re
 import sys
 from pathlib import Path
 
-import IPython.display
 import nbformat
 import papermill
 import pytest
+from lessons.cells import LESSONS, START, code, with_solutions
 
 from melu_lib import Recipe, resource
 from melu_lib.networks.backbones import fetch_weights
 from scripts.redraw import start_page
 
-START, *LESSONS = sorted(resource("notebooks").glob("[0-9]*.ipynb"))
 PUBLIC = [
     "melu_lib",
     *(f"melu_lib.{name}" for name in ("analysis", "elm", "plots", "widgets")),
 ]
 every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-
-
-def with_solutions(path):
-    """The lesson, with the code of its folded solutions as further cells."""
-    notebook = nbformat.read(path, 4)
-    prose = "\n".join(
-        cell.source for cell in notebook.cells if cell.cell_type == "markdown"
-    )
-    for solution in re.findall(r"<details>.*?</details>", prose, re.S):
-        notebook.cells += map(
-            nbformat.v4.new_code_cell,
-            re.findall(r"```python\n(.*?)```", solution, re.S),
-        )
-    return notebook
-
-
-def code(notebook):
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 @every_lesson
@@ -58,12 +39,9 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
         tmp_path / "in.ipynb", None, cwd=tmp_path, progress_bar=False, start_timeout=600
     )
     outputs = [output for cell in code(done) for output in cell.outputs]
-    # A figure that fails to draw leaves an error in the output, yet does not stop the kernel.
+    # A figure that fails to draw leaves an error here, yet does not stop the kernel.
     assert [output for output in outputs if output.output_type == "error"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    if path.name.startswith(("04", "05", "06")):
-        printed = "".join(output.get("text", "") for output in outputs)
-        assert "lymphoma, resnet18, recipe tuned-3a9777f8" in printed
     solutions = code(done)[len(code(nbformat.read(path, 4))) :]
     assert [cell.source for cell in solutions if not cell.outputs] == []
 
@@ -97,31 +75,13 @@ def test_the_lesson_imports_only_public_names(path):
             )
 
 
-@pytest.mark.parametrize(
-    ("number", "study", "missing"),
-    [
-        ("04", "bare_study", "--only-fold 1 --activations melu8@1,melu8@255"),
-        ("05", "bare_study", "no pool of ReLU seeds"),
-        ("06", "bare_study", "one member"),
-        ("07", "bare_study", "Not in this study: melu8@1"),
-        ("04", "readout_study", "study --folds 2 --activations melu8@1,melu8@255"),
-        ("05", "readout_study", "Not in this study: relu, elu"),
-    ],
-)
-def test_a_lesson_on_a_small_study_says_what_is_missing(
-    number, study, missing, request, monkeypatch, capsys
-):
-    folder = request.getfixturevalue(study).folder
-    monkeypatch.chdir(folder.parent)
-    (path,) = (path for path in LESSONS if path.name.startswith(number))
-    monkeypatch.setattr(IPython.display, "display", lambda shown: None)
-    namespace = {}
-    for cell in code(
-        with_solutions(path)
-    ):  # in this process, to spare each kernel its start
-        exec(cell.source, namespace)
-        if "parameters" in cell.metadata.get("tags", []):
-            namespace["study"] = str(folder)
-    if "figure" in namespace:
-        namespace["figure"].canvas.draw()
-    assert missing in capsys.readouterr().out
+@every_lesson
+def test_the_cells_can_be_read_aloud(path):
+    for cell in code(with_solutions(path)):
+        tree = ast.parse(cell.source)
+        assert not isinstance(tree.body[0], ast.If), cell.source
+        assert 'end=" "' not in cell.source
+        assert max(map(len, cell.source.splitlines())) <= 88, cell.source
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Assign):
+                assert not isinstance(node.value, ast.GeneratorExp), cell.source

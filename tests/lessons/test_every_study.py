@@ -1,0 +1,160 @@
+"""Lessons 4 to 7 on every shipped experiment, and on small studies of one's own.
+
+Each must run with no error or warning, and print nothing that its figures contradict.
+"""
+
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+from lessons.cells import LESSONS, Run, code, with_solutions
+
+from melu_lib import Study, resource
+from melu_lib.widgets import open_experiments
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+SHIPPED = resource("data/study")
+EXPERIMENTS = sorted(
+    "/".join(path.parts[-3:]) for path in SHIPPED.glob("datasets/*/*/*/")
+)
+_open_once = cache(Study)
+
+
+@pytest.fixture(autouse=True)
+def studies_open_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(Study, "open", _open_once)
+    monkeypatch.chdir(tmp_path)
+
+
+@cache
+def prepared(number):
+    """A lesson run until it opens a study, which is done once, and its other cells."""
+    (path,) = [path for path in LESSONS if path.name.startswith(f"{number:02}")]
+    sources = [cell.source for cell in code(with_solutions(path))]
+    start = next(i for i, each in enumerate(sources) if "open_experiments(" in each)
+    return Run().then(sources[:start]), sources[start:]
+
+
+def run_lesson(number, **parameters):
+    beginning, rest = prepared(number)
+    return beginning.then(rest, **parameters)
+
+
+def numbers(pattern, run):
+    return [float(number) for number in re.search(pattern, run.printed).groups()]
+
+
+def line(ax, label):
+    (found,) = [each for each in ax.lines if each.get_label() == label]
+    return found.get_ydata()
+
+
+def check_shapes(run):
+    changes = run.axes(ylabel="distance from ReLU")
+    assert len(changes.lines) == len(run.names["layers"])
+    for member, layers in run.names["layers"].items():
+        furthest = layers[np.argmax(line(changes, member))].name
+        assert f"{member} is furthest from ReLU in {furthest}." in run.printed
+
+
+def check_ensembles(run):
+    random_sums = run.axes(ylabel="accuracy (%)")
+    story = run.printed.partition("Under ")[0]
+    if len(random_sums.lines) < 2:
+        assert "There is no control" in story and "melu run" in story
+        return
+    size, *said = numbers(r"With (\d+) .* score ([\d.]+)% .* seeds ([\d.]+)%", run)
+    drawn = [curve.get_ydata()[int(size) - 1] for curve in random_sums.lines]
+    assert said == pytest.approx(drawn, abs=0.051)
+    low, high = numbers(r"interval (\S+) to (\S+),", run)
+    if "activations do better" in story:
+        assert drawn[0] > drawn[1] and low >= 0
+    elif "seeds do better" in story:
+        assert drawn[0] < drawn[1] and high <= 0
+    else:
+        assert "cannot tell" in story and low <= 0 <= high
+
+
+def alarms_drawn(run):
+    _, naive, fair = run.axes(ylabel="p-value").lines
+    return [np.sum(np.less(each.get_ydata(), 0.05)) for each in (naive, fair)]
+
+
+def check_significance(run):
+    said = numbers(r"(?s)(\d+) of \d+ pairs differ 'sign.*Now (\d+) of", run)
+    assert said == alarms_drawn(run)
+    assert run.printed.count("beats itself") == said[0]
+    assert ("stays empty" in run.printed) == (not run.names["pairs"])
+    (ax,) = run.figures[-1].axes
+    for method, verdict in zip(ax.get_yticklabels(), ax.texts, strict=True):
+        (methods,) = re.findall(rf"(?m)^{verdict.get_text()}: (.*)", run.printed)
+        assert method.get_text() in methods.split(", ")
+
+
+def check_beside_the_paper(run):
+    experiment = run.names["experiment"]
+    ours = run.figures[-1].axes[0].lines[-1]
+    gains = dict(zip(ours.get_ydata(), ours.get_xdata(), strict=True))
+    if experiment.baseline == "relu":
+        differences = 100 * experiment.compare()["difference"].dropna()
+        for method in differences.index.intersection(gains):
+            assert gains[method] == pytest.approx(differences[method])
+
+
+CHECKS = {
+    4: check_shapes,
+    5: check_ensembles,
+    6: check_significance,
+    7: check_beside_the_paper,
+}
+
+
+@pytest.mark.parametrize("folder", EXPERIMENTS)
+def test_the_lessons_are_true_of_a_shipped_experiment(folder):
+    (experiment,) = [
+        each
+        for each in Study.open(SHIPPED).experiments
+        if folder.startswith(f"{each.dataset}/{each.recipe}/")
+    ]
+    for number, check in CHECKS.items():
+        # Lesson 6 would otherwise go through the whole study each time.
+        check(run_lesson(number, study=experiment))
+
+
+@pytest.mark.parametrize(
+    ("study", "missing"),
+    [
+        ("small_study", "Not in this study: leaky_relu"),
+        ("bare_study", "Not in this study: relu, relu#1"),
+        ("readout_study", "Not in this study: relu, elu, melu8@1"),
+    ],
+)
+def test_the_lessons_are_true_of_a_small_study(study, missing, request):
+    folder, printed = str(request.getfixturevalue(study).folder), ""
+    for number, check in CHECKS.items():
+        run = run_lesson(number, study=folder)
+        check(run)
+        for figure in run.figures:
+            figure.draw_without_rendering()
+        printed += run.printed
+    assert missing in printed
+
+
+@pytest.mark.parametrize("dataset", [None, "cho", "kather2016"])
+def test_one_rule_chooses_the_experiment_of_every_lesson(dataset):
+    for number in CHECKS:
+        beginning, rest = prepared(number)
+        chosen = beginning.then(rest[:1], dataset=dataset).names["experiment"]
+        assert chosen is open_experiments(dataset=dataset)[0]
+    assert chosen.dataset == (dataset or "lymphoma")
+    assert chosen.settings["preset"] == "tuned"
+
+
+def test_relu_beats_itself_until_the_luck_of_training_counts():
+    run = run_lesson(6)
+    naive, fair = alarms_drawn(run)
+    assert naive > 0 == fair
+    total = run.names["total"]
+    assert total["paired_test"] > 0.05 * total["pairs"] > total["compare"]
