@@ -1,4 +1,4 @@
-"""Time from moving a slider to a finished PNG, in the kernel: python benchmarks/widgets.py [STUDY]"""
+"""Time from moving a slider to a finished PNG: python benchmarks/widgets.py [STUDY]"""
 
 import sys
 import time
@@ -25,17 +25,21 @@ def report(
 def main(study: str | None = None) -> None:
     sweep = np.linspace(-1, 1, 15)
     print("| Explorer | Control | Median, ms | Slowest, ms |\n|---|---|---|---|")
-    report(
-        "activation_explorer",
-        widgets.activation_explorer("melu8"),
-        "melu8@1 coefficient 1",
-        sweep,
-    )
+    tour = widgets.activation_explorer("melu8")
+    report("activation_explorer", tour, "melu8@1 coefficient 1", sweep)
     report("fit_explorer", widgets.fit_explorer(), "k", range(4, 65, 4))
     report("locality_explorer", widgets.locality_explorer(), "lift", sweep)
+
     shapes = widgets.shape_explorer(study)
     report("shape_explorer", shapes, "channel", range(15))
     report("shape_explorer", shapes, "layer", range(shapes.controls["layer"].max + 1))
+
+    units = widgets.hidden_unit_explorer()
+    report("hidden_unit_explorer", units, "dimensions", [2, 10, 50, 200, 1000] * 2)
+    report("outlier_explorer", widgets.outlier_explorer(), "stretch", range(1, 12))
+    few = widgets.few_labels_explorer()
+    report("few_labels_explorer", few, "lam", [10.0**power for power in range(-7, 4)])
+    report("few_labels_explorer", few, "labels", range(1, 12))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""Run the numbered notebooks, refresh their stored outputs and the start page, and redraw this folder.
+"""Run the lessons, and renew their stored outputs, the start page and figures/.
 
     python scripts/redraw.py          every lesson
-    python scripts/redraw.py 04 05    those whose names start so; 00 is the start page alone
+    python scripts/redraw.py 04 05    those whose names start so; 00 is the start page
 
-The picture of a cell with {"figure": "name"} in its metadata is saved here as name.png, as are the LaTeX
-tables that a lesson writes.
+The first picture of a cell with {"figure": "name"} in its metadata is saved as
+figures/name.png. The LaTeX tables that a lesson writes go there too.
 """
 
 import base64
@@ -29,10 +29,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 def shrink(encoded: str) -> bytes:
     """With a palette, a plot takes a third of the space."""
-    picture, png = (
-        Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB"),
-        io.BytesIO(),
-    )
+    picture = Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB")
+    png = io.BytesIO()
     picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(png, "png", optimize=True)
     return png.getvalue()
 
@@ -41,9 +39,8 @@ def for_any_viewer(output: nbformat.NotebookNode) -> list[nbformat.NotebookNode]
     """An explorer becomes a plain picture and its caption."""
     data = output.get("data", {})
     if output.get("name") == "stderr":
-        print(
-            output.text, file=sys.stderr
-        )  # warnings name this machine's folders, so they stay out
+        # Warnings name this machine's folders, so they stay out.
+        print(output.text, file=sys.stderr)
         return []
     if "melu-still" not in data.get("text/html", ""):
         return [] if WIDGET in data else [output]
@@ -55,6 +52,19 @@ def for_any_viewer(output: nbformat.NotebookNode) -> list[nbformat.NotebookNode]
         {"text/html": caption, "text/plain": data["text/plain"]},
     ]
     return [nbformat.v4.new_output("display_data", part) for part in parts]
+
+
+def tidy(cell: nbformat.NotebookNode) -> list[bytes]:
+    """Makes a cell's outputs small and fit for any viewer. Returns its pictures."""
+    outputs, pictures = [], []
+    for output in cell.outputs:
+        outputs += for_any_viewer(output)
+    for output in outputs:
+        if "image/png" in output.get("data", {}):
+            pictures.append(shrink(output.data["image/png"]))
+            output.data["image/png"] = base64.b64encode(pictures[-1]).decode()
+    cell.outputs = outputs
+    return pictures
 
 
 def redraw(path: Path) -> None:
@@ -70,43 +80,26 @@ def redraw(path: Path) -> None:
         "kernelspec": notebook.metadata.kernelspec,
         "language_info": {"name": "python"},
     }
-    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        cell.outputs = [
-            kept for output in cell.outputs for kept in for_any_viewer(output)
-        ]
-        for data in (
-            output.data
-            for output in cell.outputs
-            if "image/png" in output.get("data", {})
-        ):
-            png = shrink(data["image/png"])
-            data["image/png"] = base64.b64encode(png).decode()
-            if "figure" in cell.metadata:
-                (FIGURES / f"{cell.metadata.figure}.png").write_bytes(png)
+    for cell in notebook.cells:
+        pictures = tidy(cell) if cell.cell_type == "code" else []
+        if "figure" in cell.metadata:
+            (FIGURES / f"{cell.metadata.figure}.png").write_bytes(pictures[0])
     nbformat.write(notebook, path)
 
 
+def list_of_lessons() -> str:
+    lines = ["## The lessons\n", "Each asks one question, and ends with exercises.\n"]
+    for path in LESSONS:
+        heading = nbformat.read(path, 4).cells[0].source.splitlines()[0]
+        _, number, question = heading.split(" ", 2)
+        lines.append(f"{number} [{question}]({path.name})")
+    return "\n".join(lines)
+
+
 def start_page() -> nbformat.NotebookNode:
-    """The start page, with today's lessons and glossary in the cells whose metadata asks for them."""
-    titles = [
-        nbformat.read(path, 4).cells[0].source.splitlines()[0].split(" ", 2)
-        for path in LESSONS
-    ]
-    links = [
-        f"{n} [{question}]({path.name})"
-        for (_, n, question), path in zip(titles, LESSONS, strict=True)
-    ]
-    generated = {
-        "lessons": "\n".join(
-            [
-                "## The lessons\n",
-                "Each asks one question, and ends with exercises.\n",
-                *links,
-            ]
-        ),
-        "glossary": "#"
-        + (FIGURES.parent / "docs/glossary.md").read_text(encoding="utf-8").strip(),
-    }
+    """The start page, with the lessons and the glossary in the cells that ask."""
+    glossary = (FIGURES.parent / "docs/glossary.md").read_text(encoding="utf-8")
+    generated = {"lessons": list_of_lessons(), "glossary": f"#{glossary.strip()}"}
     notebook = nbformat.read(START, 4)
     for cell in notebook.cells:
         cell.source = generated.get(cell.metadata.get("generated"), cell.source)
@@ -118,21 +111,17 @@ def main(prefixes: list[str]) -> None:
     os.environ["PATH"] = os.pathsep.join(
         [str(Path(sys.executable).parent), os.environ["PATH"]]
     )
-    chosen = [
-        path
-        for path in [START, *LESSONS]
-        if path.name.startswith(tuple(prefixes or [""]))
-    ]
+    starts = tuple(prefixes) or ""
+    chosen = [path for path in [START, *LESSONS] if path.name.startswith(starts)]
     if not chosen:
         sys.exit(f"No lesson's name starts with {' or '.join(prefixes)}.")
     nbformat.write(start_page(), START)
-    for path in (path for path in chosen if path != START):
-        print(path.name, flush=True)
-        redraw(path)
-    save_table(
-        pairwise_wilcoxon(paper_accuracy()[paper_table(6).columns]).round(6),
-        FIGURES / "table6.csv",
-    )
+    for path in chosen:
+        if path != START:
+            print(path.name, flush=True)
+            redraw(path)
+    table6 = pairwise_wilcoxon(paper_accuracy()[paper_table(6).columns])
+    save_table(table6.round(6), FIGURES / "table6.csv")
 
 
 if __name__ == "__main__":

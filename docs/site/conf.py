@@ -1,12 +1,14 @@
-"""Sphinx's settings for `make site`. The pages are the README, docs/*.md and the stored notebooks.
+"""Sphinx's settings for `make site`: the README, docs/*.md and the stored notebooks.
 
-A cell with {"live": "melu_explorer()"} in its metadata shows that explorer, which runs with no kernel.
+A cell with {"live": "melu_explorer()"} in its metadata shows that explorer, which runs
+with no kernel.
 """
 
 import json
 import re
 import shutil
 from pathlib import Path
+from string import Template
 
 import nbformat
 from docutils import nodes
@@ -18,11 +20,9 @@ from melu_lib import __version__, widgets
 
 ROOT = Path(__file__).resolve().parents[2]
 
-project, release, html_title = (
-    "MeLU",
-    __version__,
-    "MeLU: a study of activation functions",
-)
+project = "MeLU"
+release = __version__
+html_title = "MeLU: a study of activation functions"
 root_doc = "README"
 include_patterns = [
     "*.md",
@@ -31,13 +31,8 @@ include_patterns = [
     "notebooks/*.ipynb",
     "data/*/README.md",
 ]
-exclude_patterns = [
-    ".*",
-    "build",
-    "data/*/*/*",
-    "studies",
-    "tests",
-]  # not even looked through
+# These are not even looked through.
+exclude_patterns = [".*", "build", "data/*/*/*", "studies", "tests"]
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 nb_execution_mode = "off"
 myst_enable_extensions = ["dollarmath"]
@@ -54,72 +49,92 @@ autodoc_typehints = "none"
 smartquotes = False  # it would turn a flag's two hyphens into a dash
 
 html_theme = "furo"
-html_static_path, html_css_files = ["static"], ["site.css"]
+html_static_path = ["static"]
+html_css_files = ["site.css"]
 html_math_renderer = "mathml"  # browsers typeset it themselves, with nothing to fetch
-html_show_search_summary = (
-    False  # it fetches pages, which a site opened from a folder may not
-)
+# A summary fetches pages, which a site opened from a folder may not.
+html_show_search_summary = False
 html_show_copyright = html_copy_source = False
+
+# A stand-in for the kernel holds the scene's values.
+LIVE = Template("""<div id="$id"><style>$css</style><div></div>
+<script type="module">
+const state = $state;
+const model = { get: (name) => state[name], set() {}, save_changes() {}, on() {} };
+const source = new Blob([state._esm], { type: "text/javascript" });
+const widget = await import(URL.createObjectURL(source));
+widget.default.render({ model, el: document.getElementById("$id").children[1] });
+</script></div>""")
+TOCTREE = """
+```{{toctree}}
+:hidden:
+:glob:
+:caption: {caption}
+{pages}
+```
+"""
 
 
 def live(call: str) -> str:
-    """An explorer's scene, with a stand-in for the kernel that holds its values."""
+    """An explorer's scene as HTML."""
     scene = eval(call, vars(widgets)).scene
-    state = scene.get_state(["_esm", "data", "values"])
-    script = json.dumps(state, separators=(",", ":")).replace("<", "\\u003c")
-    return f"""<div id="{scene.model_id}"><style>{scene.get_state("_css")["_css"]}</style><div></div>
-<script type="module">
-const state = {script};
-const model = {{ get: (name) => state[name], set() {{}}, save_changes() {{}}, on() {{}} }};
-const widget = await import(URL.createObjectURL(new Blob([state._esm], {{ type: "text/javascript" }})));
-widget.default.render({{ model, el: document.getElementById("{scene.model_id}").children[1] }});
-</script></div>"""
+    state = json.dumps(
+        scene.get_state(["_esm", "data", "values"]), separators=(",", ":")
+    )
+    return LIVE.substitute(
+        id=scene.model_id,
+        css=scene.get_state("_css")["_css"],
+        state=state.replace("<", "\\u003c"),
+    )
 
 
 def contents(readme: str) -> str:
-    """The navigation. The manual's pages come in the order of the README's table, then any others."""
+    """The navigation. The manual is in the order of the README's table."""
     listed = re.findall(r"^\| \[.*?\]\((docs/[\w-]+)\.md\)", readme, re.M)
-    found = [
-        path.relative_to(ROOT).with_suffix("").as_posix()
-        for path in ROOT.glob("docs/*.md")
-    ]
+    found = sorted(f"docs/{path.stem}" for path in ROOT.glob("docs/*.md"))
     parts = {
         "Lessons": ["notebooks/[0-9]*"],
-        "Manual": dict.fromkeys([*listed, *sorted(found)]),
-        "Reference": ["docs/site/reference", "notebooks/[a-z]*", "data/*/README", "*"],
+        "Your own study": ["notebooks/[a-z]*"],
+        "Manual": dict.fromkeys([*listed, *found]),
+        "Reference": ["docs/site/reference", "data/*/README", "*"],
     }
-    tree = "\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {}\n{}\n```\n"
     return "".join(
-        tree.format(caption, "\n".join(pages)) for caption, pages in parts.items()
+        TOCTREE.format(caption=caption, pages="\n".join(pages))
+        for caption, pages in parts.items()
     )
+
+
+def front_page(readme: str) -> str:
+    """The README, with the explorer itself in place of its picture."""
+    explorer = f"```{{raw}} html\n{live('melu_explorer()')}\n```"
+    page = re.sub(r"!\[.*\]\(figures/explorer.png\)", lambda _: explorer, readme)
+    return page + contents(readme)
+
+
+def notebook_page(text: str) -> str:
+    """A notebook with live explorers, and without the glossary, which has a page."""
+    notebook = nbformat.reads(text, 4)
+    notebook.cells = [
+        cell for cell in notebook.cells if cell.metadata.get("generated") != "glossary"
+    ]
+    for cell in notebook.cells:
+        if "live" in cell.metadata:
+            data = {"text/html": live(cell.metadata.live)}
+            cell.outputs = [nbformat.v4.new_output("display_data", data)]
+    return nbformat.writes(notebook)
 
 
 def prepare(app: Sphinx, page: str, source: list[str]) -> None:
     if page == root_doc:
-        explorer = f"```{{raw}} html\n{live('melu_explorer()')}\n```"
-        source[0] = re.sub(
-            r"!\[.*\]\(figures/explorer.png\)", lambda _: explorer, source[0]
-        ) + contents(source[0])
+        source[0] = front_page(source[0])
     elif page.startswith("notebooks/"):
-        notebook = nbformat.reads(source[0], 4)
-        notebook.cells = [
-            cell
-            for cell in notebook.cells
-            if cell.metadata.get("generated") != "glossary"
-        ]
-        for cell in (cell for cell in notebook.cells if "live" in cell.metadata):
-            cell.outputs = [
-                nbformat.v4.new_output(
-                    "display_data", {"text/html": live(cell.metadata.live)}
-                )
-            ]
-        source[0] = nbformat.writes(notebook)
+        source[0] = notebook_page(source[0])
 
 
 def as_prose(
     app: Sphinx, kind: str, name: str, item: object, options: object, lines: list[str]
 ) -> None:
-    """Docstrings are plain text with `code`, examples and "name : meaning" lists, not reStructuredText."""
+    """Docstrings are plain text with `code`, examples and "name : meaning" lists."""
     paragraphs = "\n".join(lines).split("\n\n")
     for index, text in enumerate(paragraphs):
         if not text.lstrip().startswith(">>>"):
@@ -132,12 +147,8 @@ def as_prose(
 
 
 def mathml(writer: HTML5Translator, node: nodes.Element) -> None:
-    writer.body.append(
-        convert(
-            node.astext(),
-            display="block" if isinstance(node, nodes.math_block) else "inline",
-        )
-    )
+    display = "block" if isinstance(node, nodes.math_block) else "inline"
+    writer.body.append(convert(node.astext(), display=display))
     raise nodes.SkipNode
 
 
