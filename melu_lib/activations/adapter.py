@@ -25,6 +25,7 @@ def adapted(layer: nn.Module, channels: int, axis: int, base: str) -> nn.Module:
             layer.base = base
     elif (axis, base) != (1, "relu"):
         # Hooks leave a user's layer its class and the keys of its state_dict.
+        vars(layer)["site_axis"] = axis  # for those who draw it
         layer.register_forward_pre_hook(partial(_before, axis))
         layer.register_forward_hook(partial(_after, axis, base))
     return layer

@@ -16,7 +16,8 @@ class Layer:
 
     Its channels lie along `axis`, and `function` is what the backbone had in its place.
 
-    >>> layer = Study.open(resource("data/study")).experiment("cho", "laptop").layers("melu4")[0]
+    >>> study = Study.open(resource("data/study"))
+    >>> layer = study.experiment("lymphoma", "laptop").layers("melu4")[0]
     >>> layer.activation, layer.channels, layer.module().k
     ('melu4@1', 64, 4)
     """
@@ -31,11 +32,9 @@ class Layer:
     function: str = "relu"
 
     def module(self) -> nn.Module:
-        """The activation as it was learned. One from a plugin must have been registered first."""
-        module = activation_for(
-            self.activation, Site(self.name, self.channels, self.axis, self.function)
-        )
-        module.load_state_dict(
-            {name: torch.tensor(value) for name, value in self.parameters.items()}
-        )
+        """The activation as it was learned. A plugin's must be registered first."""
+        site = Site(self.name, self.channels, self.axis, self.function)
+        module = activation_for(self.activation, site)
+        state = {name: torch.tensor(value) for name, value in self.parameters.items()}
+        module.load_state_dict(state)
         return module

@@ -1,6 +1,6 @@
 """Puts another activation at each site of a model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,116 +10,123 @@ from torch import Tensor, nn
 
 from melu_lib.activations import canonical_name, make_activation
 from melu_lib.activations.adapter import adapted
-from melu_lib.activations.factories import build
-from melu_lib.networks.calls import copy_of, seeded, trials
+from melu_lib.activations.factories import Factory, build
+from melu_lib.networks.calls import cloned, seeded, trials
+from melu_lib.networks.copies import copy_of, with_hooks_of
+from melu_lib.networks.examples import Example, as_inputs
 from melu_lib.networks.routing import routes_in
-from melu_lib.networks.sites import Example, Site, Where, as_inputs, find_sites
+from melu_lib.networks.sites import Site, Where, find_sites
 
 
 def replace_activations(
     model: nn.Module,
-    activation: str | Callable[..., nn.Module],
+    activation: str | Factory,
     example: Example = None,
     where: Where = None,
     *,
     replacing: str | Iterable[str] = "relu",
     axis: int | None = None,
 ) -> nn.Module:
-    """A copy of `model` with a new activation at each site: each call of a ReLU, as a layer or a function.
+    """A copy of `model` with a new activation for each call of a ReLU.
 
-    `activation` is a name, or a callable that takes a number of channels. `example` is an input or a tuple
-    of inputs; an ordinary image model needs none, except that `@auto` measures it. `where` picks sites by
-    their path: prefixes or glob patterns such as ``"features"``, or a function from the path to a bool.
-    `replacing` is ``"all"``, or a list such as ``["gelu", "silu"]``. `axis` is the axis of the channels,
-    for a model in which it cannot be found.
+    `activation` is a name, or anything that `register_activation` takes. `example` is
+    an input or a tuple of inputs; an ordinary image model needs none, except that
+    `@auto` measures it. `where` picks sites by their path: prefixes or glob patterns
+    such as ``"features"``, or a function from the path to a bool. `replacing` is
+    ``"all"``, or a list such as ``["gelu", "silu"]``. `axis` is the axis of the
+    channels, for a model in which it cannot be found.
 
-    MeLU and its kin start as the function that they replace, so the copy gives the model's outputs.
+    MeLU and its kin start as the function that they replace, so the copy gives the
+    model's outputs.
 
     >>> model = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 2))
     >>> replace_activations(model, "melu4", torch.ones(1, 5, 4), replacing="all")[1]
     MeLU(8, k=4, max_input=1, axis=-1, base='gelu')
     """
-    activation = (
-        canonical_name(activation) if isinstance(activation, str) else activation
-    )
-    measured = isinstance(activation, str) and activation.endswith("@auto")
-    if measured and example is None:
+    if isinstance(activation, str):
+        activation = canonical_name(activation)
+    is_measured = isinstance(activation, str) and activation.endswith("@auto")
+    if is_measured and example is None:
         raise ValueError(
-            f"{activation!r} measures its maxInput on your data. Pass one batch as `example`."
+            f"{activation!r} measures its maxInput on your data. "
+            "Pass one batch as `example`."
         )
     inputs = as_inputs(model, example)
     model, sites = find_sites(model, inputs, where, replacing, axis)
-    names = _measured_names(model, sites, str(activation), inputs) if measured else {}
-    wide = any(parameter.dtype == torch.float64 for parameter in model.parameters())
-    device = next((value.device for value in inputs if isinstance(value, Tensor)), None)
-    by_name = {site.name: site for site in sites}
-    for name, module in list(model.named_modules()):
-        device = next(
-            (part.device for part in module.parameters(recurse=False)), device
-        )
-        if name not in by_name:
-            continue
-        new = activation_for(names.get(name, activation), by_name[name])
-        if measured:
-            _save_max_input(new)
-        model.set_submodule(
-            name, new.to(device, torch.float64 if wide else None).train(module.training)
-        )
-        owner = model.get_submodule(name.rpartition(".")[0])
-        if isinstance(owner, nn.TransformerDecoderLayer):
-            vars(owner).setdefault(
-                "activation", owner.activation
-            )  # or torch gives its copies F.relu
-    # For torch.compile, note the order of the functions' calls, which includes those of the new layers.
+    if is_measured:
+        layers = _measured_layers(model, sites, str(activation), inputs)
+    else:
+        layers = {site.name: activation_for(activation, site) for site in sites}
+    _install(model, layers, inputs)
+    # For torch.compile, note the order of the functions' calls, the new layers' too.
     if shared := [routes for routes in routes_in(model) if routes.functions]:
         trials(copy_of(model, shared), inputs)
     return model
 
 
-def activation_for(activation: str | Callable[..., nn.Module], site: Site) -> nn.Module:
-    """A new layer for a site, from a name such as `melu8@1` or a callable that takes a number of channels.
+def activation_for(activation: str | Factory, site: Site) -> nn.Module:
+    """A new layer for a site, with its parameters along `site.axis`.
 
-    Its parameters lie along `site.axis`. If it is learnable and would start as ReLU, it starts as
-    `site.function`. Any other stays what it is, so `relu` is ReLU at a GELU site too.
+    If it is learnable and would start as ReLU, it starts as `site.function`. Any other
+    stays what it is, so `relu` is ReLU at a GELU site too.
     """
-    make = (
-        partial(make_activation, activation)
-        if isinstance(activation, str)
-        else partial(build, activation)
-    )
-    return adapted(make(site.channels), site.channels, site.axis, site.function)
+    if isinstance(activation, str):
+        layer = make_activation(activation, site.channels)
+    else:
+        layer = build(activation, site.channels)
+    return adapted(layer, site.channels, site.axis, site.function)
+
+
+def _install(
+    model: nn.Module, layers: dict[str, nn.Module], inputs: tuple[Any, ...]
+) -> None:
+    """Each layer takes over the old one's mode and hooks, and the device before it."""
+    is_wide = any(each.dtype == torch.float64 for each in model.parameters())
+    dtype = torch.float64 if is_wide else None
+    device = next((each.device for each in inputs if isinstance(each, Tensor)), None)
+    for name, old in list(model.named_modules()):
+        for parameter in old.parameters(recurse=False):
+            device = parameter.device
+        if name not in layers:
+            continue
+        new = layers[name].to(device, dtype).train(old.training)
+        model.set_submodule(name, with_hooks_of(old, new))
+        owner = model.get_submodule(name.rpartition(".")[0])
+        if isinstance(owner, nn.TransformerDecoderLayer):
+            # Without this, torch gives the owner's copies F.relu.
+            vars(owner).setdefault("activation", owner.activation)
 
 
 def measured_name(name: str, inputs: Tensor) -> str:
-    """`name` with a maxInput for its `auto`, such that the hats cover 99 % of the positive `inputs`."""
+    """`name` with a number for its `auto`: hats cover 99 % of the positive `inputs`."""
     positive = inputs[inputs > 0].float().cpu().numpy()
     reach = max(float(np.quantile(positive, 0.99)), 1e-2) if len(positive) else 4.0
     return f"{name.removesuffix('auto')}{reach / 4:.3g}"  # Hats span 4 maxInput.
 
 
-def _measured_names(
+def _measured_layers(
     model: nn.Module, sites: list[Site], name: str, inputs: tuple[Any, ...]
-) -> dict[str, str]:
-    """In the model's present modes, so that batch norm uses the statistics that it will train with."""
-    names = {site.name: measured_name(name, torch.zeros(0)) for site in sites}
+) -> dict[str, nn.Module]:
+    """Measured in the model's present mode, so batch norm acts as it will later."""
+    names = {site: measured_name(name, torch.zeros(0)) for site in sites}
 
     def measure(site: Site, _layer: nn.Module, args: tuple[Tensor]) -> None:
-        names[site.name] = measured_name(name, args[0])
+        names[site] = measured_name(name, args[0])
 
     scratch = copy_of(model)
     for site in sites:
-        scratch.get_submodule(site.name).register_forward_pre_hook(
-            partial(measure, site)
-        )
+        layer = scratch.get_submodule(site.name)
+        layer.register_forward_pre_hook(partial(measure, site))
     with torch.no_grad(), seeded(scratch, 0):
-        scratch(
-            *(value.clone() if isinstance(value, Tensor) else value for value in inputs)
-        )
-    return names
+        scratch(*cloned(inputs))
+    layers = {site.name: activation_for(names[site], site) for site in sites}
+    for layer in layers.values():
+        _save_max_input(layer)
+    return layers
 
 
 def _save_max_input(layer: nn.Module) -> None:
-    """Puts a measured maxInput in the state_dict, since another batch would give another."""
+    """Puts a measured maxInput in the state_dict: another batch would give another."""
     for part in layer.modules():
         if hasattr(part, "max_input") and not isinstance(part.max_input, Tensor):
             part.register_buffer("measured_max_input", torch.tensor(part.max_input))

@@ -71,10 +71,6 @@ def full_name(backbone: str) -> str:
     return TIMM + name
 
 
-def with_tag(backbone: str) -> str:
-    return full_name(backbone)
-
-
 def _name_for_timm(backbone: str) -> str:
     if backbone.startswith(FOLDER):
         return backbone

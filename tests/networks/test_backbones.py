@@ -97,7 +97,7 @@ def test_a_timm_backbone_gives_timms_features_with_melu_at_its_start(name):
     )
 
 
-def test_timm_weights_load_at_another_size_and_without_a_head_but_not_with_a_tensor_missing():
+def test_timm_weights_load_at_another_size_but_not_with_a_tensor_missing():
     state = timm.create_model("test_vit", num_classes=0).state_dict()
     network = build_backbone("timm/test_vit", 2, state, 32)
     assert torch.equal(

@@ -1,4 +1,4 @@
-"""Networks from timm and torchvision, with random weights, and narrowed where they allow it."""
+"""Networks from timm and torchvision, with random weights, narrowed if they can be."""
 
 import pytest
 import timm

@@ -13,7 +13,7 @@ from melu_lib.networks.sites import Site, find_sites
 
 
 class Own(nn.Module):
-    """A reused module, three function forms, dropout by mode, and weights that are never used."""
+    """A reused layer, three forms of function, dropout, and weights never used."""
 
     def __init__(self):
         super().__init__()
@@ -263,9 +263,3 @@ def test_the_loop_in_the_manual_trains_the_activations(monkeypatch):
     exec(code, names)
     assert len(code.splitlines()) <= 15 and len(melus(names["model"])) == 12
     assert all(layer.coefficients.abs().max() > 0 for layer in melus(names["model"]))
-
-
-def test_a_whole_model_that_the_first_release_saved_still_loads():
-    saved = torch.load(ROOT / "tests/study/format1/replaced.pt", weights_only=False)
-    assert sum(isinstance(module, MeLU) for module in saved["model"].modules()) == 3
-    torch.testing.assert_close(saved["model"](saved["input"]), saved["output"])

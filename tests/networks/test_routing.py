@@ -1,4 +1,4 @@
-"""The copy does what the model did, whatever its `forward` does, or the call says why not."""
+"""The copy does what the model did, whatever its `forward` does, or says why not."""
 
 import copy
 import io
@@ -20,7 +20,7 @@ X = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
 
 
 class Net(nn.Module):
-    """`steps` is written with `act(x)`, which is a reused layer, a function, or a layer for each line."""
+    """`steps` is written with `act(x)`, which is a reused layer or a function."""
 
     def __init__(self, steps, functional=False):
         super().__init__()
@@ -109,14 +109,10 @@ def test_the_copy_is_the_model_written_with_the_new_activation(
 def test_a_skipped_call_and_a_method_called_directly_keep_their_own_layers(functional):
     model = Net(only_in_training, functional)
     new = randomised(replace_activations(model, "melu4", X)).eval()
-    layers = [module for module in new.children() if isinstance(module, MeLU)]
-    assert [layer.channels for layer in layers] == [
-        4,
-        4,
-        3,
-        4,
-        4,
-    ]  # the last two run only in training
+    named = dict(sorted(new.named_children()))
+    layers = [module for module in named.values() if isinstance(module, MeLU)]
+    # The last two run only in training.
+    assert [layer.channels for layer in layers] == [4, 4, 3, 4, 4]
     hidden = layers[1](new.b(X))
     assert_close(new(X), layers[2](new.c(hidden)))
     assert_close(new.decode(hidden), new(X))
@@ -134,7 +130,7 @@ def test_a_branch_that_the_example_misses_keeps_its_function_and_says_so(functio
     new = replace_activations(Net(steps, functional), "elu", X)
     with pytest.warns(
         UserWarning,
-        match="Net.steps makes a call of (relu|act) that the example never reached",
+        match="Net.steps makes a call of (relu|act) that the example never",
     ):
         assert_close(new(X[:1]), F.elu(new.c(X[:1].relu())))
 
@@ -186,7 +182,7 @@ def test_a_sequential_that_would_run_its_new_layer_twice_is_refused():
 
 
 class Mixed(nn.Module):
-    """A function in its own code, around a block that reuses a layer and one that is left as it is."""
+    """Functions around a block that reuses a layer, and around one that is left."""
 
     def __init__(self):
         super().__init__()
