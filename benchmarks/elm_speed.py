@@ -2,7 +2,8 @@
 
 python benchmarks/elm_speed.py [rivals] [sweeps] [members] [--rows 1000 10000]
 
-Each rival is given the same model, so the accuracies should be equal. hpelm is in the `benchmark` extra.
+Each rival is given the same model, so the accuracies should be equal. hpelm is in the
+`benchmark` extra.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def simulate(n_rows: int, n_features: int = 100) -> tuple[np.ndarray, ...]:
 
 
 def race(repeats: int, *fits: Callable[[], Any]) -> list[tuple[float, Any]]:
-    """Each function's median seconds and its result. They take turns, so that a busy spell hits them all."""
+    """Each one's median seconds and result. In turns, so a busy spell hits them all."""
     seconds, results = np.empty((repeats, len(fits))), [None] * len(fits)
     for repeat, place in np.ndindex(seconds.shape):
         start = perf_counter()
@@ -62,9 +63,8 @@ def against_rivals(n_rows: int) -> None:
 
     def fit_hpelm() -> hpelm.ELM:
         model = hpelm.ELM(X.shape[1], N_CLASSES, norm=1 / elm.C)
-        model.add_neurons(
-            elm.n_hidden, "sigm", -elm.input_weights_.T, -elm.biases_
-        )  # its sigmoid falls
+        # Its sigmoid falls.
+        model.add_neurons(elm.n_hidden, "sigm", -elm.input_weights_.T, -elm.biases_)
         with contextlib.redirect_stdout(io.StringIO()):
             model.train(X, T, "r")
         return model
@@ -84,9 +84,11 @@ def against_rivals(n_rows: int) -> None:
             lambda model=model: model.fit(X, y),
             fit_rival,
         )
+        accuracy = fitted.score(X_test, y_test)
+        rivals = np.mean(rival.predict(X_test).argmax(axis=1) == y_test)
         print(
-            f"{n_rows:>6} rows  {type(model).__name__:<20}{ours:7.3f} s {fitted.score(X_test, y_test):.2%}   "
-            f"{name:<12}{theirs:7.3f} s {np.mean(rival.predict(X_test).argmax(axis=1) == y_test):.2%}"
+            f"{n_rows:>6} rows  {type(model).__name__:<20}{ours:7.3f} s {accuracy:.2%}",
+            f"  {name:<12}{theirs:7.3f} s {rivals:.2%}",
         )
 
 
@@ -101,7 +103,8 @@ def sweep_against_refits(model: Any) -> None:
         lambda: [clone(model).set_params(C=C).fit(X, y).predict(X_test) for C in Cs],
     )
     print(
-        f"30 values of C, 1000 rows  {type(model).__name__:<24} sweep {swept:.2f} s, refits {refitted:.2f} s"
+        f"30 values of C, 1000 rows  {type(model).__name__:<24} "
+        f"sweep {swept:.2f} s, refits {refitted:.2f} s"
     )
 
 
@@ -115,7 +118,8 @@ def study_members() -> None:
         ),
     )
     print(
-        f"4000 x 512 with the search  elm_raf {plain:.1f} s, skelm_raf and 1000 unlabelled {graph:.1f} s"
+        f"4000 x 512 with the search  elm_raf {plain:.1f} s, "
+        f"skelm_raf and 1000 unlabelled {graph:.1f} s"
     )
 
 

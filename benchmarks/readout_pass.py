@@ -1,4 +1,7 @@
-"""What pooling adds to a frozen network's forward pass: python benchmarks/readout_pass.py"""
+"""What pooling adds to a frozen network's forward pass.
+
+python benchmarks/readout_pass.py
+"""
 
 import time
 
@@ -13,7 +16,7 @@ from melu_lib.training.views import PLAIN, network_input
 
 @torch.no_grad()
 def compare(backbone: str, size: int, batch: int) -> None:
-    """One view of each image, with random weights. The two take turns, so that drift affects both."""
+    """One view, with random weights. The two take turns, so that drift hits both."""
     pooling = Pooling(
         Recipe(preset="quick", backbone=backbone, size=size, flip=False), None
     ).lay_grid()
@@ -36,9 +39,8 @@ def compare(backbone: str, size: int, batch: int) -> None:
 
 
 if __name__ == "__main__":
-    print(
-        "| Backbone | Pixels | Bare, ms an image | With pooling | Ratio |\n|---|---|---|---|---|"
-    )
+    print("| Backbone | Pixels | Bare, ms an image | With pooling | Ratio |")
+    print("|---|---|---|---|---|")
     for backbone in ("timm/convnext_atto", "resnet18"):
         for size, batch in ((112, 32), (224, 8)):
             compare(backbone, size, batch)

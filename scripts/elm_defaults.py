@@ -1,4 +1,4 @@
-"""The four classifiers with every setting at its default, at two labels a class, beside LabelSpreading.
+"""The four classifiers' defaults at two labels a class, beside LabelSpreading.
 
 python scripts/elm_defaults.py [FOLDER]
 
@@ -51,9 +51,8 @@ def accuracies(X: np.ndarray, y: np.ndarray, draw: int) -> dict[str, float]:
 def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
     data = loadmat(path)
     X = data["X"] - data["X"].mean(axis=0)
-    return X / np.abs(X).max(), np.unique(
-        data["Y" if "Y" in data else "y"].ravel(), return_inverse=True
-    )[1]
+    labels = data["Y" if "Y" in data else "y"].ravel()
+    return X / np.abs(X).max(), np.unique(labels, return_inverse=True)[1]
 
 
 if __name__ == "__main__":
@@ -62,9 +61,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("folder", type=Path, nargs="?")
     folder = parser.parse_args().folder
-    warnings.filterwarnings(
-        "ignore", module="sklearn.semi_supervised"
-    )  # rows that its labels never reach
+    # It warns of rows that its labels never reach.
+    warnings.filterwarnings("ignore", module="sklearn.semi_supervised")
     sets = {
         "moons (simulated)": make_moons(500, noise=0.1, random_state=100),
         "circles (simulated)": make_circles(

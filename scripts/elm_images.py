@@ -1,8 +1,9 @@
-"""The ELM members on frozen ResNet18 features of four image sets: with all labels, and with a few.
+"""The ELM members on ResNet18's features of four sets, with all labels and a few.
 
 python scripts/elm_images.py FOLDER [--sets NAME...] [--draws 20] [--cache DIR]
 
-FOLDER holds the catalogue sets cho, lymphoma, laryngeal and kather2016, or receives their downloads.
+FOLDER holds the catalogue sets cho, lymphoma, laryngeal and kather2016, or receives
+their downloads.
 """
 
 import argparse
@@ -32,13 +33,13 @@ SETS = {
 class Features(NamedTuple):
     X: np.ndarray
     y: np.ndarray
-    folds: np.ndarray  # the publisher's, which keep a patient's images together; empty if there are none
+    folds: np.ndarray  # the publisher's, which part the patients; or empty
 
 
 def features_of(name: str, cache: Path) -> Features:
     stored = cache / f"{name}.npz"
     if not stored.exists():
-        data = load_dataset(name, size=96)
+        data = load_dataset(name, size=96, groups="none")
         rows = np.argsort(data.paths)
         if name == "kather2016":
             rows = rows[::5]  # the defaults were chosen on other tiles, rows[2::5]
@@ -53,7 +54,7 @@ def features_of(name: str, cache: Path) -> Features:
 
 
 def all_labels(data: Features) -> dict[tuple[str, str], float]:
-    """Cross-validated accuracy and mean confidence in %. A calibrated member has the two alike."""
+    """Cross-validated accuracy and mean confidence in %, which should be alike."""
     X, y, folds = data
     splitter = (
         PredefinedSplit(folds)
@@ -78,7 +79,7 @@ def all_labels(data: Features) -> dict[tuple[str, str], float]:
 
 
 def pool_and_test(data: Features, draw: int) -> tuple[np.ndarray, np.ndarray]:
-    """A shuffled pool of rows, and the test rows: a given fold, or else a random 30 %."""
+    """A shuffled pool of rows, and the test rows: a given fold, or a random 30 %."""
     rows = np.random.default_rng(draw).permutation(len(data.y))
     if not data.folds.size:
         return train_test_split(
@@ -114,10 +115,8 @@ def few_labels(
     for kernel in ("raf", "rbf"):
         plain, graph = accuracy[f"elm_{kernel}"], accuracy[f"skelm_{kernel}"]
         low, high = stats.ttest_rel(graph, plain).confidence_interval()
-        row[kernel, "kernel ELM"], row[kernel, "SK-ELM"] = (
-            f"{plain.mean():.1f}",
-            f"{graph.mean():.1f}",
-        )
+        row[kernel, "kernel ELM"] = f"{plain.mean():.1f}"
+        row[kernel, "SK-ELM"] = f"{graph.mean():.1f}"
         row[kernel, "gain (95 %)"] = (
             f"{(graph - plain).mean():+.1f} ({low:+.1f}, {high:+.1f})"
         )

@@ -54,10 +54,8 @@ def g50c_splits(folder: Path, seed: int = 0) -> Iterator[Split]:
 def image_splits(folder: Path, name: str) -> Iterator[Split]:
     data, random = loadmat(folder / f"{name}.mat"), np.random.default_rng(0)
     # PCA sees every row but no label.
-    X, y = (
-        PCA(100, random_state=0).fit_transform(data["X"].astype(float)),
-        data["Y"].ravel().astype(int),
-    )
+    X = PCA(100, random_state=0).fit_transform(data["X"].astype(float))
+    y = data["Y"].ravel().astype(int)
     for _ in range(10):
         by_class = np.stack(
             [random.permutation(np.flatnonzero(y == label)) for label in np.unique(y)]
@@ -72,7 +70,7 @@ def image_splits(folder: Path, name: str) -> Iterator[Split]:
 def tuned_error(
     model: BaseEstimator, grid: dict, Cs: np.ndarray, split: Split
 ) -> float:
-    """Test error in %, at the first of the settings that do best on the validation rows."""
+    """Test error in %, at the first settings that do best on the validation rows."""
     X, y, labelled, validation, unlabelled, test = split
     train = (
         np.concatenate([labelled, unlabelled]) if hasattr(model, "lam") else labelled
@@ -100,22 +98,17 @@ def conditioning(folder: Path, n_seeds: int = 20) -> pd.DataFrame:
     X = minmax_scale(
         PCA(100, svd_solver="full").fit_transform(data["X"].astype(float)), (-1, 1)
     )
-    numbers = {
-        activation: [
-            np.linalg.cond(
-                ELMClassifier(60, activation=activation, random_state=seed)
-                .fit(X, data["Y"].ravel())
-                .hidden_outputs(X)
-            )
-            for seed in range(n_seeds)
-        ]
-        for activation in ("sigmoid", "rbf", "raf")
-    }
+    numbers: dict[str, list[float]] = {"sigmoid": [], "rbf": [], "raf": []}
+    for activation, found in numbers.items():
+        for seed in range(n_seeds):
+            model = ELMClassifier(60, activation=activation, random_state=seed)
+            model.fit(X, data["Y"].ravel())
+            found.append(np.linalg.cond(model.hidden_outputs(X)))
     return pd.DataFrame(numbers).agg(["min", "median", "max"]).T
 
 
 def g50c_errors(folder: Path, lams: np.ndarray, seed: int = 0) -> list[float]:
-    """SS-ELM with the settings of Huang et al. `seed` draws the hidden layer and the test rows."""
+    """SS-ELM with Huang's settings. `seed` draws the units and the test rows."""
     model = SemiSupervisedELM(
         2000,
         gamma=1.0,
@@ -146,16 +139,15 @@ def g50c(folder: Path) -> pd.DataFrame:
 
 
 def table(folder: Path) -> pd.DataFrame:
-    """Test error in %: mean ± standard deviation over ten splits, with settings chosen on validation rows."""
+    """Test error in %: mean ± SD of ten splits, each tuned on its validation rows."""
     sets = {"G50C": list(g50c_splits(folder))} | {
         name: list(image_splits(folder, name)) for name in SHARES
     }
     Cs, gammas = np.logspace(-2, 8, 6), [0.01, 0.1, 1, 10]
     cells: dict[str, dict[tuple[str, str], str]] = {name: {} for name in sets}
     for name, splits in sets.items():
-        X = (
-            splits[0].X / np.abs(splits[0].X).max()
-        )  # one factor for all features, so neighbours are kept
+        # One factor for all features, so that neighbours are kept.
+        X = splits[0].X / np.abs(splits[0].X).max()
         for kind in ("rbf", "raf"):
             mean_distance = 1.0 if kind == "raf" else 2 * X.var(axis=0).sum()
             widths = np.array([0.25, 1, 4]) / mean_distance

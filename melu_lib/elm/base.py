@@ -1,4 +1,4 @@
-"""What the four classifiers share. Each scores a row as basis(row) @ coef_, with coef_ in closed form."""
+"""What the four classifiers share. Each scores a row as basis(row) @ coef_."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -26,15 +26,14 @@ BATCH = 1024  # rows scored at once, so that any number need little memory
 
 class BaseELM(ClassifierMixin, BaseEstimator, ABC):
     C: Any
-    _special_Cs: ClassVar[
-        tuple[float | str, ...]
-    ] = ()  # accepted beside the positive numbers
+    # Accepted beside the positive numbers.
+    _special_Cs: ClassVar[tuple[float | str, ...]] = ()
 
     @abstractmethod
     def _solve(
         self, X: np.ndarray, codes: np.ndarray, Cs: list[float]
     ) -> list[np.ndarray]:
-        """Set up the basis and return coef_ for each C. `codes` index classes_; -1 is unlabelled."""
+        """Set up the basis, and return coef_ for each C. Code -1 is unlabelled."""
 
     @abstractmethod
     def _basis(self, X: np.ndarray) -> np.ndarray: ...
@@ -48,7 +47,7 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Scores near +1 for a row's class and -1 for the others; for two classes, only the second's."""
+        """Near +1 for a row's class and -1 for others. Of two, only the second's."""
         check_is_fitted(self, "coef_")
         scores = self._scores(X, self.coef_)
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -61,7 +60,7 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
     def sweep(
         self, X: ArrayLike, y: ArrayLike, X_new: ArrayLike, Cs: Iterable[float]
     ) -> np.ndarray:
-        """The classes that a fit on (X, y) predicts for X_new at each C, shaped (len(Cs), len(X_new)).
+        """The classes that a fit on (X, y) predicts for X_new: a row for each C.
 
         Whatever does not depend on C is computed once. This estimator is left as it is.
         """
@@ -79,26 +78,22 @@ class BaseELM(ClassifierMixin, BaseEstimator, ABC):
             check_positive("C", C, also=self._special_Cs)
         X, y = validate_data(self, X, y, dtype=np.float64)
         labelled = self._labelled(y)
-        # Through a list, since labels that sat beside -1 in an object array have no useful dtype.
+        # Through a list, since labels beside -1 in an object array have no dtype.
         labels = y if labelled.all() else np.array(y[labelled].tolist())
         check_classification_targets(labels)
         codes = np.full(len(y), -1)
         self.classes_, codes[labelled] = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             found = f"one class, {self.classes_[0]}" if len(self.classes_) else "none"
-            hint = (
-                ""
-                if labelled.all()
-                else " The label -1 marks an unlabelled row, never a class."
-            )
-            raise ValueError(
-                f"Fitting needs labelled rows of at least two classes; got {found}.{hint}"
-            )
+            fault = f"Fitting needs labelled rows of at least two classes; got {found}."
+            if not labelled.all():
+                fault += " The label -1 marks an unlabelled row, never a class."
+            raise ValueError(fault)
 
         coefs = self._solve(X, codes, Cs)
         if not np.isfinite(coefs).all():
             raise ValueError(
-                "The fit overflowed. Scale the features, for example with StandardScaler."
+                "The fit overflowed. Scale the features, as StandardScaler does."
             )
         return coefs
 
@@ -141,8 +136,9 @@ class RandomUnitsELM(BaseELM):
         H = self._basis(X)
         if not any(row.any() for row in H):
             raise ValueError(
-                f"Every {self.activation} unit outputs 0 on every row, so there is nothing to learn from. "
-                "Scale the features to about [-1, 1], or lower gamma."
+                f"Every {self.activation} unit outputs 0 on every row, so there is "
+                "nothing to learn from. Scale the features to about [-1, 1], or "
+                "lower gamma."
             )
         return H
 

@@ -1,4 +1,4 @@
-"""The nearest-neighbour graph, and the penalty f'Lf on scores that change along its edges."""
+"""The nearest-neighbour graph, and the penalty on scores that change along it."""
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +11,12 @@ from melu_lib.elm.kernels import mean_distance, unit_rows
 class Laplacian:
     """A symmetric, iterated graph Laplacian, applied as ``L @ matrix``.
 
-    W joins two rows when either is among the other's nearest, and D holds the degrees. With
-    N = I - D^-1/2 W D^-1/2, "normalized" is N^power, and "random_walk" is D^1/2 N^power D^1/2 over the mean
-    degree. Only the second leaves a score that is constant on a cluster unpunished.
+    W joins two rows when either is among the other's nearest, and D holds the degrees.
+    With N = I - D^-1/2 W D^-1/2, "normalized" is N^power, and "random_walk" is
+    D^1/2 N^power D^1/2 over the mean degree. Only the second leaves a score that is
+    constant on a cluster unpunished.
 
-    `near` and `far` are the mean of `kernels.distances` between neighbours and between all rows.
+    `near` and `far` are the mean distances between neighbours and between all rows.
     """
 
     def __init__(
@@ -33,17 +34,14 @@ class Laplacian:
         check_choice("laplacian", laplacian, ("random_walk", "normalized"))
         distances, neighbours = _nearest(X, kind, min(n_neighbors, len(X) - 1))
         self.far = mean_distance(kind, X)
-        self.near = max(
-            float(distances.mean()), 1e-4 * self.far
-        )  # duplicate rows can make it 0
+        # Duplicate rows can make the mean 0.
+        self.near = max(float(distances.mean()), 1e-4 * self.far)
 
-        # Each row's furthest neighbour sets its own width, so that sparse regions stay connected.
-        widths = np.maximum(distances[:, -1:], 1e-12 * self.far)
-        weights = (
-            np.exp(-4 * distances / widths)
-            if edges == "gaussian"
-            else np.ones_like(distances)
-        )
+        weights = np.ones_like(distances)
+        if edges == "gaussian":
+            # A row's furthest neighbour sets its width, so sparse regions stay joined.
+            widths = np.maximum(distances[:, -1:], 1e-12 * self.far)
+            weights = np.exp(-4 * distances / widths)
         starts = np.arange(0, weights.size + 1, weights.shape[1])
         W = sparse.csr_array(
             (weights.ravel(), neighbours.ravel(), starts), shape=(len(X), len(X))
@@ -53,17 +51,15 @@ class Laplacian:
         degrees = W.sum(axis=1)
         shrink = sparse.diags_array(degrees**-0.5)
         self._step = (sparse.eye_array(len(X)) - shrink @ W @ shrink).tocsr()
-        self._scale = (
-            np.sqrt(degrees / degrees.mean())[:, None]
-            if laplacian == "random_walk"
-            else 1.0
-        )
+        self._scale = 1.0
+        if laplacian == "random_walk":
+            self._scale = np.sqrt(degrees / degrees.mean())[:, None]
         self._power = power
 
     def __matmul__(self, matrix: np.ndarray) -> np.ndarray:
         result = np.empty_like(matrix)
-        # One sparse step at a time, since the power itself is nearly dense; a few columns at a time, so that
-        # they stay in the cache.
+        # One sparse step at a time, since the power itself is nearly dense; a few
+        # columns at a time, so that they stay in the cache.
         for start in range(0, matrix.shape[1], 64):
             block = self._scale * matrix[:, start : start + 64]
             for _ in range(self._power):
@@ -75,12 +71,8 @@ class Laplacian:
 def _nearest(X: np.ndarray, kind: str, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each row's k nearest others, and their row numbers."""
     if kind == "raf":
-        return (
-            NearestNeighbors(n_neighbors=k, metric="cosine")
-            .fit(unit_rows(X))
-            .kneighbors()
-        )
-    lengths, neighbours = (
-        NearestNeighbors(n_neighbors=k).fit(X - X.mean(axis=0)).kneighbors()
-    )
+        search = NearestNeighbors(n_neighbors=k, metric="cosine").fit(unit_rows(X))
+        return search.kneighbors()
+    search = NearestNeighbors(n_neighbors=k).fit(X - X.mean(axis=0))
+    lengths, neighbours = search.kneighbors()
     return lengths**2, neighbours

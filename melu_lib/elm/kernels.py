@@ -1,4 +1,4 @@
-"""Gaussians of two distances, Euclidean (RBF) and cosine (RAF), as kernels and as hidden units."""
+"""Gaussians of the Euclidean (RBF) and cosine (RAF) distance: kernels and units."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,13 @@ ACTIVATIONS = ("sigmoid", "rbf", "raf")
 def raf_kernel(
     X: ArrayLike, Y: ArrayLike | None = None, gamma: float = 1.0
 ) -> np.ndarray:
-    """The RAF kernel exp(-gamma (1 - cos(x, y))) between the rows of X and Y: our reconstruction.
+    """Our reconstruction of the RAF kernel, exp(-gamma (1 - cos(x, y))), between rows.
 
-    It is positive semi-definite and never under exp(-2 gamma). A zero vector has cosine 0 with everything.
-    Use it as ``SVC(kernel=raf_kernel)``, or set gamma with ``functools.partial``.
+    It is positive semi-definite and never under exp(-2 gamma). A zero vector has
+    cosine 0 with everything. Use it as ``SVC(kernel=raf_kernel)``, or set gamma with
+    ``functools.partial``. Only the angle counts:
 
-    >>> raf_kernel([[1, 0]], [[5, 0], [0, 1], [-1, 0]]).round(2).tolist()  # only the angle counts
+    >>> raf_kernel([[1, 0]], [[5, 0], [0, 1], [-1, 0]]).round(2).tolist()
     [[1.0, 0.37, 0.14]]
     """
     check_positive("gamma", gamma)
@@ -28,13 +29,13 @@ def raf_kernel(
 
 
 def inner_products(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """X @ Y.T by SciPy's BLAS, which also factorises the result. NumPy's has rival threads of its own."""
+    """X @ Y.T by SciPy's BLAS, which factorises it too. NumPy's has rival threads."""
     return dgemm(1.0, Y.T, X.T, trans_a=True).T
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:
     """Each row at length 1; zero rows stay zero."""
-    # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
+    # Dividing by the largest entry first keeps the squares within range.
     largest = np.abs(X).max(axis=1, keepdims=True)
     X = X / np.where(largest > 0, largest, 1)
     X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1)
@@ -43,27 +44,27 @@ def unit_rows(X: np.ndarray) -> np.ndarray:
 
 def distances(kind: str, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """1 - cosine for "raf", and otherwise the squared Euclidean distance."""
-    # Extra columns fold the constant terms into the product, which saves passes over the large result.
+    # Extra columns fold the constants into the product, which saves passes over it.
     ones_x, ones_y = np.ones(len(X)), np.ones(len(Y))
     if kind == "raf":
         left, right = [unit_rows(X), ones_x], [-unit_rows(Y), ones_y]
     else:
-        centre = Y.mean(
-            axis=0
-        )  # far from the origin, |x|^2 + |y|^2 - 2 x.y would cancel to noise
+        # Far from the origin, |x|^2 + |y|^2 - 2 x.y would cancel to noise.
+        centre = Y.mean(axis=0)
         X, Y = X - centre, Y - centre
-        left, right = (
-            [X, (X**2).sum(axis=1), ones_x],
-            [-2 * Y, ones_y, (Y**2).sum(axis=1)],
-        )
+        left = [X, (X**2).sum(axis=1), ones_x]
+        right = [-2 * Y, ones_y, (Y**2).sum(axis=1)]
     result = inner_products(np.column_stack(left), np.column_stack(right))
     return np.maximum(result, 0, out=result)
 
 
 def mean_distance(kind: str, X: np.ndarray) -> float:
-    """The mean of `distances` over all pairs of rows, without forming them; 1 if the rows are all alike."""
-    mean = unit_rows(X).var(axis=0).sum() if kind == "raf" else 2 * X.var(axis=0).sum()
-    return float(mean) if mean > (1e-12 if kind == "raf" else 0) else 1.0
+    """The mean of `distances` over all pairs of rows, or 1 if they are all alike."""
+    if kind == "raf":
+        mean, round_off = unit_rows(X).var(axis=0).sum(), 1e-12
+    else:
+        mean, round_off = 2 * X.var(axis=0).sum(), 0
+    return float(mean) if mean > round_off else 1.0
 
 
 def gaussian(
@@ -84,7 +85,7 @@ def hidden_layer(
     """H, with a column for each unit (a, b)."""
     if kind != "sigmoid":
         return gaussian(kind, X, a, gamma * b)
-    # In place and through exp, which NumPy vectorises: several times faster than scipy.special.expit.
+    # In place and by NumPy's vectorised exp: several times faster than SciPy's expit.
     result = inner_products(
         np.column_stack([X, np.ones(len(X))]), -gamma * np.column_stack([a, b])
     )

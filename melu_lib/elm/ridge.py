@@ -8,13 +8,14 @@ from scipy.linalg.blas import dgemm, dsyrk
 
 from melu_lib.elm.graph import Laplacian
 
-# An eigendecomposition costs about as much as this many Cholesky factorisations, and then serves every C.
+# An eigendecomposition serves every C, and costs about this many Cholesky factors.
 EIGEN_FROM = 12
 
 
 def singular(C: float) -> ValueError:
     return ValueError(
-        f"The linear system is singular to working precision at C={C:g}. Lower C, or scale the features."
+        f"The linear system is singular to working precision at C={C:g}. "
+        "Lower C, or scale the features."
     )
 
 
@@ -23,7 +24,8 @@ def solve_shifted(
 ) -> list[np.ndarray]:
     """For each C, the x with (gram + I/C) x = rhs.
 
-    `gram` is positive semi-definite. Only its lower triangle is read, and in Fortran order it is overwritten.
+    `gram` is positive semi-definite. Only its lower triangle is read, and in Fortran
+    order it is overwritten.
     """
     if len(Cs) >= EIGEN_FROM:
         values, vectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
@@ -99,7 +101,10 @@ def _solve_general(
 def ridge(
     H: np.ndarray, T: np.ndarray, Cs: Sequence[float], weights: np.ndarray | None = None
 ) -> list[np.ndarray]:
-    """For each C, the beta that minimises |beta|^2 / C + sum_i weights_i |H_i beta - T_i|^2."""
+    """For each C, the beta that minimises |beta|^2 / C + sum_i w_i |H_i beta - T_i|^2.
+
+    The w are the `weights`, or 1.
+    """
     if weights is not None:
         root = np.sqrt(weights)[:, None]
         H, T = root * H, root * T
@@ -119,12 +124,12 @@ def ridge(
 
 
 def outlier_weights(T: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Weight 1 for a residual of up to 2.5 robust standard deviations, falling to 1e-4 at 3."""
+    """1 for a residual of up to 2.5 robust standard deviations, and 1e-4 from 3."""
     if T.shape[1] == 1:
         residuals = sample = (T - fitted)[:, 0]
     else:
-        # A wrong label shows in its own class's output. Those residuals lean one way, so mirror them, as
-        # the two classes of a single output do for each other.
+        # A wrong label shows in its own class's output. Those residuals lean one way,
+        # so mirror them, as the two classes of a single output do for each other.
         residuals = (T - fitted)[T > 0]
         sample = np.concatenate([residuals, -residuals])
     spread = np.ptp(np.percentile(sample, [25, 75])) / 1.349

@@ -1,4 +1,4 @@
-"""ELMs that also learn from unlabelled rows, by keeping their scores smooth along a neighbour graph."""
+"""ELMs that learn from unlabelled rows too, by giving neighbours similar scores."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ class GraphELM(BaseELM):
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Accuracy on the labelled rows, so that cross-validation does not count -1 as a mistake."""
+        """Accuracy on the labelled rows, so that -1 never counts as a mistake."""
         check_consistent_length(X, y, sample_weight)
         labels = column_or_1d(y)
         known = self._labelled(labels)
@@ -51,21 +51,24 @@ class GraphELM(BaseELM):
 class SemiSupervisedELM(GraphELM, RandomUnitsELM):
     """SS-ELM of Huang, Song, Gupta and Wu (2014). Label the unlabelled rows -1.
 
-    With f = H beta, it minimises |beta|^2 + C sum_i |f_i - T_i|^2 / n_i + lam tr(f'Lf), where i runs over
-    the labelled rows and n_i counts the labels of row i's class. Scale the features to about [-1, 1].
+    With f = H beta, it minimises |beta|^2 + C sum_i |f_i - T_i|^2 / n_i + lam tr(f'Lf),
+    where i runs over the labelled rows and n_i counts the labels of row i's class.
+    Scale the features to about [-1, 1].
 
     Parameters
     ----------
     n_hidden, activation, random_state : the hidden layer, as in `ELMClassifier`.
-    C : the weight of the labels. "auto" is 1 over the median eigenvalue of H'H, at most 1e7: as large as it
-        can be while the ridge term still holds back the weaker half of H's directions.
-    lam : the weight of smoothness along the graph; "auto" is three times C's "auto". At 0 the unlabelled
-        rows add no penalty.
-    gamma : the units' steepness. "neighbors" is 1 over the root of the mean distance between neighbours.
-    n_neighbors : each row is joined to this many nearest, by cosine for "raf" and otherwise by distance.
-        Keep it well under the number of rows in a class.
+    C : the weight of the labels. "auto" is 1 over the median eigenvalue of H'H, at most
+        1e7: as large as it can be while the ridge term still holds back the weaker half
+        of H's directions.
+    lam : the weight of smoothness along the graph; "auto" is three times C's "auto".
+        At 0 the unlabelled rows add no penalty.
+    gamma : the units' steepness. "neighbors" is 1 over the root of the mean distance
+        between neighbours.
+    n_neighbors : each row is joined to this many nearest, by cosine for "raf" and
+        otherwise by distance. Keep it well under the number of rows in a class.
     power : L is the Laplacian to this power. Higher powers spread a few labels further.
-    edges : "gaussian" weighs an edge by its length; "binary", as in Huang's code, does not.
+    edges : "gaussian" weighs an edge by its length; "binary", as Huang's do, does not.
     laplacian : "random_walk", or "normalized" as in Huang's code.
 
     Attributes
@@ -76,7 +79,10 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
     Examples
     --------
     >>> from sklearn.datasets import make_blobs
-    >>> X, y = make_blobs(100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False, random_state=0)
+    >>> X, y = make_blobs(
+    ...     100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False,
+    ...     random_state=0,
+    ... )
     >>> labels = [0] + [-1] * 98 + [1]  # one labelled row in each cluster
     >>> SemiSupervisedELM(100, random_state=0).fit(X, labels).score(X, y)
     1.0
@@ -117,23 +123,20 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
         L, labelled = self._graph(X, self.activation), codes >= 0
         self.gamma_ = resolve("gamma", self.gamma, neighbors=L.near**-0.5)
         H, span = self._training_outputs(X), None
-        if (
-            len(H) < self.n_hidden
-        ):  # the dual: beta lies in the span of H's rows, so work there
+        if len(H) < self.n_hidden:  # beta lies in the span of H's rows, so work there.
             span, triangle = linalg.qr(H.T, mode="economic")
             H = triangle.T
 
-        # No constant would do: thin clusters in a plane need 1e6 or more, and in high dimensions that fits
-        # noise as soon as there are about as many rows as units.
-        auto = (
-            1 / max(np.median(linalg.eigvalsh(H.T @ H)), 1e-7)
-            if "auto" in (*Cs, self.lam)
-            else np.nan
-        )
+        # No constant would do: thin clusters in a plane need 1e6 or more, and in high
+        # dimensions that fits noise as soon as there are about as many rows as units.
+        auto = np.nan
+        if "auto" in (*Cs, self.lam):
+            auto = 1 / max(np.median(linalg.eigvalsh(H.T @ H)), 1e-7)
         Cs = [auto if C == "auto" else C for C in Cs]
         self.C_, self.lam_ = Cs[0], 3 * auto if self.lam == "auto" else float(self.lam)
 
-        # With R'R = I + lam H'LH, both penalties together are |R beta|^2: plain ridge on the features H R^-1.
+        # With R'R = I + lam H'LH, both penalties together are |R beta|^2: plain ridge
+        # on the features H R^-1.
         try:
             R = linalg.cholesky(np.eye(H.shape[1]) + self.lam_ * (H.T @ (L @ H)))
         except linalg.LinAlgError:
@@ -153,28 +156,35 @@ class SemiSupervisedELM(GraphELM, RandomUnitsELM):
 
 
 class SemiSupervisedKernelELM(GraphELM, KernelELM):
-    """SK-ELM, our reconstruction: alpha = (I/C + JK + lam LK)^-1 JT. Label the unlabelled rows -1.
+    """SK-ELM, our reconstruction. Label the unlabelled rows -1.
 
-    With f = K alpha, it minimises tr(alpha'K alpha) / C + sum_i |f_i - T_i|^2 + lam tr(f'Lf), where i runs
-    over the labelled rows, which J marks.
+    With f = K alpha, it minimises tr(alpha'K alpha) / C + sum_i |f_i - T_i|^2 +
+    lam tr(f'Lf), where i runs over the labelled rows. If J marks those, that gives
+    alpha = (I/C + JK + lam LK)^-1 JT.
 
     Parameters
     ----------
     kernel, C, balanced : as in `KernelELMClassifier`.
-    lam : the weight of smoothness along the graph; at 0 this is kernel ELM on the labelled rows.
-    gamma : a number; "scale", as in `KernelELMClassifier` on the labelled rows; or "neighbors", for 1 over
-        the geometric mean of two mean distances, between neighbours and between all rows. That makes the
-        kernel narrow enough to follow thin clusters, and leaves it wide in high dimensions.
+    lam : the weight of smoothness along the graph; at 0 this is kernel ELM on the
+        labelled rows.
+    gamma : a number; "scale", as in `KernelELMClassifier` on the labelled rows; or
+        "neighbors", for 1 over the geometric mean of two mean distances, between
+        neighbours and between all rows. That makes the kernel narrow enough to follow
+        thin clusters, and leaves it wide in high dimensions.
     n_neighbors, power, edges, laplacian : the graph, as in `SemiSupervisedELM`.
 
     Attributes
     ----------
-    classes_, coef_, X_fit_, gamma_ : as in `KernelELMClassifier`, over labelled and unlabelled rows.
+    classes_, coef_, X_fit_, gamma_ : as in `KernelELMClassifier`, over labelled and
+        unlabelled rows.
 
     Examples
     --------
     >>> from sklearn.datasets import make_blobs
-    >>> X, y = make_blobs(100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False, random_state=0)
+    >>> X, y = make_blobs(
+    ...     100, centers=[[-1, 0], [1, 0]], cluster_std=0.2, shuffle=False,
+    ...     random_state=0,
+    ... )
     >>> labels = [0] + [-1] * 98 + [1]  # one labelled row in each cluster
     >>> SemiSupervisedKernelELM().fit(X, labels).score(X, y)
     1.0

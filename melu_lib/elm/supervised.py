@@ -10,16 +10,19 @@ from melu_lib.elm.targets import encode, row_weights
 
 
 class ELMClassifier(RandomUnitsELM):
-    """A random hidden layer H, and output weights that minimise |beta|^2 / C + |H beta - T|^2.
+    """A random hidden layer H that is never trained, and ridge regression on it.
 
-    Each unit draws a from U(-1, 1) and b from U(0, 1), so scale the features to about [-1, 1].
+    The output weights minimise |beta|^2 / C + |H beta - T|^2. Each unit draws a from
+    U(-1, 1) and b from U(0, 1), so scale the features to about [-1, 1].
 
     Parameters
     ----------
     n_hidden : the number of hidden units.
-    activation : "sigmoid" is 1 / (1 + exp(-gamma (a.x + b))), "rbf" is exp(-gamma b |x - a|^2), and "raf",
-        our reconstruction, is exp(-gamma b (1 - cos(a, x))).
-    C : larger values fit the training rows more closely; ``numpy.inf`` gives the pseudo-inverse.
+    activation : "sigmoid" is 1 / (1 + exp(-gamma (a.x + b))), "rbf" is
+        exp(-gamma b |x - a|^2), and "raf", our reconstruction, is
+        exp(-gamma b (1 - cos(a, x))).
+    C : larger values fit the training rows more closely; ``numpy.inf`` gives the
+        pseudo-inverse.
     gamma : the steepness of every unit.
     robust : fit again with rows of large residual weighted down, against wrong labels.
     random_state : the seed of the hidden layer.
@@ -32,7 +35,8 @@ class ELMClassifier(RandomUnitsELM):
 
     Examples
     --------
-    >>> model = ELMClassifier(50, random_state=0).fit([[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb"))
+    >>> X, y = [[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb")
+    >>> model = ELMClassifier(50, random_state=0).fit(X, y)
     >>> model.predict([[-0.9, 0.5], [0.9, 0.5]]).tolist()
     ['a', 'b']
     """
@@ -72,14 +76,15 @@ class ELMClassifier(RandomUnitsELM):
 
 
 class KernelELMClassifier(KernelELM):
-    """Kernel ELM: alpha = (K + I/C)^-1 T, which is kernel ridge regression on targets of +1 and -1.
+    """Kernel ELM: alpha = (K + I/C)^-1 T, or kernel ridge on targets of +1 and -1.
 
     Parameters
     ----------
-    kernel : "rbf" is exp(-gamma |x - y|^2), "raf", our reconstruction, is exp(-gamma (1 - cos(x, y))), and
-        "linear" is x.y.
+    kernel : "rbf" is exp(-gamma |x - y|^2), "raf", our reconstruction, is
+        exp(-gamma (1 - cos(x, y))), and "linear" is x.y.
     C : larger values fit the training rows more closely.
-    gamma : a number, or "scale" for 2 over the mean of the kernel's distance between training rows.
+    gamma : a number, or "scale" for 2 over the mean of the kernel's distance between
+        training rows.
     balanced : give every class the same total weight.
 
     Attributes
@@ -91,7 +96,8 @@ class KernelELMClassifier(KernelELM):
 
     Examples
     --------
-    >>> model = KernelELMClassifier("raf").fit([[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb"))
+    >>> X, y = [[-1, 0], [-1, 1], [1, 0], [1, 1]], list("aabb")
+    >>> model = KernelELMClassifier("raf").fit(X, y)
     >>> model.predict([[-0.9, 0.5], [0.9, 0.5]]).tolist()
     ['a', 'b']
     """

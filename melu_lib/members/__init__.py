@@ -1,4 +1,4 @@
-"""The kinds of member. To add one, subclass `Member` in a file of its own and list it in `KINDS`."""
+"""The kinds of member. A new one subclasses `Member`, and is listed in `KINDS`."""
 
 from melu_lib.members.elm import ElmMember
 from melu_lib.members.names import Name
@@ -11,9 +11,10 @@ KINDS: list[type[Member]] = [ElmMember, ReadoutMember]
 
 def kind_of(name: Name) -> type[Member]:
     """A name that no kind claims is an activation's."""
-    return next(
-        (kind for kind in KINDS if name.stem.startswith(kind.prefixes)), NetworkMember
-    )
+    for kind in KINDS:
+        if name.stem.startswith(kind.prefixes):
+            return kind
+    return NetworkMember
 
 
 def member_named(text: str) -> Member:

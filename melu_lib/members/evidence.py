@@ -79,7 +79,7 @@ def _weighted_sums(pooling: Pooling, image: Tensor, slopes: Tensor) -> Tensor:
 
 
 def _on_cells(sums: Tensor) -> Tensor:
-    """From (1, positions..., classes) to (classes, CELLS, CELLS), with the same means."""
+    """From (1, positions..., classes) to (classes, CELLS, CELLS). Means are kept."""
     means = sums.flatten(0, -2).mean(0)[:, None, None]
     grid = _as_grid(sums)
     if grid is None:  # What belongs to no place counts everywhere alike.

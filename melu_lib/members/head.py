@@ -1,4 +1,4 @@
-"""A solved kernel ELM in torch: what follows the frozen backbone, in folds and models."""
+"""A solved kernel ELM in torch, which scores both a study's folds and a model."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -30,7 +30,7 @@ _NAME = re.compile(r"([^#]*?)(?:\+([0-9a-f]{8}))?(?:~(\w+))?(?:#(\d+))?")
 class Name:
     """A member's name, written `stem+unlabelled~code#repeat`, or the stem alone."""
 
-    base: str
+    stem: str
     unlabelled: str = ""  # a hash of the unlabelled images that it learned from
     code: str = ""  # a hash of the user's code, once other code has taken over the name
     repeat: int = 0
@@ -45,8 +45,8 @@ class Name:
         return cls(match[1], match[2] or "", match[3] or "", int(match[4] or 0))
 
     @property
-    def stem(self) -> str:
-        return self.base
+    def base(self) -> str:
+        return self.stem
 
     @property
     def method(self) -> str:

@@ -1,4 +1,4 @@
-"""A member that is the backbone, trained with one activation, a random mix of them, or its own."""
+"""A member that is the backbone, trained with one activation, a mix, or its own."""
 
 import math
 import random
@@ -31,7 +31,6 @@ from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.scoring import MeanSoftmax, Viewed, in_batches
 from melu_lib.training.views import scoring_views
 
-BUILT_IN = "builtin"
 _STOCHASTIC_POOL = (
     *PAPER_MEMBERS,
     "galu2@1",
@@ -50,11 +49,9 @@ class NetworkMember(Member):
 
     def __init__(self, name: Name) -> None:
         self._is_activation = name.stem not in (STOCHASTIC, UNCHANGED)
-        super().__init__(
-            replace(name, base=canonical_name(name.stem))
-            if self._is_activation
-            else name
-        )
+        if self._is_activation:
+            name = replace(name, stem=canonical_name(name.stem))
+        super().__init__(name)
 
     def steps(self, recipe: Recipe, images: int) -> int:
         return count_steps(recipe, images)[1]
@@ -62,34 +59,29 @@ class NetworkMember(Member):
     def code(self, plugin: Plugin | None) -> str:
         if self._is_activation and (factory := registered_factory(self.name.stem)):
             return code_hash(factory, plugin)
-        return (
-            BUILT_IN if self.name.stem in ("gelu", "silu") else ""
-        )  # A user may take these two names.
+        return ""
 
     def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
-        """The network before training. From `sample`, `@auto` sets each layer's maxInput."""
-        recipe, base, classes = (
-            material.recipe,
-            self.name.stem,
-            len(material.data.classes),
-        )
-        if base == UNCHANGED:
+        """The network before training. `@auto` measures each maxInput on `sample`."""
+        recipe, stem = material.recipe, self.name.stem
+        classes = len(material.data.classes)
+        if stem == UNCHANGED:
             network = build_backbone(
                 recipe.backbone, classes, material.weights, recipe.size
             )
             return install(network, [], material.device), []
         network, layers = network_with_sites(recipe, classes, material.weights)
-        if base == STOCHASTIC:
+        if stem == STOCHASTIC:
             # Seeded without the fold, so that every fold tests the same architecture.
             names = random.Random(self.seed(recipe)).choices(
                 _STOCHASTIC_POOL, k=len(layers)
             )
-        elif base.endswith("@auto"):
+        elif stem.endswith("@auto"):
             names = measured_names(
-                base, network.to(material.device), layers, sample, recipe
+                stem, network.to(material.device), layers, sample, recipe
             )
         else:
-            names = [base] * len(layers)
+            names = [stem] * len(layers)
         for layer, activation in zip(layers, names, strict=True):
             layer["activation"] = activation
         return install(network, layers, material.device), layers
@@ -130,14 +122,11 @@ class NetworkMember(Member):
 
     def score(self, material: Material, rows: np.ndarray) -> Result:
         recipe, images = material.recipe, material.images[rows]
-        plain = in_batches(
-            _classifier(self._network, recipe.replace(views=())), images, recipe
-        ).numpy()
-        scores = (
-            in_batches(_classifier(self._network, recipe), images, recipe).numpy()
-            if recipe.views
-            else plain
-        )
+        whole = _classifier(self._network, recipe.replace(views=()))
+        scores = plain = in_batches(whole, images, recipe).numpy()
+        if recipe.views:
+            viewed = _classifier(self._network, recipe)
+            scores = in_batches(viewed, images, recipe).numpy()
         arrays = {"scores": scores, "scores_plain": plain, "losses": self._losses}
         arrays["held_out_losses"] = np.array(list(self._checks.items()), np.float32)
         diverged = self._diverged or not np.isfinite([scores, plain]).all()
@@ -179,7 +168,7 @@ def _sample(rows: np.ndarray) -> np.ndarray:
 
 
 def _loss(network: nn.Module, material: Material, rows: np.ndarray) -> float:
-    """In the midst of training, which it leaves as it was. For diagnosis: nothing is chosen by it."""
+    """For diagnosis: nothing is chosen by it, and training goes on as it was."""
     viewed = Viewed(network, material.recipe, scoring_views(material.recipe)[:1])
     with seeded(0, material.device):  # An activation may draw random numbers.
         logits = in_batches(viewed, material.images[rows], material.recipe)[:, 0]

@@ -19,7 +19,7 @@ Tensors = Mapping[str, Tensor | np.ndarray]
 
 
 class About(TypedDict, total=False):
-    """What is stored of a member beside its arrays. docs/format.md explains each entry."""
+    """What is stored of a member beside its arrays. docs/format.md explains it."""
 
     layers: Layers
     elm: dict[str, Any]
@@ -36,7 +36,7 @@ class About(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Result:
-    """One member on one fold. `arrays` has `scores` and `scores_plain`, and whatever else the kind keeps."""
+    """One member on one fold. `arrays` has at least `scores` and `scores_plain`."""
 
     about: About
     arrays: dict[str, np.ndarray]
@@ -48,32 +48,29 @@ class Saved:
 
     recipe: Recipe
     classes: int
-    read: Callable[
-        [str], dict[str, Tensor]
-    ]  # the tensors that `Member.save` gave under this name
-    shared: dict[str, nn.Module] = field(
-        default_factory=dict
-    )  # parts that serve several members
+    read: Callable[[str], dict[str, Tensor]]  # what `Member.save` gave under this name
+    shared: dict[str, nn.Module] = field(default_factory=dict)  # between members
 
 
 class Member(ABC):
-    """One classifier of an ensemble. The constructor checks the name, and puts it in its stored form."""
+    """One classifier of an ensemble.
+
+    The constructor checks the name, and puts it in its stored form.
+    """
 
     prefixes: ClassVar[tuple[str, ...]] = ()  # of the names of this kind
-    # Members in closed form get no --repeats, and stay in one job, where they share a pass over the images.
+    # Members in closed form get no --repeats, and stay in one job, where they share a
+    # pass over the images. The first of them to be fitted takes its `shared_steps`.
     closed_form: ClassVar[bool] = True
-    shared_steps: ClassVar[int] = (
-        0  # of that pass, which the first of them to be fitted makes
-    )
+    shared_steps: ClassVar[int] = 0
     takes_unlabelled = False
 
     def __init__(self, name: Name) -> None:
         self.name = name
 
     def seed(self, recipe: Recipe, fold: int | None = None) -> int:
-        return int(
-            json_hash([recipe.seed, self.name.method, self.name.repeat, fold])[:15], 16
-        )
+        digest = json_hash([recipe.seed, self.name.method, self.name.repeat, fold])
+        return int(digest[:15], 16)
 
     def steps(self, recipe: Recipe, images: int) -> int:
         """How often `fit` calls `on_step`, at most."""
@@ -99,7 +96,7 @@ class Member(ABC):
 
     @abstractmethod
     def score(self, material: Material, rows: np.ndarray) -> Result:
-        """After `fit`: the probabilities of held-out rows, and what the study keeps with them."""
+        """After `fit`: the probabilities of held-out rows, and what else to store."""
 
     @abstractmethod
     def save(self, material: Material) -> tuple[About, dict[str, Tensors]]:

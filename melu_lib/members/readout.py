@@ -201,7 +201,7 @@ def pooled_images(material: Material, on_step: Callable[[], None]) -> Pooled:
 
 
 def _examples(scores: np.ndarray, labels: np.ndarray, fold: int) -> np.ndarray:
-    """The most confident right answer of a few classes, and the most confident errors."""
+    """The surest right answer of a few classes, and the surest errors."""
     order = np.argsort(-scores.max(1), kind="stable")
     is_right = scores[order].argmax(1) == labels[order]
     right, errors = order[is_right], order[~is_right]

@@ -1,4 +1,4 @@
-"""The classifiers as a user meets them: in scikit-learn, at their defaults, and on awkward input."""
+"""The classifiers as users meet them: in scikit-learn, and on awkward input."""
 
 import subprocess
 import sys
@@ -61,7 +61,10 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def test_importing_needs_neither_torch_nor_matplotlib():
-    code = "import sys, melu_lib.elm.solver; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
+    code = (
+        "import sys, melu_lib.elm.solver; "
+        "sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -61,7 +61,7 @@ def root(matrix):
 
 
 def minimise(terms, shape):
-    """The weights with the least sum of squared terms, by a numerical optimiser started at zero."""
+    """The weights with the least sum of squared terms, by a numerical optimiser."""
     found = least_squares(
         lambda flat: np.concatenate(
             [term.ravel() for term in terms(flat.reshape(shape))]

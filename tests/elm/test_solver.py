@@ -1,4 +1,4 @@
-"""The solver's search and probabilities, as the ELM members use it on simulated rows."""
+"""The solver's search and probabilities, through ELM members on simulated rows."""
 
 import json
 

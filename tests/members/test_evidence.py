@@ -1,4 +1,4 @@
-"""A linear read-out's maps: they average to its scores, and point at the right place."""
+"""A linear read-out's maps average to its scores, and point at the right place."""
 
 import numpy as np
 import pytest

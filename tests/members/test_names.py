@@ -3,16 +3,16 @@
 import pytest
 
 from melu_lib import Recipe
-from melu_lib.members.baseline import planned_baseline, stored_baseline
+from melu_lib.members.baseline import planned_baseline
 from melu_lib.members.names import (
     PAPER_ENSEMBLES,
     PAPER_MEMBERS,
     READOUTS,
+    baseline_among,
     default_members,
     headline_ensemble,
     named_ensembles,
 )
-from melu_lib.members.protocol import Result
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,4 @@ def test_a_default_run_trains_the_backbones_baseline(backbone, first, count):
     ],
 )
 def test_relu_is_no_baseline_where_it_damages_the_backbone(members, function, baseline):
-    layers = [{"name": "act", "channels": 4, "function": function}]
-    results = {member: {0: Result({}, {})} for member in members}
-    results[members[0]] = {0: Result({"layers": layers}, {})}
-    assert stored_baseline(results) == baseline
+    assert baseline_among(members, built_with_relu=function == "relu") == baseline

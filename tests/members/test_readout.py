@@ -1,4 +1,4 @@
-"""Read-outs: the pooled means, the hats, the solver, and that no held-out image has a say."""
+"""Read-outs: pooling, hats and solving, and that no held-out image has a say."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ class Simulated:
 
 
 def bumpy(count, gap=0.06, seed=0):
-    """Classes with the same mean input and mean ReLU, which differ in the spread of their positive inputs."""
+    """Classes with the same mean input and mean ReLU, which differ in their spread."""
     labels = np.arange(count) % 2
     noise = torch.randn(count, 100, 6, generator=torch.Generator().manual_seed(seed))
     return Simulated(
@@ -202,7 +202,7 @@ def test_one_pass_serves_all_members_and_folds_and_a_model_predicts(
     assert sum(seen) == 8 and (table["prediction"] == table["label"]).all()
 
 
-def test_a_transformer_is_pooled_over_its_tokens_and_the_diagonal_mirror_changes_nothing():
+def test_a_transformer_is_pooled_over_its_tokens_in_both_views():
     recipe = Recipe(backbone="timm/test_vit", size=32)
     pooling, images = Pooling(recipe, None).lay_grid(), torch.rand(2, 3, 32, 32)
     with torch.no_grad():
@@ -242,7 +242,7 @@ def test_the_lessons_shapes_are_the_linear_read_outs_and_its_controls_act(tmp_pa
         tiles.classify(4, [3]).confidence, tiles.classify(4).confidence
     )
 
-    # A class's score is a constant plus the mean, over positions and channels, of its shapes.
+    # A class's score is a constant plus the mean of its shapes over the positions.
     ax = tiles.plot_shapes(k=4, channels=1).axes[0]
     channel, readout = (
         int(ax.get_title("left").split()[1]),
