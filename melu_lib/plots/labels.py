@@ -1,10 +1,10 @@
 """Fits users' names into figures. A Chinese letter is as wide as two Latin ones."""
 
-import os
 import textwrap
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 _FILLER = "\0"  # follows each wide letter, so that the length of a text is its width
 
@@ -37,7 +37,8 @@ def _ends(name: str, width: int) -> str:
 
 def _where_they_differ(names: list[str], width: int) -> list[str]:
     texts = [_filled(name) for name in names]
-    start = max(len(os.path.commonprefix(texts)) - 6, 0)
+    differ = (i for i in count() if len({text[i : i + 1] for text in texts}) > 1)
+    start = max(next(differ) - 6, 0)
     parts = [f"{text[:8]}…{text[start : start + width - 10]}…" for text in texts]
     return parts if len(set(parts)) == len(names) else names
 

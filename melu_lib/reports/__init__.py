@@ -1,1 +1,1 @@
-"""What is written for people to read: the check of a set, the findings, the methods and the page."""
+"""What is written for people to read: the check of a set, and the report."""

@@ -1,32 +1,38 @@
-"""What one experiment shows, in sentences and tables. `notebooks/report.ipynb` lays them out."""
+"""What one experiment shows, in sentences and tables. `report.ipynb` lays them out."""
 
-from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from melu_lib.analysis.ensembles import sum_rule
-from melu_lib.analysis.metrics import calibration, confusion
-from melu_lib.analysis.paired import PairedTest, paired_test
-from melu_lib.analysis.ranks import holm
-from melu_lib.datasets.decode import decode
+from melu_lib.analysis import (
+    activations_against_seeds,
+    calibration_summary,
+    confusion,
+    group_accuracies,
+    group_metrics,
+    sum_rule,
+)
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name, headline_ensemble
-from melu_lib.models.evidence import evidence
-from melu_lib.models.loading import Members
-from melu_lib.models.outside import find_listing
-from melu_lib.reports.advice import Step, next_steps
+from melu_lib.networks.learned import Layer
+from melu_lib.reports import examples
+from melu_lib.reports.advice import Step, training_steps, using_steps
+from melu_lib.reports.comparison import (
+    difference_sentence,
+    for_reading,
+    settling_command,
+    verdicts,
+)
 from melu_lib.reports.legend import explain_names
 from melu_lib.reports.methods import methods_paragraph
-from melu_lib.reports.tables import points
 from melu_lib.study.experiment import METRIC_COLUMNS, Experiment
-from melu_lib.support.messages import some
-from melu_lib.training.hardware import pick_device
-from melu_lib.training.inputs import reading_of
+from melu_lib.study.reader import Study, matching
+from melu_lib.support.messages import some, unknown
 
-_BASELINES = {
+_BASELINE_WORDS = {
     "relu": "one ReLU network",
     "unchanged": "the unchanged network",
     "readout_relu": "the ReLU read-out",
@@ -36,93 +42,137 @@ _BASELINES = {
 class Findings:
     """The parts of a report on one experiment, centred on its headline ensemble.
 
-    >>> findings = Findings(Study.open(resource("data/study")).experiment("cho", "laptop"))
-    >>> findings.ensemble, findings.scores.shape
-    ('eENS', (327, 5))
+    Other methods are compared with `baseline`, by default the experiment's own.
+
+    >>> study = Study.open(resource("data/study"))
+    >>> findings = Findings(study.experiment("lymphoma", "laptop"))
+    >>> findings.ensemble, findings.baseline, findings.scores.shape
+    ('eENS', 'relu', (374, 3))
     """
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, baseline: str | None = None) -> None:
         self.experiment = experiment
-        members, ensembles = experiment.scores(), experiment.ensembles()
-        self._scores = members | {
-            name: sum_rule([members[m] for m in pool])
-            for name, pool in ensembles.items()
-        }
-        self.ensemble = (
-            "all" if experiment.outside else headline_ensemble(ensembles)
-        )  # A model is all of it.
-        self._members = ensembles.get(self.ensemble or "", [])
-        self.baseline = next((name for name in _BASELINES if name in members), None)
+        ensembles = experiment.ensembles()
+        # An outside set is scored by one whole model.
+        self.ensemble = "all" if experiment.outside else headline_ensemble(ensembles)
+        self.members = ensembles.get(self.ensemble or "", [])
 
-    @property
+        self._asked = baseline and experiment.stored.full_name(baseline)
+        trained = experiment.methods()
+        choices = [self._asked, experiment.baseline]
+        self.baseline = next((name for name in choices if name in trained), None)
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        baseline: str | None = None,
+        dataset: str | None = None,
+        recipe: str | None = None,
+    ) -> list[Self]:
+        """One for each experiment that matches. One must have the `baseline`."""
+        if not study.experiments:
+            raise ValueError(f"{study.folder} has no results yet.")
+        experiments = matching(study.experiments, dataset, recipe, None)
+        if baseline and not any(
+            each.stored.full_name(baseline) in each.methods() for each in experiments
+        ):
+            methods = {name for each in experiments for name in each.methods()}
+            raise unknown("baseline", baseline, sorted(methods))
+        return [cls(experiment, baseline) for experiment in experiments]
+
+    @cached_property
     def scores(self) -> np.ndarray:
         """The headline ensemble's probabilities."""
-        return self._scores[str(self.ensemble)]
+        scores = self.experiment.scores()
+        return sum_rule([scores[member] for member in self.members])
+
+    @property
+    def name(self) -> str | None:
+        """The headline's row in the tables. An ensemble of one goes by its member."""
+        return self.members[0] if len(self.members) == 1 else self.ensemble
+
+    # The finding
 
     def headline(self) -> str:
         if self.ensemble is None:
             return "No member finished soundly, so there is no result."
         experiment, row = self.experiment, self.metrics().loc[self.ensemble]
-        who = (
-            f"An ensemble of {len(self._members)} members"
-            if len(self._members) > 1
-            else self._members[0]
-        )
-        unit = (
-            "that it had not seen"
-            if experiment.groups is None
-            else "from groups that it had not seen"
-        )
-        unit, count = (
-            "of an outside set" if experiment.outside else unit,
-            len(experiment.labels),
-        )
+        who = self.name
+        if len(self.members) > 1:
+            who = f"An ensemble of {len(self.members)} members"
         images = "simulated images" if experiment.simulated else "images"
+        if experiment.outside:
+            images += " of an outside set"
+        elif experiment.groups is None:
+            images += " that it had not seen"
+        else:
+            images += f" from {self._group}s that it had not seen"
+        count = len(experiment.labels)
         return (
-            f"{who} gave the right class for {row.accuracy:.1%} of {count:,} "
-            f"{images} {unit} (95% interval {row.accuracy_low:.1%} to "
-            f"{row.accuracy_high:.1%}). Counting every class equally, its balanced accuracy is "
-            f"{row.balanced_accuracy:.1%}. Always naming the commonest class would be right for "
-            f"{np.bincount(experiment.labels).max() / count:.1%}."
+            f"{who} gave the right class for {row.accuracy:.1%} of {count:,} {images} "
+            f"(95% interval {row.accuracy_low:.1%} to {row.accuracy_high:.1%}). "
+            "Counting every class equally, its balanced accuracy is "
+            f"{row.balanced_accuracy:.1%}. Always naming the commonest class would be "
+            f"right for {np.bincount(experiment.labels).max() / count:.1%}."
         )
+
+    def grouping(self) -> list[str]:
+        """Which groups there are and, where each has one label, how many were right."""
+        experiment, split = self.experiment, self.experiment.stored.split
+        if split.groups is None:
+            return []
+        count = len(set(split.groups))
+        if experiment.grouping:
+            origin = experiment.grouping.sentence(count)
+        else:
+            path, group = experiment.stored.dataset.paths[0], split.groups[0]
+            origin = f"The images come from {count:,} groups: {path} is of {group}."
+        if not experiment.outside:
+            origin += f" The images of one {self._group} were kept in one fold."
+        metrics = self.group_metrics()
+        if metrics is None:
+            return [origin]
+        right, low, high = metrics.loc["accuracy"]
+        return [
+            origin,
+            f"Each {self._group} has one label. With the probabilities of its images "
+            f"averaged, {right:.1%} of {len(set(experiment.groups)):,} {self._group}s "
+            f"got the right class (95% interval {low:.1%} to {high:.1%}).",
+        ]
 
     def caveats(self) -> list[str]:
         """What weakens the finding. `next_steps` says what to do about it."""
-        experiment = self.experiment
-        unsound = {
-            member: state
-            for member, state in experiment.status().items()
-            if state != "ok"
-        }
-        found = [
-            f"{member} is left out of every figure: {state}."
-            for member, state in unsound.items()
-        ]
-        if self._never_named:
-            found.append(f"The ensemble never named {some(self._never_named)}.")
-        if (
-            experiment.groups is None
-            and not experiment.stored.split.given
-            and not experiment.simulated
-        ):
-            found.append(
-                "The folds were split by image. If several images come from one patient, slide or well, "
-                "these figures are too high."
-            )
-        planned, scored = experiment.stored.planned_folds, len(set(experiment.folds))
+        experiment, stored, found = self.experiment, self.experiment.stored, []
+        scored, planned = len(set(experiment.folds)), stored.planned_folds
         if scored < planned:
-            found.insert(
-                0, f"Only {scored} of the {planned} folds were trained and scored."
+            found.append(
+                f"Only {scored} of the {planned} folds were trained and scored."
             )
+        for member, state in experiment.status().items():
+            if state != "ok":
+                found.append(f"{member} is left out of every figure: {state}.")
+        if self._never_named:
+            found.append(f"No image was called {some(self._never_named)}.")
+        if self._asked and self._asked != self.baseline:
+            found.append(f"{self._asked} has no results here, so is not the baseline.")
+        if experiment.groups is None and not stored.split.given:
+            found += self._split_by_image()
         return found + experiment.notes
 
+    # Members and ensembles
+
     def metrics(self) -> pd.DataFrame:
-        """The metrics of `summary.csv`, with their 95% intervals, for each sound member and ensemble."""
+        """The metrics of `summary.csv`, for each sound member and ensemble."""
         table = self.experiment.summary()
-        table.index = [
-            str(Name(row.method, repeat=row.repeat)) for row in table.itertuples()
-        ]
-        return table.loc[list(self._scores), METRIC_COLUMNS]
+        names = [Name(row.method, repeat=row.repeat) for row in table.itertuples()]
+        table.index = pd.Index(map(str, names))
+        return table[METRIC_COLUMNS].dropna(subset="accuracy")
+
+    def main_rows(self) -> list[str]:
+        """The rows of `metrics` without further seeds, or an ensemble of one."""
+        first_seeds = [seeds[0] for seeds in self.experiment.methods().values()]
+        return first_seeds + self._ensembles
 
     def accuracies(self) -> pd.DataFrame:
         """Each member and ensemble, with its 95% interval and balanced accuracy."""
@@ -131,155 +181,196 @@ class Findings:
 
     def names(self) -> list[str]:
         """A sentence on each kind of name in `metrics`."""
-        return explain_names(
-            list(self.experiment.scores()), list(self.experiment.ensembles())
-        )
+        return explain_names(list(self.experiment.scores()), self._ensembles)
 
-    def against_relu(self) -> list[str]:
-        """Whether the ensemble beats the `baseline`, and an ensemble of ReLU seeds."""
-        if self.baseline is None or self._members == [self.baseline]:
-            return ["This needs relu and at least one other member."]
-        sentences = [self._verdict(_BASELINES[self.baseline], self.baseline)]
-        seeds = self.experiment.ensembles().get("relu seeds", [])
-        closed = [
-            member
-            for member in self._members
-            if kind_of(Name.parse(member)).closed_form
-        ]
-        if seeds and seeds != self._members:
-            sentences.append(
-                self._verdict(f"an ensemble of {len(seeds)} ReLU seeds", "relu seeds")
-            )
-        elif not seeds and closed != self._members:
-            sentences.append(
-                "Networks that differ only by seed also gain from being summed."
-            )
-        if closed and self.baseline not in closed:
-            sentences.append(
-                "The ensemble has an ELM, so a gain may be that method's and not the activations'."
-            )
-        return sentences
+    # Comparisons
+
+    def has_rivals(self) -> bool:
+        return len(self.experiment.compare(self.baseline)) > 1
 
     def against_baseline(self) -> pd.DataFrame:
-        """Each other member's accuracy less the baseline's, its 95% interval, and p before and after Holm."""
-        others = [
-            name
-            for name in self.experiment.scores()
-            if self.baseline not in (name, None)
-        ]
-        rows = [astuple(self._test(name, str(self.baseline))) for name in others]
-        table = pd.DataFrame(
-            rows,
-            others,
-            ["difference", "difference_low", "difference_high", "p"],
-            float,
+        """`experiment.compare()`: a row for each method, with the baseline first."""
+        return for_reading(self.experiment.compare(self.baseline))
+
+    def verdicts(self) -> list[str]:
+        """What `against_baseline` shows, in words."""
+        return verdicts(self.experiment, self.baseline)
+
+    def settling_command(self) -> str | None:
+        """The run that gives a verdict where `against_baseline` has none."""
+        study = self.experiment.stored.study.name
+        return settling_command(self.experiment, self.baseline, study)
+
+    def against_relu(self) -> list[str]:
+        """Whether the ensemble beats the baseline, and an ensemble of its seeds."""
+        methods = {Name.parse(member).method for member in self.members}
+        if self.baseline is None or len(methods) < 2:
+            return []
+        rival = _BASELINE_WORDS.get(self.baseline, self.baseline)
+        test = self.experiment.difference(str(self.ensemble), self.baseline)
+        sentences = [difference_sentence("The ensemble", rival, test)]
+        solved = {name for name in methods if kind_of(Name.parse(name)).closed_form}
+        if solved and self.baseline not in solved:
+            sentences.append(
+                "The ensemble has an ELM, so a gain may be that method's and not the "
+                "activations'."
+            )
+        if len(methods - solved) > 1:
+            sentences.append(self._against_seeds())
+        return sentences
+
+    # Groups, classes and images
+
+    def has_groups(self) -> bool:
+        return self.experiment.groups is not None
+
+    def groups(self) -> pd.DataFrame:
+        """The images and accuracy of each group, the worst first."""
+        right = self.scores.argmax(1) == self.experiment.labels
+        return group_accuracies(right, self.experiment.groups).rename_axis(self._group)
+
+    def worst_group(self) -> str:
+        table = self.groups()
+        worst, best = table.iloc[0], table.iloc[-1]
+        if worst.accuracy == best.accuracy:
+            return f"Every {self._group} has an accuracy of {worst.accuracy:.1%}."
+        return (
+            f"The worst {self._group} is {worst.name}, with {worst.accuracy:.1%} of "
+            f"its {worst.images:,.0f} images right. The best has {best.accuracy:.1%}."
         )
-        return table.assign(p_holm=holm(table["p"]))
+
+    def group_metrics(self) -> pd.DataFrame | None:
+        """The metrics with one answer for each group, if each has one label."""
+        if self.ensemble is None or self.experiment.groups is None:
+            return None
+        return group_metrics(
+            self.scores, self.experiment.labels, self.experiment.groups
+        )
 
     def confidence(self) -> str:
-        bins = calibration(self.scores, self.experiment.labels)
-        sure, right = (
-            bins["images"] @ bins[["confidence", "accuracy"]] / bins["images"].sum()
-        )
-        gap = (
-            (bins["confidence"] - bins["accuracy"]).abs()
-            @ bins["images"]
-            / bins["images"].sum()
-        )
+        found = calibration_summary(self.scores, self.experiment.labels)
         leaning = ""
-        if abs(sure - right) >= 0.02:
-            leaning = (
-                ", so it is too sure of itself"
-                if sure > right
-                else ", so it is too modest"
-            )
+        if found.confidence >= found.accuracy + 0.02:
+            leaning = ", so it is too sure of itself"
+        elif found.confidence <= found.accuracy - 0.02:
+            leaning = ", so it is too modest"
+        who = "the ensemble" if len(self.members) > 1 else self.name
         return (
-            f"On average the ensemble is {sure:.1%} confident and {right:.1%} right"
-            f"{leaning}. Its expected calibration error, "
-            f"the mean gap between the two in ten bins of confidence, is {100 * gap:.1f} points."
+            f"On average {who} is {found.confidence:.1%} confident and "
+            f"{found.accuracy:.1%} right{leaning}. Its expected calibration error, the "
+            "mean gap between the two in ten bins of confidence, is "
+            f"{100 * found.error:.1f} points."
         )
 
     def predictions(self) -> pd.DataFrame:
-        """For each image, what the ensemble and each member said of it when it was held out."""
+        """What the ensemble and each member said of each image when it was held out."""
         experiment, classes = self.experiment, np.array(self.experiment.classes)
-        columns = {"path": experiment.paths, "label": classes[experiment.labels]}
-        columns |= {
-            "prediction": classes[self.scores.argmax(1)],
-            "confidence": self.scores.max(1),
-        }
-        columns |= {"fold": experiment.folds, "group": experiment.groups}
-        columns |= {
-            f"p_{name}": scores
-            for name, scores in zip(classes, self.scores.T, strict=True)
-        }
-        columns |= {
-            f"by_{name}": classes[scores.argmax(1)]
-            for name, scores in experiment.scores().items()
-        }
-        return pd.DataFrame(columns)
+        columns = {"fold": experiment.folds, "group": experiment.groups}
+        for name, probabilities in zip(classes, self.scores.T, strict=True):
+            columns[f"p_{name}"] = probabilities
+        for member, scores in experiment.scores().items():
+            columns[f"by_{member}"] = classes[scores.argmax(1)]
+        return self._answers.join(pd.DataFrame(columns))
 
     def confusions(self) -> pd.DataFrame:
         """Each kind of error that was made, the commonest first."""
-        errors = (
-            self._errors.value_counts(["label", "prediction"])
-            .rename("images")
-            .reset_index()
-        )
-        images = self.predictions()["label"].value_counts()
-        return errors.assign(
-            share=errors["images"] / images[errors["label"]].to_numpy()
-        )
+        errors = examples.errors_among(self._answers)
+        kinds = errors.value_counts(["label", "prediction"]).reset_index(name="images")
+        sizes = self._answers["label"].value_counts()
+        return kinds.assign(share=kinds["images"] / sizes[kinds["label"]].to_numpy())
 
     def confident_errors(
         self, source: str | Path | None = None, count: int = 12
     ) -> tuple[np.ndarray, pd.DataFrame]:
-        """The pictures, and a row for each. Raises FileNotFoundError if the images cannot be found."""
-        stored, table = self.experiment.stored, self._errors[:count]
-        listing = find_listing(self.experiment, source).subset(table.index)
-        pictures = decode(
-            listing, 160, reading_of(stored.recipe)[1], stored.record.scaling
-        ).images
-        return pictures.numpy(), table.reset_index(drop=True)
+        """Pictures and a row for each, or FileNotFoundError if the images are gone."""
+        table = examples.errors_among(self._answers)[:count]
+        pictures = examples.pictures_of(self.experiment, table.index, source)
+        return pictures, table.reset_index(drop=True)
+
+    @cached_property
+    def mapped_member(self) -> str | None:
+        """The member of the ensemble whose evidence maps the study holds, if any."""
+        for member in self.members:
+            if examples.stored_maps(self.experiment, member):
+                return member
+        return None
 
     def evidence(
         self,
-        model: str | Path,
+        model: str | Path | None = None,
         source: str | Path | None = None,
         plugin: str | Path | None = None,
-    ) -> tuple[np.ndarray, list[np.ndarray], pd.DataFrame]:
-        """Pictures, a fitted model's maps and a row for each: up to 4 errors, then right answers."""
-        members = Members(model, plugin, views=False).to(pick_device())
-        if members.record.classes != self.experiment.classes:
-            raise LookupError("The model has other classes.")
-        right = (
-            self.predictions()
-            .query("label == prediction")
-            .sort_values("confidence", ascending=False)
+    ) -> examples.Evidence:
+        """Pictures, maps and a row for each: up to 4 errors, then right answers.
+
+        The maps are a fitted `model`'s, or else those of `mapped_member`.
+        """
+        experiment = self.experiment
+        if model is not None:
+            return examples.model_evidence(
+                experiment, self.scores, model, source, plugin
+            )
+        if self.mapped_member is None:
+            raise LookupError("The study holds none, so they need a fitted model.")
+        return examples.stored_evidence(experiment, self.mapped_member, source)
+
+    def about_evidence(self, fitted: bool) -> str:
+        """Whose maps `evidence` gives, with a `fitted` model or without one."""
+        if not fitted:
+            return (
+                f"These are the exact maps of {self.mapped_member}, whose score is a "
+                "mean over the image. It had not been trained on these images."
+            )
+        if self.experiment.outside:
+            return "The maps are the model's, which had not seen these images."
+        return (
+            "The names are those given in cross-validation. The maps are the fitted "
+            "model's, which has been trained on these images."
         )
-        table = pd.concat(
-            [self._errors[:4], right.drop_duplicates("label")], join="inner"
-        )[:8]
-        listing = find_listing(self.experiment, source).subset(table.index)
-        decoded = decode(listing, *reading_of(members.recipe), members.record.scaling)
-        decoded.refuse_broken()
-        named = self.scores[table.index].argmax(1)
-        maps = [
-            evidence(members, image, label)
-            for image, label in zip(decoded.images, named, strict=True)
-        ]
-        return decoded.images.numpy(), maps, table.reset_index(drop=True)
+
+    # Training
+
+    def losses(self) -> dict[str, dict[int, np.ndarray]]:
+        """Each trained network's loss by epoch, for each fold."""
+        losses = {
+            name: self.experiment.losses(name) for name in self.experiment.scores()
+        }
+        return {name: folds for name, folds in losses.items() if folds}
+
+    def learned_layers(self, count: int = 4) -> dict[str, Layer]:
+        """The middle layer of the first members that learned a shape, MeLU's first."""
+        found = {}
+        for member in self.experiment.scores():
+            layers = [
+                each for each in self.experiment.layers(member) if each.parameters
+            ]
+            if layers and not Name.parse(member).repeat:
+                found[member] = layers[len(layers) // 2]
+        first = sorted(found, key=lambda member: not member.startswith("melu"))
+        return {member: found[member] for member in first[:count]}
+
+    # The end of the report
 
     def methods(self) -> str:
-        return methods_paragraph(
-            self.experiment, self._members or list(self.experiment.status())
-        )
+        members = self.members or list(self.experiment.status())
+        return methods_paragraph(self.experiment, members)
 
     def next_steps(self, fitted: bool = False) -> list[tuple[str, str]]:
-        """Reasons, each with its command, for the folder that holds the study. `fitted`: a model exists."""
+        """Reasons, each with its command. `fitted` says that a model exists."""
         return [(str(reason), command) for reason, command in self.steps(fitted)]
 
     def steps(self, fitted: bool = False) -> list[Step]:
-        return next_steps(self.experiment, self._members, self._never_named, fitted)
+        """`next_steps` before it is put into words."""
+        experiment = self.experiment
+        steps = list(training_steps(experiment, self.baseline, self._never_named))
+        if self.members:
+            mapped = self.mapped_member is not None
+            steps += using_steps(experiment, self.members, fitted, mapped)
+        return steps
+
+    @cached_property
+    def _answers(self) -> pd.DataFrame:
+        return examples.answers(self.experiment, self.scores)
 
     @cached_property
     def _never_named(self) -> list[str]:
@@ -288,37 +379,36 @@ class Findings:
         counts = confusion(self.scores, self.experiment.labels, self.experiment.classes)
         return list(counts.index[(counts.sum() == 0) & (counts.sum(axis=1) > 0)])
 
-    @cached_property
-    def _errors(self) -> pd.DataFrame:
-        """The most confident of each kind, then the second of each kind, and so on."""
-        errors = self.predictions().iloc[:, :4].query("label != prediction")
-        errors = errors.sort_values("confidence", ascending=False, kind="stable")
-        return errors.iloc[
-            np.argsort(
-                errors.groupby(["label", "prediction"]).cumcount().to_numpy(),
-                kind="stable",
-            )
+    @property
+    def _ensembles(self) -> list[str]:
+        """Those of several members."""
+        pools = self.experiment.ensembles()
+        return [name for name, members in pools.items() if len(members) > 1]
+
+    @property
+    def _group(self) -> str:
+        """What one group is, such as a slide."""
+        grouping = self.experiment.grouping
+        return grouping.noun if grouping else "group"
+
+    def _split_by_image(self) -> list[str]:
+        if self.experiment.simulated:
+            return []
+        return [
+            "The folds were split by image. If several images come from one patient, "
+            "slide or well, these figures are too high: say which with --groups."
         ]
 
-    def _test(self, name: str, rival: str) -> PairedTest:
-        right = (
-            self._scores[each].argmax(axis=1) == self.experiment.labels
-            for each in (name, rival)
+    def _against_seeds(self) -> str:
+        control = activations_against_seeds(self.experiment)
+        if control is None:
+            return "Networks that differ only by seed also gain from being summed."
+        size, baseline = control.size, self.experiment.baseline
+        scores = (
+            f"On average {size} different activations score {control.activations:.1%} "
+            f"together, and {size} seeds of {baseline} score {control.seeds:.1%}."
         )
-        return paired_test(next(right), next(right), self.experiment.groups)
-
-    def _verdict(self, words: str, rival: str) -> str:
-        test, groups = self._test(str(self.ensemble), rival), self.experiment.groups
-        if test.pvalue >= 0.05:
-            verdict = f"These images do not show a difference between the ensemble and {words}"
-        else:
-            verdict = f"The ensemble is {'better' if test.difference > 0 else 'worse'} than {words}"
-        gain, low, high = map(points, astuple(test)[:3])
-        verdict += (
-            f": {gain} points (95% interval {low} to {high}, p = {test.pvalue:.2g})."
+        verdict = difference_sentence(
+            "Varying the activation", "varying the seed", control.test
         )
-        if groups is not None and len(set(groups)) < 6:
-            return f"{verdict} With fewer than six groups no difference can reach p < 0.05."
-        if (test.pvalue < 0.05) == (test.low <= 0 <= test.high):
-            return f"{verdict} This is borderline: the exact p and the approximate interval disagree."
-        return verdict
+        return f"{scores} {verdict}"

@@ -2,21 +2,29 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
-from melu_lib.analysis.export import save_table
-from melu_lib.reports.advice import Reason
+from melu_lib.analysis.export import table_bytes
+from melu_lib.reports.advice import in_order
+from melu_lib.reports.comparison import for_reading
+from melu_lib.reports.export import FIGURE_SUFFIXES, folder_of, named_sweeps
 from melu_lib.reports.findings import Findings
 from melu_lib.reports.tables import as_html, as_text
 from melu_lib.study.experiment import Experiment
-from melu_lib.support.files import atomic
+from melu_lib.study.sweeps import compare_recipes
 from melu_lib.support.messages import printable
+from melu_lib.support.outputs import settle_file, writing
+from melu_lib.support.tables import csv_bytes
+
+# A file's name may hold these, and XML may not.
+_CONTROL_CHARACTERS = bytes(code for code in range(32) if code not in b"\t\n\r")
 
 
 class Page:
@@ -36,22 +44,28 @@ class Page:
         self._folder = self._export
 
     def each(
-        self, scored: bool = True, trained: bool = False
+        self,
+        scored: bool = True,
+        trained: bool = False,
+        where: Callable[[Findings], object] | None = None,
     ) -> Iterator[tuple[Findings, Experiment]]:
         """The experiments in turn. Of several, each gets a heading and a subfolder.
 
-        `scored` skips those with no result, and `trained` those with no trained network.
+        `scored` skips those with no result, `trained` those with no trained network,
+        and `where` those of which it is false.
         """
         for found in self._findings:
             experiment = found.experiment
             if scored and not found.ensemble:
                 continue
-            if trained and not any(map(experiment.losses, experiment.status())):
+            if trained and not any(map(experiment.losses, experiment.scores())):
+                continue
+            if where and not where(found):
                 continue
             if len(self._findings) > 1:
                 _display(f"<h3>{escape(repr(experiment))}</h3>", "lead")
-                subfolder = "_".join(experiment.stored.folder.parts[-3:])
-                self._folder = self._export and self._export / subfolder
+            if self._export:
+                self._folder = folder_of(found, self._findings, self._export)
             yield found, experiment
 
     def say(self, *paragraphs: str, style: str = "") -> None:
@@ -59,42 +73,80 @@ class Page:
         for text in paragraphs:
             _display(f"<p>{escape(text)}</p>", style)
 
-    def draw(self, name: str, figure: Figure, description: str) -> None:
-        png = io.BytesIO()
-        figure.savefig(png, format="png")
-        source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-        _display(f'<img alt="{escape(description)}" src="{source}">')
-        if self._folder:
-            for kind in ("pdf", "svg"):
-                with atomic(self._folder / f"{name}.{kind}") as scratch:
-                    figure.savefig(scratch, format=kind, dpi=300)
+    def command(self, line: str) -> None:
+        _display(_code(line))
 
-    def show(self, name: str, table: pd.DataFrame, marked: str | None = None) -> None:
-        """Rounded, with each interval by its value. The CSV file is not rounded."""
-        if not isinstance(table.index, pd.RangeIndex):
-            table = table.reset_index(names=table.index.name or "name")
-        _display(as_html(table, marked))
-        self.save(name, table)
+    def draw(self, name: str, figure: Figure, description: str) -> None:
+        png = base64.b64encode(_rendered(figure, ".png")).decode()
+        _display(f'<img alt="{escape(description)}" src="data:image/png;base64,{png}">')
         if self._folder:
-            save_table(as_text(table), self._folder / f"{name}.tex")
+            for suffix in FIGURE_SUFFIXES:
+                self._write(name + suffix, _rendered(figure, suffix))
+
+    def show(
+        self,
+        name: str,
+        table: pd.DataFrame,
+        marked: str | None = None,
+        rows: Sequence[str] | None = None,
+    ) -> None:
+        """Rounded, with each interval by its value, and only these `rows` if given.
+
+        The CSV file has every row and digit.
+        """
+        shown = _flat(table if rows is None else table.loc[list(rows)])
+        _display(as_html(shown, marked))
+        if self._folder:
+            self.save(name, table)
+            self._write(f"{name}.tex", table_bytes(as_text(shown), ".tex"))
 
     def save(self, name: str, table: pd.DataFrame) -> None:
         """As CSV, without showing it."""
         if self._folder:
-            save_table(table, self._folder / f"{name}.csv")
+            self._write(f"{name}.csv", csv_bytes(_flat(table)))
+
+    def sweeps(self) -> None:
+        """A table for each set of recipes that were scored on the same folds."""
+        self._folder = self._export
+        found = named_sweeps(self._findings)
+        for name, sweep in found.items():
+            if len(found) > 1:
+                title = f"{sweep[0].title}, {sweep[0].backbone}"
+                _display(f"<h3>{escape(title)}</h3>", "lead")
+            self.show(name, for_reading(compare_recipes(sweep)))
 
     def next_steps(self, fitted: bool = False) -> None:
         """One list for all the experiments."""
-        commands: dict[Reason, list[str]] = {}
-        for found in self._findings:
-            for reason, command in found.steps(fitted):
-                if command not in commands.setdefault(reason, []):
-                    commands[reason].append(command)
+        steps = [step for found in self._findings for step in found.steps(fitted)]
         items = []
-        for reason, lines in commands.items():
-            code = "".join(f"<code>{escape(line)}</code>" for line in lines)
-            items.append(f"<li>{escape(str(reason))}{code}</li>")
+        for reason, alike in groupby(in_order(steps), lambda step: step.reason):
+            commands = "".join(_code(step.command) for step in alike)
+            items.append(f"<li>{escape(str(reason))}{commands}</li>")
         _display(f"<ol>{''.join(items)}</ol>")
+
+    def _write(self, name: str, content: bytes) -> None:
+        with writing(settle_file(Path(str(self._folder), name))) as scratch:
+            scratch.write_bytes(content)
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With its index as the first columns, unless that only counts the rows."""
+    if table.index.names == [None] and pd.api.types.is_integer_dtype(table.index):
+        return table
+    names = [name or "name" for name in table.index.names]
+    return table.reset_index(names=names, allow_duplicates=True)
+
+
+def _rendered(figure: Figure, suffix: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=suffix[1:], dpi="figure" if suffix == ".png" else 300)
+    if suffix == ".svg":
+        return file.getvalue().translate(None, _CONTROL_CHARACTERS)
+    return file.getvalue()
+
+
+def _code(command: str) -> str:
+    return f'<code class="command">{escape(command)}</code>'
 
 
 def _display(markup: str, style: str = "") -> None:

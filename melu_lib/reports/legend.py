@@ -10,15 +10,24 @@ from melu_lib.members.readout import ReadoutMember
 
 def explain_names(members: list[str], ensembles: list[str]) -> list[str]:
     names = [Name.parse(member) for member in members]
-    return [*_of_members(names), *_of_ensembles(ensembles, names)]
+    sentences = [*_of_members(names), *_of_ensembles(ensembles, names)]
+    if not ensembles:
+        return sentences
+    return [
+        "A member is one classifier, and an ensemble averages its members' "
+        "probabilities.",
+        *sentences,
+        "Quote the marked row: it was fixed beforehand, and the best row owes some of "
+        "its lead to luck.",
+    ]
 
 
 def _of_members(names: list[Name]) -> Iterator[str]:
     kinds = {kind_of(name) for name in names}
     if ReadoutMember in kinds:
         yield (
-            "A readout_ member is an extreme learning machine on every layer of a "
-            "frozen network."
+            "A readout_ member trains no network: it is an extreme learning machine, "
+            "solved in one step on the layers of a frozen one."
         )
     if ElmMember in kinds:
         yield (
@@ -30,7 +39,7 @@ def _of_members(names: list[Name]) -> Iterator[str]:
     if any("@" in name.stem for name in names):
         yield "The number after @ is maxInput: the scale of an activation's bends."
     if any(name.repeat for name in names):
-        yield "A number after # marks another seed."
+        yield "A member that was trained with several seeds is shown by its first."
 
 
 def _of_ensembles(ensembles: list[str], members: list[Name]) -> Iterator[str]:

@@ -1,11 +1,10 @@
-"""The facts of the methods paragraph. Its words are in `methods.jinja`."""
+"""The facts of the methods paragraph. Its words are in `templates/methods.jinja`."""
 
 from collections import Counter
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members import kind_of
@@ -15,22 +14,20 @@ from melu_lib.members.network import NetworkMember
 from melu_lib.members.protocol import About, Member
 from melu_lib.members.readout import ReadoutMember
 from melu_lib.networks.backbones import is_weights_file, resolve_weights
+from melu_lib.networks.hub import HUB
 from melu_lib.networks.timm_models import TIMM
+from melu_lib.reports.templates import render
 from melu_lib.study.experiment import Experiment
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import scoring_views
-
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined
-)
-_TEMPLATES.filters["number"] = "{:g}".format
 
 
 def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
     """How the images were read and split, and how these members were trained."""
     stored = experiment.stored
     entry = catalogue().get(stored.dataset.sources[0])
-    text = _TEMPLATES.get_template("methods.jinja").render(
+    text = render(
+        "methods.jinja",
         experiment=experiment,
         recipe=stored.recipe,
         citation=entry and entry.citation,
@@ -39,7 +36,10 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
         groups=len(set(stored.split.groups or ())),
         planned_folds=stored.planned_folds,
         scored_folds=len(np.unique(experiment.folds)),
-        timm_model=_timm_model(stored.recipe),
+        network=_network(stored.recipe),
+        members=members,
+        seeds={name: len(seeds) for name, seeds in experiment.methods().items()},
+        seeded=any(map(experiment.is_seeded, experiment.methods())),
         weights=_weights(stored.recipe),
         views=len(scoring_views(stored.recipe)),
         versions=_versions(_abouts(experiment, members)),
@@ -66,6 +66,7 @@ def _by_kind(experiment: Experiment, members: list[str]) -> dict[str, Any]:
         "precisions": sorted(Counter(each["precision"] for each in trainings).items()),
         "own_functions": sorted(own_functions),
         "readouts": readouts,
+        "kernels": {solution["kernel"] for solution in solutions},
         "approximated": not all(solution["exact"] for solution in solutions),
         "elms": elms,
         "others": [name for name in members if name not in networks + readouts + elms],
@@ -88,10 +89,11 @@ def _versions(abouts: list[About]) -> dict[str, list[str]]:
     return versions
 
 
-def _timm_model(recipe: Recipe) -> str | None:
-    if not recipe.backbone.startswith(TIMM):
-        return None
-    return recipe.backbone.removeprefix(TIMM).partition(".")[0]
+def _network(recipe: Recipe) -> str:
+    """Its name without the tag of timm's weights."""
+    if recipe.backbone.startswith(TIMM):
+        return recipe.backbone.removeprefix(TIMM).partition(".")[0]
+    return recipe.backbone.removeprefix(HUB)
 
 
 def _weights(recipe: Recipe) -> str:

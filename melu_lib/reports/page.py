@@ -1,58 +1,26 @@
-"""`melu report`: executes `report.ipynb`, and keeps its text and pictures as one HTML file."""
+"""`melu report`: executes `report.ipynb`, and keeps what it shows as one HTML file."""
 
-import html
+import tempfile
 import uuid
 from pathlib import Path
+from typing import Any
 
 from melu_lib import __version__
 from melu_lib.datasets.load import resolve_source
 from melu_lib.models.record import ModelRecord
+from melu_lib.reports.export import planned_files
+from melu_lib.reports.findings import Findings
+from melu_lib.reports.templates import render
 from melu_lib.runs.execution import Executor
 from melu_lib.runs.parameters import absolute
+from melu_lib.study.commands import source_of
 from melu_lib.study.reader import Study
+from melu_lib.study.storage import check_writable
 from melu_lib.support.files import atomic, file_hash, json_hash
+from melu_lib.support.messages import printable
+from melu_lib.support.outputs import settle_files, writing
 from melu_lib.support.resources import resource
 from melu_lib.support.tables import write_csv
-
-_STYLE = """
-body { font: 16px/1.55 system-ui, sans-serif; color: #222; max-width: 58rem; margin: auto; padding: 1rem }
-h2 { margin-top: 2.4rem; border-bottom: 1px solid #ddd } h3 { font-size: 1rem; color: #555 }
-p, li, h3 { overflow-wrap: anywhere } img { max-width: 100% } .anchor-link { display: none }
-li code { display: block; margin: .2rem 0 .8rem; padding: .4rem .6rem; background: #f4f4f4; user-select: all }
-.output_html { overflow-x: auto } .marked { font-weight: bold; background: #eef6fb }
-table { border-collapse: collapse; border: 0; margin: 1rem 0; font-size: .88rem }
-th, td { border: 0; border-bottom: 1px solid #eee; padding: .2rem .6rem; text-align: right }
-td small { display: block; color: #555 }
-tr > :first-child { text-align: left } @media screen { td { white-space: nowrap } }
-@media print {
-  h2, .text_cell, .output_area:has(.lead) { break-after: avoid }
-  .text_cell, p, img, table, li { break-inside: avoid } img { max-height: 18cm }
-  .output_html { overflow: visible } table { font-size: .72rem } td + td { overflow-wrap: anywhere }
-}
-.finding { font-size: 1.12rem; background: #eef6fb; border-left: 4px solid #0072b2; padding: .1rem 1rem }
-"""
-
-
-def is_current(study: Study) -> bool:
-    """Whether the study's report was made from the results that it holds now."""
-    page = study.folder / "report.html"
-    return page.exists() and _stamp(study).encode() in page.read_bytes()
-
-
-def _stamp(study: Study) -> str:
-    files = sorted(
-        path
-        for path in study.folder.glob("datasets/**/*")
-        if path.suffix in (".json", ".npz")
-    )
-    states = [
-        (path.relative_to(study.folder).parts, path.stat().st_mtime_ns)
-        for path in files
-    ]
-    made_from = json_hash(
-        [__version__, file_hash(resource("notebooks/report.ipynb")), states]
-    )
-    return f'<meta name="made-from" content="{made_from}">'
 
 
 def write_report(
@@ -62,68 +30,118 @@ def write_report(
     export: str | Path | None = None,
     model: str | Path | None = None,
     plugin: str | Path | None = None,
+    baseline: str | None = None,
+    dataset: str | None = None,
+    recipe: str | None = None,
 ) -> None:
-    """Writes the study's `report.html` and `summary.csv`. The arguments are the flags of `melu report`.
+    """Writes the study's `report.html` and `summary.csv`, as `melu report` does.
 
-    >>> write_report("study", export="paper")  # doctest: +SKIP
+    `dataset` and `recipe` limit the report to some of the study's experiments.
+
+    >>> write_report("study", export="paper", baseline="prelu")  # doctest: +SKIP
     """
-    import nbformat  # These are slow to import, and a finished run does without them.
-    from nbconvert import HTMLExporter
-
     opened = Study.open(study)
-    if not opened.experiments:
-        raise ValueError(f"{opened.folder} has no results yet.")
-    if model and ModelRecord.read(Path(absolute(model), "model.json")).classes not in [
-        experiment.classes for experiment in opened.experiments
-    ]:
+    findings = Findings.of(opened, baseline, dataset, recipe)
+    if model:
+        _check_classes(model, findings)
+    choices = {"baseline": baseline, "dataset": dataset, "recipe": recipe}
+    parameters = {"study": str(opened.folder), **choices}
+    parameters["data"] = resolve_source(data) if data else None
+    for name, path in {"export": export, "model": model, "plugin": plugin}.items():
+        parameters[name] = absolute(path) if path else None
+
+    writable = _is_writable(opened, exporting=bool(export))
+    if export:
+        inputs = [
+            source_of(found.experiment.stored, opened.folder) for found in findings
+        ]
+        inputs += [str(path) for path in (data, plugin) if path]
+        copy, *_ = settle_files(planned_files(findings, Path(export)), inputs)
+
+    stamp = _stamp(opened, choices)
+    if writable:
+        write_csv(opened.summary(), opened.folder / "summary.csv")
+    executed = opened.folder / "executed" if writable else Path(tempfile.mkdtemp())
+    body = _as_html(_execute(parameters, executed))
+    title = printable(opened.folder.name)
+    page = render("page.jinja", title=title, stamp=stamp, body=body).encode()
+    if export:
+        with writing(copy) as scratch:
+            scratch.write_bytes(page)
+    if writable:
+        with atomic(opened.folder / "report.html") as scratch:
+            scratch.write_bytes(page)
+    print(f"Report: {opened.folder / 'report.html' if writable else copy}")
+    if export:
+        print(f"Figures, tables and predictions: {parameters['export']}")
+
+
+def is_current(study: Study) -> bool:
+    """Whether the report is on the whole study, with the results that it holds now."""
+    page = study.folder / "report.html"
+    return page.exists() and _stamp(study, {}).encode() in page.read_bytes()
+
+
+def _stamp(study: Study, choices: dict[str, str | None]) -> str:
+    states = [
+        (path.relative_to(study.folder).parts, path.stat().st_mtime_ns)
+        for path in sorted(study.folder.glob("datasets/**/*"))
+        if path.suffix in (".json", ".npz")
+    ]
+    chosen = {name: value for name, value in choices.items() if value is not None}
+    layout = file_hash(resource("notebooks/report.ipynb"))
+    return json_hash([__version__, layout, chosen, states])
+
+
+def _check_classes(model: str | Path, findings: list[Findings]) -> None:
+    classes = ModelRecord.read(Path(absolute(model), "model.json")).classes
+    if not any(found.experiment.classes == classes for found in findings):
         raise ValueError(f"The model {model} has other classes than the study.")
-    write_csv(opened.summary(), opened.folder / "summary.csv")
-    executed = opened.folder / "executed" / f"report_{uuid.uuid4().hex[:6]}.ipynb"
-    parameters = {
-        "study": str(opened.folder),
-        "data": resolve_source(data) if data else None,
-    }
-    paths = {"export": export, "model": model, "plugin": plugin}
-    parameters |= {name: absolute(path) for name, path in paths.items() if path}
-    stamp, executor = _stamp(opened), Executor()
+
+
+def _is_writable(study: Study, exporting: bool) -> bool:
+    """A read-only study can still be exported, since the page goes with its files."""
+    try:
+        check_writable(study.folder)
+    except PermissionError as error:
+        if exporting:
+            return False
+        way_out = "Write the report to another folder with --export."
+        raise PermissionError(f"{error} {way_out}") from None
+    return True
+
+
+def _execute(parameters: dict[str, Any], folder: Path) -> Path:
+    """Under a name of its own until it succeeds, since two runs may end together."""
+    executed = folder / f"report_{uuid.uuid4().hex[:6]}.ipynb"
+    executor = Executor()
     try:
         cause = executor.execute("report.ipynb", executed, parameters)
     finally:
         executor.stop()
     if cause:
         raise RuntimeError(f"The report failed in {executed}: {cause}")
-    # The basic template has no scripts, so the page needs no network and no name is read as a formula.
+    return executed
+
+
+def _as_html(executed: Path) -> str:
+    import nbformat  # These are slow to import, and a finished run does without them.
+    from nbconvert import HTMLExporter
+
+    notebook = nbformat.read(executed, 4)
+    executed.replace(executed.with_name("report.ipynb"))
+    cells: list[nbformat.NotebookNode] = []
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            # Warnings name the files of this machine.
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+            if not cell.outputs and cells and "section" in cells[-1].metadata.tags:
+                cells.pop()  # A section that has nothing to show loses its text too.
+        cells.append(cell)
+    notebook.cells = cells
+    # The basic template has no scripts: the page needs no network, and reads no name
+    # as a formula.
     exporter = HTMLExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True
     )
-    notebook = nbformat.read(executed, 4)
-    for cell in notebook.cells:
-        if "outputs" in cell:  # Warnings name the files of this machine.
-            cell.outputs = [
-                output for output in cell.outputs if output.get("name") != "stderr"
-            ]
-    pairs = zip(
-        notebook.cells, [*notebook.cells[1:], nbformat.NotebookNode()], strict=True
-    )
-    # A section that has nothing to show goes, with its explanation.
-    notebook.cells = [
-        cell
-        for cell, after in pairs
-        if not (
-            cell.source.startswith("## ")
-            and cell.cell_type == "markdown"
-            and after.get("outputs") == []
-        )
-    ]
-    body = exporter.from_notebook_node(notebook)[0]
-    head = f'<meta charset="utf-8"><title>{html.escape(opened.folder.name)}</title><style>{_STYLE}</style>'
-    head += '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    with atomic(opened.folder / "report.html") as scratch:
-        scratch.write_text(
-            f'<!doctype html><html lang="en"><head>{head}{stamp}</head><body>{body}</body></html>',
-            "utf-8",
-        )
-    executed.replace(executed.with_name("report.ipynb"))
-    print(f"Report: {opened.folder / 'report.html'}")
-    if export:
-        print(f"Figures, tables and predictions: {parameters['export']}")
+    return exporter.from_notebook_node(notebook)[0]

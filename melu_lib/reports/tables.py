@@ -16,9 +16,15 @@ def points(share: float) -> str:
     return f"{100 * share:+.1f}"
 
 
+def unsigned_points(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
 _HEADINGS = METRICS | {
     "difference": "difference in points",
+    "sd": "SD in points",
     "p_holm": "Holm's p",
+    "detectable": "detectable in points",
     "share": "share of the label",
 }
 _PERCENT = "{:.1%}".format
@@ -29,6 +35,8 @@ _FORMS: dict[str, Callable[[float], str]] = {
     "precision": "{:.3f}".format,
     "recall": "{:.3f}".format,
     "difference": points,
+    "sd": unsigned_points,
+    "detectable": unsigned_points,
     "p": "{:.2g}".format,
     "p_holm": "{:.2g}".format,
 }
@@ -38,12 +46,15 @@ _FORMS: dict[str, Callable[[float], str]] = {
 class Cell:
     value: str
     interval: str = ""
+    is_words: bool = False
 
     def __str__(self) -> str:
         return f"{self.value} ({self.interval})" if self.interval else self.value
 
     def html(self) -> str:
         """An interval goes under its value, or four would be wider than the page."""
+        if self.is_words:
+            return f'<td class="words">{escape(self.value)}</td>'
         if self.interval:
             return f"<td>{escape(self.value)} <small>({self.interval})</small></td>"
         return f"<td>{escape(self.value)}</td>"
@@ -58,7 +69,10 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 def as_html(table: pd.DataFrame, marked: str | None = None) -> str:
     """The row whose first cell is `marked` stands out."""
     columns = _columns(table)
-    head = "".join(f"<th>{escape(heading)}</th>" for heading in columns)
+    head = ""
+    for heading, column in columns.items():
+        style = "words" if any(cell.is_words for cell in column) else ""
+        head += f'<th class="{style}">{escape(heading)}</th>'
     rows = []
     for cells in zip(*columns.values(), strict=True):
         style = "marked" if cells[0].value == marked else ""
@@ -80,9 +94,9 @@ def _columns(table: pd.DataFrame) -> dict[str, list[Cell]]:
 def _cell(row: dict, name: str) -> Cell:
     value = row[name]
     if pd.isna(value):
-        return Cell("-")
+        return Cell("-" if isinstance(value, float) else "")
     if not isinstance(value, float):
-        return Cell(str(value))
+        return Cell(str(value), is_words=isinstance(value, str))
     form = _FORMS.get(name, _PERCENT)
     low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
     if pd.isna(low):
