@@ -17,7 +17,7 @@ from melu_lib.members.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
 from melu_lib.members.plugins import Plugin, code_hash
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
 from melu_lib.networks.backbones import build_backbone
-from melu_lib.networks.calls import copy_of
+from melu_lib.networks.copies import copy_of
 from melu_lib.training.hardware import precision_on, seeded
 from melu_lib.training.layers import (
     Layers,
