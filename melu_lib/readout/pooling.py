@@ -1,3 +1,0 @@
-from melu_lib.members.pooling import GRID
-
-__all__ = ["GRID"]
