@@ -1,4 +1,4 @@
-"""The paper's 13 image sets and the shipped sample: whose they are, and how they reach this machine."""
+"""The paper's 13 image sets and the shipped sample: whose they are, and where."""
 
 import os
 import tomllib
@@ -10,7 +10,8 @@ import pooch
 
 from melu_lib.datasets.archives import unpack
 from melu_lib.datasets.folders import find_images, list_folder
-from melu_lib.datasets.listing import Listing, groups_from_pattern
+from melu_lib.datasets.groups import groups_from_pattern
+from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.support.files import json_hash, locked
 from melu_lib.support.resources import resource
 
@@ -28,6 +29,7 @@ class Entry:
     checksum: str | None = None
     subfolder: str | None = None  # a flat folder whose file names hold the label
     label_pattern: str = ""
+    group_noun: str = ""  # what the groups are, where the file names do not say
 
 
 @cache
@@ -37,42 +39,35 @@ def catalogue() -> dict[str, Entry]:
 
 
 def data_home() -> Path:
-    return (
-        Path(os.environ.get("MELU_DATA") or pooch.os_cache("melu"))
-        .expanduser()
-        .absolute()
-    )
+    home = os.environ.get("MELU_DATA") or pooch.os_cache("melu")
+    return Path(home).expanduser().absolute()
 
 
 def needs_download(source: str) -> bool:
     entry = catalogue().get(source)
-    return bool(
-        entry
-        and not (
-            entry.shipped or (data_home() / source).exists() or os.path.exists(source)
-        )
-    )
+    if entry is None or entry.shipped:
+        return False
+    return not ((data_home() / source).exists() or os.path.exists(source))
 
 
-def list_catalogued(name: str, groups: str | None = None) -> Listing:
+def list_catalogued(name: str, layout: Layout) -> Listing:
     entry = catalogue()[name]
     if entry.shipped:
-        listing = list_folder(resource(entry.shipped), groups)
+        listing = list_folder(resource(entry.shipped), layout)
         listing.notes.append(f"These images are {entry.citation}; {entry.licence}.")
         return listing
     folder = _obtain(name, entry)
     flat = next(folder.glob(f"**/{entry.subfolder}"), None) if entry.subfolder else None
     if flat is None:
-        return list_folder(folder, groups)
+        return list_folder(folder, layout)
     paths = [path for path in find_images(flat)[0] if path.lower().endswith("_myc.tif")]
     return Listing(flat, paths, groups_from_pattern(paths, entry.label_pattern))
 
 
 def unpack_to_cache(archive: Path) -> Path:
     """A user's own archive is unpacked once, and again when it changes."""
-    stamp = json_hash(
-        [str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns]
-    )[:16]
+    status = archive.stat()
+    stamp = json_hash([str(archive.resolve()), status.st_size, status.st_mtime_ns])[:16]
     folder = Path(pooch.os_cache("melu")) / "unpacked" / stamp
     with locked(folder.with_suffix(".lock")):
         return folder if folder.is_dir() else unpack(archive, folder)
@@ -83,7 +78,10 @@ def _obtain(name: str, entry: Entry) -> Path:
     folder, archive = home / name, home / entry.archive
     if folder.is_dir():
         return folder
-    by_hand = f"Put the folder at {folder} or the archive at {archive}, or set MELU_DATA to where it is."
+    by_hand = (
+        f"Put the folder at {folder} or the archive at {archive}, or set MELU_DATA to "
+        "where it is."
+    )
     if not (entry.url or archive.exists()):
         raise FileNotFoundError(f"No download address is known for {name}. {by_hand}")
     with locked(home / f".{name}.lock"):
@@ -96,12 +94,11 @@ def _obtain(name: str, entry: Entry) -> Path:
                 raise OSError(
                     f"Cannot download {name} from {entry.url}: {error}\n{by_hand}"
                 ) from error
-        elif (
-            entry.checksum
-        ):  # Checked here, since pooch would replace a file that the user put there.
+        elif entry.checksum:  # pooch would replace a file that the user put there.
             algorithm, _, expected = entry.checksum.partition(":")
             if pooch.file_hash(archive, algorithm) != expected:
                 raise ValueError(
-                    f"{archive} does not have the checksum of {name}. If you trust it, unpack it to {folder}."
+                    f"{archive} does not have the checksum of {name}. If you trust "
+                    f"it, unpack it to {folder}."
                 )
         return unpack(archive, folder)

@@ -1,136 +1,203 @@
-"""Lists a folder of class folders. The rule is stated in docs/your-data.md."""
+"""Lists a folder of class folders. The rules are stated in docs/your-data.md."""
 
 import os
+import re
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
 from natsort import natsorted
 
-from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
-from melu_lib.datasets.listing import Listing, is_split_name, number_folds
-from melu_lib.support.messages import printable, some
+from melu_lib.datasets import words
+from melu_lib.datasets.listing import Layout, Listing
+from melu_lib.datasets.masks import find_masks, masks_note
+from melu_lib.datasets.splits import is_split_name, is_training, number_folds
+from melu_lib.datasets.walk import find_images as find_images
+from melu_lib.datasets.walk import is_clutter
+from melu_lib.support.messages import bullets, printable, some
+from melu_lib.support.outputs import own_files
+
+# A folder of these is no class. Any other kind of file may be a picture.
+_NOT_PICTURES = re.compile(
+    r"(?i)(\.(txt|md|html?|docx?|log|[ct]sv|xlsx?|(geo)?json|xml|ya?ml|ini|db|zip|roi|"
+    r"pyc?|ipynb|m|r|sh|pth?|ckpt|pkl|safetensors|onnx))?"
+)
+_CLASS_WORD = re.compile(r"(?i)class|label|grade|stage|type|score|cat|day|week|age")
 
 
-def find_images(root: Path) -> tuple[list[str], list[str]]:
-    """The images below `root` in natural order, and what was passed over, as relative paths."""
-    images: list[str] = []
-    skipped: list[str] = []
+@dataclass
+class _Tree:
+    """The images below a folder, while its outer levels are taken off."""
 
-    def visit(folder: Path, prefix: str, above: set[Path]) -> None:
-        entries = list(os.scandir(folder))
-        names = {entry.name for entry in entries}
-        if prefix and (not names or names & {"study.json", "model.json"}):
-            skipped.append(prefix)
-            return
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
-                skipped.append(prefix + entry.name)
-            elif os.path.isdir(
-                entry
-            ):  # Unlike entry.is_dir(), it bears a link to itself.
-                if (
-                    real := Path(entry.path).resolve()
-                ) not in above:  # A link may lead back up.
-                    visit(real, f"{prefix}{entry.name}/", above | {real})
-            elif (
-                os.path.splitext(entry.name)[1].lower()
-                in IMAGE_SUFFIXES | VENDOR_SUFFIXES
-            ):
-                images.append(prefix + entry.name)
-            else:
-                skipped.append(prefix + entry.name)
+    root: Path
+    rows: list[list[str]]  # the parts of each path
+    skipped: list[str]
+    notes: list[str]
 
-    visit(root, "", {root.resolve(), *root.resolve().parents})
-    return natsorted(sorted(images)), natsorted(skipped)
+    @property
+    def tops(self) -> set[str]:
+        return {row[0] for row in self.rows}
 
 
-def list_folder(root: Path, groups: str | None = None) -> Listing:
+def list_folder(root: Path, layout: Layout | None = None) -> Listing:
     images, skipped = find_images(root)
     if not images:
         others = f" Skipped: {some(skipped)}." if skipped else ""
-        raise ValueError(f"{root} holds no PNG, JPEG, BMP or TIFF images.{others}")
-    rows = [path.split("/") for path in images]
-    while True:
-        loose = [row[0] for row in rows if len(row) == 1]
-        skipped += [f"{name} (in no class folder)" for name in loose]
-        rows = [row for row in rows if len(row) > 1]
-        tops = {row[0] for row in rows}
-        if len(tops) != 1 or all(len(row) == 2 for row in rows):
-            break
-        root, rows = root / tops.pop(), [row[1:] for row in rows]
-    if not rows:
-        raise ValueError(
-            f"{root} holds images but no class folders. Sort them into folders, or give a table."
+        raise ValueError(f"{root} holds no images that can be read.{others}")
+    masks = find_masks(root, images)
+    rows = [path.split("/") for path in images if path not in masks]
+    tree = _Tree(root, rows, [*skipped], [masks_note(masks)] if masks else [])
+    _unwrap(tree)
+    paths = ["/".join(row) for row in tree.rows]
+    folds, rows = _take_off_split(tree)
+
+    level = _class_level(rows, getattr(layout, "label_column", None))
+    labels = [normalize("NFC", printable(row[level])) for row in rows]
+    subfolders = [row[1 - level] if len(row) > 2 else "" for row in rows]
+    if level:
+        tree.notes.append("The classes are the folders inside the folders at the top.")
+    depth = len(tree.rows[0]) - len(rows[0]) + level
+    _refuse_lost_classes(root, tree.root, skipped, depth, {row[level] for row in rows})
+    if tree.skipped:
+        tree.notes.append(
+            f"Skipped {len(tree.skipped)} that are not images of a class: "
+            f"{some(tree.skipped, 12)}."
         )
-
-    paths, folds = ["/".join(row) for row in rows], None
-    splits = {top for top in tops if is_split_name(top)}
-    if len(splits) > 1:
-        if splits != tops:
-            raise ValueError(
-                f"{root} mixes splits ({some(natsorted(splits))}) with {some(natsorted(tops - splits))}."
-            )
-        if loose := ["/".join(row) for row in rows if len(row) == 2]:
-            raise ValueError(
-                f"These images lie in a split but in no class folder: {some(loose)}."
-            )
-        folds, rows = number_folds([row[0] for row in rows]), [row[1:] for row in rows]
-
-    listing = Listing(
-        root, paths, [normalize("NFC", printable(row[0])) for row in rows], folds=folds
+    return Listing(
+        tree.root, paths, labels, folds=folds, notes=tree.notes, subfolders=subfolders
     )
-    if len(splits) > 1 and folds is None:
-        listing.notes.append(
-            "There is no test folder, so train and val are joined and cross-validated."
-        )
-    if len(splits) < 2 and any(top.lower().startswith("train") for top in tops):
-        listing.notes.append(
-            f"The folders {some(natsorted(tops))} are read as classes. If they are a split, name them "
-            "train, val and test, or give the training folder alone."
-        )
-    if skipped:
-        listing.notes.append(
-            f"Skipped {len(skipped)} that are not images of a class: {some(skipped, 12)}."
-        )
-    if groups in (None, "folder"):
-        _group_by_subfolder(listing, rows, required=groups == "folder")
-    return listing
 
 
 def check_not_among_images(out: Path, source: str) -> None:
-    """A folder that holds a study is no longer read for images, so a study must not take theirs."""
+    """A study's folder is no longer read for images, so it must not be theirs."""
     inside = os.path.isabs(source) and out.resolve().is_relative_to(source)
-    if (
-        inside
-        and out.is_dir()
-        and not (out / "study.json").exists()
-        and find_images(out)[0]
-    ):
+    is_new = out.is_dir() and not (out / "study.json").exists()
+    if inside and is_new and find_images(out)[0]:
         raise ValueError(
             f"{out} holds images of the set. Give --out a folder of its own."
         )
 
 
-def _group_by_subfolder(
-    listing: Listing, rows: list[list[str]], required: bool
-) -> None:
-    direct = [
-        path for path, row in zip(listing.paths, rows, strict=True) if len(row) == 2
-    ]
-    subfolders = Counter(
-        label for label, _ in {(row[0], row[1]) for row in rows if len(row) > 2}
-    )
-    if required and direct:
+def _unwrap(tree: _Tree) -> None:
+    """Goes down through folders that hold just one other."""
+    while True:
+        loose = [row[0] for row in tree.rows if len(row) == 1]
+        tree.skipped += [f"{name} (in no class folder)" for name in loose]
+        tree.rows = [row for row in tree.rows if len(row) > 1]
+        _leave_out_unlabelled(tree)
+        if len(tree.tops) != 1 or all(len(row) == 2 for row in tree.rows):
+            break
+        tree.root /= tree.rows[0][0]
+        tree.rows = [row[1:] for row in tree.rows]
+    if not tree.rows:
         raise ValueError(
-            f"--groups folder needs class/group/image, but these lie in no subfolder: {some(direct)}."
+            f"{tree.root} holds images but no class folders. Sort them into folders, "
+            "or give a table."
         )
-    if required or (not direct and max(subfolders.values()) > 1):
-        listing.groups = [row[1] for row in rows]
-        listing.notes.append(
-            "Subfolders inside the classes are the groups. --groups none turns that off."
+
+
+def _leave_out_unlabelled(tree: _Tree) -> None:
+    """Competitions give `train/CLASS` beside a `test` whose classes are secret."""
+    inner: dict[str, set[str]] = {top: set() for top in tree.tops}
+    for row in tree.rows:
+        inner[row[0]].add(row[1] if len(row) > 2 else "")
+    classes = {name for top in inner if is_training(top) for name in inner[top]} - {""}
+    for top in natsorted(inner) if classes else ():
+        if is_split_name(top) and len(inner[top]) == 1 and not inner[top] & classes:
+            labelled = [row for row in tree.rows if row[0] != top]
+            tree.notes.append(
+                f"The {len(tree.rows) - len(labelled):,} images in {top} lie in no "
+                "class folder, and are left out. melu predict classifies them."
+            )
+            tree.rows = labelled
+
+
+def _take_off_split(tree: _Tree) -> tuple[list[int] | None, list[list[str]]]:
+    """The set's own folds if it has any, and the paths inside them."""
+    splits = set(filter(is_split_name, tree.tops))
+    if len(splits) < 2:
+        if any("train" in re.split(r"[\W_]|ing", top.lower()) for top in tree.tops):
+            tree.notes.append(
+                f"The folders {some(natsorted(tree.tops))} are read as classes. If "
+                "they are a split, name them train, val and test."
+            )
+        return None, tree.rows
+    if splits != tree.tops:
+        raise ValueError(
+            f"{tree.root} mixes splits ({some(natsorted(splits))}) with "
+            f"{some(natsorted(tree.tops - splits))}."
         )
-    elif subfolders:
-        listing.notes.append(
-            "Subfolders inside the classes were read, but do not divide the set into groups."
+    if loose := ["/".join(row) for row in tree.rows if len(row) == 2]:
+        raise ValueError(
+            f"These images lie in a split but in no class folder: {some(loose)}."
+        )
+    folds = number_folds([row[0] for row in tree.rows])
+    if folds is None:
+        tree.notes.append(
+            "There is no test folder, so train and val are joined and cross-validated."
+        )
+    return folds, [row[1:] for row in tree.rows]
+
+
+def _class_level(rows: list[list[str]], chosen: str | None) -> int:
+    """0 for class/patient/image, and 1 for patient/class/image."""
+    if chosen not in (None, "1", "2"):
+        raise ValueError(
+            "For a folder, --label-column is the level of its class folders, 1 or 2, "
+            f"and not {chosen!r}."
+        )
+    shallow = ["/".join(row) for row in rows if len(row) == 2]
+    if chosen == "2" and shallow:
+        raise ValueError(f"These lie in no second level of folders: {some(shallow)}.")
+    if chosen or shallow:
+        return int(chosen or 1) - 1
+    outer, inner = {row[0] for row in rows}, {row[1] for row in rows}
+    if not _may_be_classes(inner):
+        return 0
+    if words.noun_of(outer) and words.are_numbered(outer):
+        return 1
+    numbered = words.are_numbered(outer) and not any(map(_CLASS_WORD.match, outer))
+    if not numbered or len(outer) <= len(inner) or _are_words(outer):
+        return 0
+    if not words.count_up(outer) and len(outer) >= 2 * len(inner):
+        return 1
+    ways = [
+        f"--label-column {level}  if they are {some(natsorted(names))}"
+        for level, names in ((1, outer), (2, inner))
+    ]
+    raise ValueError(bullets("Which folders are the classes? Choose one:", ways))
+
+
+def _may_be_classes(names: set[str]) -> bool:
+    if len(names) < 2 or (words.noun_of(names) and words.are_numbered(names)):
+        return False
+    return not all(words.VIEW.fullmatch(name) or is_split_name(name) for name in names)
+
+
+def _are_words(names: set[str]) -> bool:
+    """As the classes "01_TUMOR" and "02_STROMA" are, which only begin with numbers."""
+    longer = {tuple(re.findall(r"[^\W\d_]{3,}", name)) for name in names}
+    return 2 * len(longer) > len(names)
+
+
+def _refuse_lost_classes(
+    top: Path, root: Path, skipped: list[str], depth: int, classes: set[str]
+) -> None:
+    """A folder beside the classes, with files of one kind that cannot be read."""
+    files = [
+        top / path for path in skipped if not any(map(is_clutter, path.split("/")))
+    ]
+    kinds: Counter[tuple[str, str]] = Counter()
+    for file in set(files) - own_files(files):
+        parts = file.relative_to(root).parts if file.is_relative_to(root) else ()
+        beside = len(parts) > depth + 1 and parts[depth] not in classes
+        if beside and not _NOT_PICTURES.fullmatch(file.suffix):
+            kinds[parts[depth], file.suffix] += 1
+    lost = [f"{name} ({n} {suffix})" for (name, suffix), n in kinds.items() if n > 1]
+    if lost:
+        raise ValueError(
+            "These folders hold only files that cannot be read: "
+            f"{some(natsorted(lost))}. If they are classes, convert the files to PNG "
+            "or TIFF. If not, move them out."
         )

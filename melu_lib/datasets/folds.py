@@ -1,10 +1,11 @@
-"""Deals images into stratified folds that keep groups and duplicates together."""
+"""Deals images into stratified folds that keep groups and copies together."""
 
 import numpy as np
 import pandas as pd
 
-from melu_lib.datasets.listing import TRAIN_ONLY
+from melu_lib.datasets.grouping import ways_on
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.support.messages import some
 
 _ATTEMPTS = 20
@@ -14,51 +15,21 @@ def make_folds(
     data: Dataset, count: int, seed: int, use_given: bool = True
 ) -> tuple[np.ndarray, list[str]]:
     """The fold of each image, and what the user should know about the split."""
-    notes, units = duplicate_notes(data), _units(data)
+    notes, units = duplicate_notes(data), data.units
     if use_given and data.given_folds is not None:
         return data.given_folds, notes + _check_given(data, data.given_folds, units)
 
     sizes = np.zeros((units.max() + 1, len(data.classes)))
     np.add.at(sizes, (units, data.labels), 1)
-    kind = "distinct images" if data.groups is None else "groups"
-    if data.groups is not None and len(sizes) < len(set(data.groups)):
-        kind += " (counting as one those that share a duplicate image)"
-    if len(sizes) < count:
-        raise ValueError(
-            f"{count} folds need {count} {kind}, and {data.name} has {len(sizes)}. Lower --folds."
-        )
-    for name, images, spread in zip(
-        data.classes, sizes.sum(0), (sizes > 0).sum(0), strict=True
-    ):
-        if images < count:
-            way_out = (
-                f"Use --folds {images:.0f}, add images" if images > 1 else "Add images"
-            )
-            raise ValueError(
-                f"Class {name!r} has {images:.0f} images, too few for {count} folds. "
-                f"{way_out} or leave it out."
-            )
-        if spread == 1:
-            raise ValueError(
-                f"Class {name!r} lies in one group, or is one image copied, so it cannot be both trained "
-                "on and tested. Add another, leave the class out, or split by image with --groups none."
-            )
-        if spread < count:
-            notes.append(
-                f"Class {name!r} comes from only {spread} {kind}: some folds do not test it, and its "
-                "figures rest on very few independent samples."
-            )
+    notes += _check_enough(data, sizes, count)
     for attempt in range(_ATTEMPTS):
-        folds = _deal(
-            sizes,
-            count,
-            np.random.RandomState([seed % 2**32, attempt]),
-            largest_first=not attempt,
-        )[units]
+        random = np.random.RandomState([seed % 2**32, attempt])
+        folds = _deal(sizes, count, random, largest_first=not attempt)[units]
         if not (untrained := _untrained(data, folds)):
             return folds, notes
     raise ValueError(
-        f"No split into {count} folds leaves {some(untrained)} in every training set. Raise --folds."
+        f"No split into {count} folds leaves {some(untrained)} in every training set. "
+        "Raise --folds."
     )
 
 
@@ -67,34 +38,64 @@ def fold_sizes(data: Dataset, folds: np.ndarray) -> pd.DataFrame:
     return pd.crosstab(classes, folds, rownames=["class"], colnames=["fold"])
 
 
-def _units(data: Dataset) -> np.ndarray:
-    """Images that must share a fold get one number: a duplicate joins the groups that it lies in."""
-    pictures = pd.factorize(data.files["pixel_hash"])[0]
+def _noun(data: Dataset) -> str:
     if data.groups is None:
-        return pictures
-    from scipy.sparse import coo_array, csgraph
+        return "distinct image"
+    return data.grouping.noun if data.grouping else "group"
 
-    groups = pd.factorize(data.groups)[0] + len(data)
-    links = coo_array(
-        (np.ones(len(data)), (pictures, groups)), shape=(2 * len(data), 2 * len(data))
-    )
-    return pd.factorize(
-        csgraph.connected_components(links, directed=False)[1][pictures]
-    )[0]
+
+def _refusal(data: Dataset, problem: str, *ways: str) -> ValueError:
+    """Says how the groups were read, and how else they could be."""
+    if data.groups is None and data.ties is None:
+        return ValueError(" ".join([problem, *(f"Use {way}." for way in ways)]))
+    if data.grouping and data.groups is not None:
+        problem = f"{data.grouping.sentence(len(set(data.groups)))} {problem}"
+    return ValueError(ways_on(problem, data.other_groupings, *ways))
+
+
+def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[str]:
+    """`sizes` has the images of each class in each unit. Returns notes, or raises."""
+    noun, classes = _noun(data), np.array(data.classes)
+    units = f"{noun}s"
+    if data.groups is not None and len(sizes) < len(set(data.groups)):
+        units += " (counting as one those that share a copy of an image)"
+    images, spreads = sizes.sum(0).astype(int), (sizes > 0).sum(0)
+    if images.min() < count:
+        fewer = f"Use --folds {images.min()}, add" if images.min() > 1 else "Add"
+        raise ValueError(
+            f"Class {data.classes[images.argmin()]!r} has {images.min()} images, too "
+            f"few for {count} folds. {fewer} images or leave it out."
+        )
+    if spreads.min() == 1:
+        lonely = some(repr(str(name)) for name in classes[spreads == 1])
+        raise _refusal(
+            data,
+            f"Class {lonely} lies in one {noun}, so it cannot be both trained on and "
+            "tested. Add another, or leave the class out.",
+        )
+    if len(sizes) < count:
+        problem = (
+            f"{count} folds need {count} {units}, and {data.name} has {len(sizes)}."
+        )
+        raise _refusal(data, problem, f"--folds {len(sizes)}")
+    return [
+        f"Class {name!r} comes from only {spread} {units}: some folds do not test it, "
+        "and its figures rest on very few independent samples."
+        for name, spread in zip(data.classes, spreads, strict=True)
+        if spread < count
+    ]
 
 
 def _deal(
     sizes: np.ndarray, count: int, random: np.random.RandomState, largest_first: bool
 ) -> np.ndarray:
-    """Each unit goes where its classes are scarcest. An empty fold always wins, so none stays empty."""
+    """Each unit goes where its classes are scarcest, so no fold stays empty."""
     shares = sizes / sizes.sum(0)
     order = random.permutation(len(sizes))
     if largest_first:
         order = order[np.argsort(-shares[order].max(1).round(12), kind="stable")]
-    filled, folds = (
-        np.zeros((count, sizes.shape[1])),
-        np.empty(len(sizes), dtype=np.int64),
-    )
+    filled = np.zeros((count, sizes.shape[1]))
+    folds = np.empty(len(sizes), dtype=np.int64)
     weights = shares / sizes.sum(0)
     for unit in order:
         folds[unit] = np.lexsort((filled.sum(1), (filled * weights[unit]).sum(1)))[0]
@@ -105,40 +106,46 @@ def _deal(
 def _untrained(data: Dataset, folds: np.ndarray) -> list[str]:
     """Classes that some fold would have to recognise without having seen them."""
     spans = pd.Series(folds).groupby(data.labels).agg(["min", "max"])
-    return [
-        data.classes[label]
-        for label in spans.index[
-            (spans["min"] == spans["max"]) & (spans["min"] != TRAIN_ONLY)
-        ]
-    ]
+    in_one_fold = (spans["min"] == spans["max"]) & (spans["min"] != TRAIN_ONLY)
+    return [data.classes[label] for label in spans.index[in_one_fold]]
 
 
 def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[str]:
+    crossing = pd.Series(folds).groupby(units).transform("nunique").to_numpy() > 1
+    if data.groups is not None and crossing.any():
+        names = sorted(set(data.groups[crossing]))
+        problem = (
+            f"The set's own split has {len(names)} of these {_noun(data)}s, or copies "
+            f"of their images, on both sides: {some(names)}."
+        )
+        way = f"--no-given-folds  to cross-validate with each {_noun(data)} in one fold"
+        raise _refusal(data, problem, way)
+    if (folds == TRAIN_ONLY).all():
+        problem = (
+            "Every test image of the set's own split is a copy of a training image."
+        )
+        raise ValueError(f"{problem} Cross-validate with --no-given-folds.")
     if untrained := _untrained(data, folds):
         raise ValueError(
             f"The set's own split leaves no training image of {some(untrained)}. "
             "Change the split, or cross-validate with --no-given-folds."
         )
     notes = ["The set's own split is used. --no-given-folds cross-validates instead."]
-    crossing = pd.Series(folds).groupby(units).transform("nunique").to_numpy() > 1
-    if crossing.any():
+    if crossing.any():  # Only under --groups none, which takes the split as it is.
         notes.append(
-            "The set's own split puts duplicates or images of one group on both sides, which can flatter the "
+            "The set's own split puts duplicates on both sides, which can flatter the "
             f"accuracy: {some(np.array(data.paths)[crossing])}."
         )
     return notes
 
 
 def duplicate_notes(data: Dataset) -> list[str]:
-    frame = data.files.assign(label=data.labels)
-    copies = frame[frame.duplicated("pixel_hash", keep=False)].groupby(
-        "pixel_hash", sort=False
-    )
+    files = data.files.assign(label=data.labels)
+    repeated = files[files.duplicated("pixel_hash", keep=False)]
     found: dict[str, list[str]] = {}
-    for _, same in copies:
-        kind = (
-            "under different labels" if same["label"].nunique() > 1 else "in one class"
-        )
+    for _, same in repeated.groupby("pixel_hash", sort=False):
+        mixed = same["label"].nunique() > 1
+        kind = "under different labels" if mixed else "in one class"
         found.setdefault(kind, []).append(some(same["path"], 3).replace(", ", " = "))
     return [
         f"Duplicate images {kind} ({len(sets)}): {some(sets, 10)}."

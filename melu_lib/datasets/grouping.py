@@ -1,11 +1,12 @@
 """Where the groups of a set came from. Studies and models store this value."""
 
 import shlex
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from melu_lib.support.messages import printable
+from melu_lib.support.messages import bullets, printable
 
 
 class Grouping(BaseModel):
@@ -41,3 +42,10 @@ class Grouping(BaseModel):
         """What the output and the report say of a set that has `count` groups."""
         verb = "found in" if self.automatic else "read from"
         return f"{count:,} {self.noun}s were {verb} {self.origin}: {self.example}."
+
+
+def ways_on(problem: str, groupings: Iterable[Grouping], *first: str) -> str:
+    """The problem, and a line with the option for each way to go on."""
+    ways = [f"{each.flag}  if {each.example}" for each in groupings]
+    alone = "--groups none  if the images are independent of each other"
+    return bullets(f"{problem} Choose one:", [*first, *ways, alone])

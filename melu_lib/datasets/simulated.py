@@ -1,4 +1,4 @@
-"""Simulated fluorescence images of single cells, for the demo. Nothing here is a measurement."""
+"""Simulated fluorescence images of single cells, for the demo. None is measured."""
 
 from pathlib import Path
 
@@ -13,9 +13,7 @@ _SIDE = 48
 
 
 def list_simulated() -> Listing:
-    random = np.random.RandomState(
-        0
-    )  # The one generator whose stream NumPy keeps fixed.
+    random = np.random.RandomState(0)  # the one whose stream NumPy keeps fixed
     labels = [pattern for pattern in _PATTERNS for _ in range(_CELLS_IN_CLASS)]
     paths = [f"{label}/{index}" for index, label in enumerate(labels)]
     notes = ["These images are simulated."]
@@ -31,22 +29,17 @@ def list_simulated() -> Listing:
 def _cell(pattern: str, random: np.random.RandomState) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
-    down, across = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j] + random.normal(
-        0, 0.06, (2, 1, 1)
-    )
-    position = (across + 1j * down) * np.exp(2j * np.pi * random.rand())
-    position = position.real / random.uniform(
-        0.7, 0.95
-    ) + 1j * position.imag / random.uniform(0.55, 0.8)
+    grid = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j]
+    down, across = grid + random.normal(0, 0.06, (2, 1, 1))
+    turned = (across + 1j * down) * np.exp(2j * np.pi * random.rand())
+    length, breadth = random.uniform(0.7, 0.95), random.uniform(0.55, 0.8)
+    position = turned.real / length + 1j * turned.imag / breadth
     cytoplasm = abs(position) < 1
-    # A second pattern bleeds through, as with a real antibody, which is what makes members disagree.
-    bleed = random.uniform(0, 0.8) * _stain(
-        str(random.choice(_PATTERNS)), position, random
-    )
-    light = gaussian_filter(
-        (_stain(pattern, position, random) + bleed + 0.15) * cytoplasm,
-        random.uniform(0.6, 1.3),
-    )
+    # A second pattern bleeds through, as with a real antibody. So members disagree.
+    strength, other = random.uniform(0, 0.8), str(random.choice(_PATTERNS))
+    bleed = strength * _stain(other, position, random)
+    stained = (_stain(pattern, position, random) + bleed + 0.15) * cytoplasm
+    light = gaussian_filter(stained, random.uniform(0.6, 1.3))
     photons = random.uniform(15, 60)
     counts = random.poisson(photons * (light + 0.05)) / photons
     return (counts * random.uniform(110, 200)).clip(0, 255).astype(np.uint8)[:, :, None]
@@ -55,7 +48,7 @@ def _cell(pattern: str, random: np.random.RandomState) -> np.ndarray:
 def _stain(
     pattern: str, position: np.ndarray, random: np.random.RandomState
 ) -> np.ndarray:
-    """`position` is complex, with the cell's edge at radius 1 and its nucleus inside 0.4."""
+    """`position` is complex. The cell ends at radius 1, and its nucleus at 0.4."""
     radius = abs(position)
 
     def spots(

@@ -1,230 +1,311 @@
-"""Lists the images named in a CSV, TSV or xlsx table."""
+"""Lists the images named in a table: which column is what, and which rows fail."""
 
-import csv
-import io
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from unicodedata import normalize
-from zipfile import BadZipFile
 
 from natsort import natsorted
 
-from melu_lib.datasets.listing import Listing, number_folds
+from melu_lib.datasets.listing import Layout, Listing, without_masks
+from melu_lib.datasets.locate import Finder, SeveralFolders
+from melu_lib.datasets.sheets import Sheet, is_workbook, read_sheets
+from melu_lib.datasets.splits import number_folds
+from melu_lib.datasets.words import noun_in, plain
 from melu_lib.support.messages import bullets, some
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
-MAX_TABLE_BYTES = 200 * 2**20
-_HEADER_WITHIN = 50
-_NAMES = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
-    "label": ("label", "class"),
-    "group": ("group",),
-    "fold": ("fold", "split"),
-}
+# Of each of these, the first heading that a table has is taken.
+_PATH = ("path", "filepath", "imagepath", "file", "filename", "image")
+_LABEL = ("label", "class")
+_FOLD = ("fold", "split")
+# These are taken if a table has only one of them.
+_LIKELY_PATH = ("imageid", "imagename", "imgid", "img", "idcode", "id", "name")
+_LIKELY_LABEL = ("labels", "classname", "dx", "diagnosis", "target", "category")
+_HEADER_WITHIN = 50  # rows
+_TRIED_CELLS = 20
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+
+
+@dataclass
+class _Table:
+    file: Path
+    headings: list[str]
+    rows: dict[int, list[str]]  # by their numbers in a spreadsheet
+    layout: Layout
+
+    def column(self, heading: str) -> list[str]:
+        index = self.headings.index(heading)
+        return [row[index] if index < len(row) else "" for row in self.rows.values()]
+
+    def find(self, names: Sequence[str]) -> list[str]:
+        """The headings that are among the names, in the names' order."""
+        found = []
+        for name in map(plain, names):
+            same = [heading for heading in self.headings if plain(heading) == name]
+            if len(same) > 1:
+                raise ValueError(f"{self.file.name} has two columns called {name!r}.")
+            found += same
+        return found
+
+    def refusal(self, problem: str, *choices: Layout) -> ValueError:
+        """With the whole command for each choice."""
+        columns = some(filter(None, self.headings), 30)
+        commands = [_command(self.file, self.layout, choice) for choice in choices]
+        text = f"{problem} The columns of {self.file.name} are: {columns}."
+        return ValueError(bullets(f"{text} Choose as in:", commands[:8]))
 
 
 def list_table(
-    table: Path, groups: str | None = None, needs_labels: bool = True
+    file: Path, layout: Layout | None = None, needs_labels: bool = True
 ) -> Listing:
-    if table.stat().st_size > MAX_TABLE_BYTES:
-        raise ValueError(
-            f"{table.name} is past the limit of {MAX_TABLE_BYTES >> 20} MiB for a table."
-        )
-    is_workbook = table.suffix.lower() == ".xlsx"
-    found_tables = list(
-        _tables(table, ("path", "label") if needs_labels else ("path",))
-    )
-    if not found_tables:
-        raise ValueError(
-            f"{table.name} needs a header row with the columns 'path' and 'label'."
-        )
-    if is_workbook and len(found_tables) > 1:
-        raise ValueError(
-            f"{table.name} lists images on {len(found_tables)} sheets. Put them on one."
-        )
-    rows, start = max(found_tables, key=lambda each: len(each[0][each[1]]))
-    if not is_workbook:
-        _check_quotes(table, rows)
-    header = [_plain(cell) for cell in rows[start]]
-    names = _NAMES | ({"group": (_plain(groups), "group")} if groups else {})
-    if not needs_labels:  # Images to be classified have no folds.
-        del names["fold"]
-    columns = {}
-    for role, options in names.items():
-        if name := next((option for option in options if option in header), None):
-            if header.count(name) > 1:
-                raise ValueError(f"{table.name} has two columns called {name!r}.")
-            columns[role] = header.index(name)
-    if groups and (
-        "group" not in columns or header[columns["group"]] != _plain(groups)
-    ):
-        columns.pop("group", None)
+    layout = layout or Layout()
+    finder = Finder(_image_folder(file, layout))
+    table = _read(file, layout, finder)
+    path_column = _path_column(table, finder)
+    label_columns = _label_columns(table, path_column, needs_labels)
+    # Images to be classified have no folds.
+    fold_columns = table.find(_FOLD)[:1] if needs_labels else []
+    fold_columns = [heading for heading in fold_columns if any(table.column(heading))]
 
-    body = [
-        (line, row)
-        for line, row in enumerate(rows[start + 1 :], start + 2)
-        if any(row) and row != rows[start]
-    ]
-    for role in ("group", "fold"):
-        if role in columns and not any(
-            any(row[columns[role] :][:1]) for _, row in body
-        ):
-            del columns[role]
-    records, faults, guessed = [], [], []
-    written: dict[str, str] = {}
-    for line, row in body:
-        record = {
-            role: row[index] if index < len(row) else ""
-            for role, index in columns.items()
-        }
-        if any(row[len(header) :]) and not is_workbook:
-            faults.append(
-                f"row {line} has more cells than the header; put quotes around a cell with a separator"
-            )
-        elif empty := [
-            role
-            for role, cell in record.items()
-            if not cell and (needs_labels or role != "label")
-        ]:
-            faults.append(f"row {line} has no {' and no '.join(empty)}")
-        elif path := _locate(record["path"], table.parent):
-            records.append({"label": ""} | record | {"path": path})
-            if PureWindowsPath(record["path"]).anchor and not os.path.isfile(
-                record["path"]
-            ):
-                guessed.append(f"{record['path']} as {path}")
-            if (other := written.setdefault(path, record["path"])) != record["path"]:
-                faults.append(
-                    f"row {line}: {record['path']} and {other} both lead to {path}"
-                )
-        else:
-            faults.append(f"row {line}: there is no file {record['path']}")
-    if faults or not records:
-        raise ValueError(
-            bullets(
-                f"Cannot use {table.name}:",
-                faults or ["it has no rows below its header"],
-            )
-        )
+    cells, labels = table.column(path_column), _labels(table, label_columns)
+    paths = _locate(table, finder, path_column, label_columns)
+    needed = {"path": cells}
+    if fold_columns:
+        needed["fold"] = table.column(fold_columns[0])
+    if needs_labels:
+        needed["label"] = labels
+    _check_rows(table, needed, paths)
 
-    records = natsorted(
-        records, key=lambda record: record["path"]
-    )  # Sorting a sheet must not change the folds.
-    found = {role: [record[role] for record in records] for role in records[0]}
-    folds = number_folds(found["fold"]) if "fold" in found else None
-    listing = Listing(
-        table.parent, found["path"], found["label"], found.get("group"), folds
-    )
-    if guessed:
-        listing.notes.append(
-            f"{len(guessed)} paths do not exist here and were found by their endings. "
-            f"Make sure that these are the same images: {some(guessed, 2)}."
-        )
-    unused = [
-        name
-        for index, name in enumerate(rows[start])
-        if name and index not in columns.values()
-    ]
-    if unused and not groups and listing.groups is None:
-        listing.notes.append(
-            f"Columns not used: {some(unused)}. If one is the patient or slide, give it as --groups."
-        )
-    return listing
+    root, found = _from_root(file, finder.folder, [path or "" for path in paths])
+    used = {"", path_column, *label_columns, *fold_columns}
+    listing = Listing(root, found, labels, notes=_found_by_endings(cells, found))
+    listing.folds = number_folds(needed["fold"]) if fold_columns else None
+    for heading in table.headings:
+        if heading not in used:
+            listing.columns[heading] = _one_spelling(table.column(heading))
+    if needs_labels and not layout.label_column and not table.find(_LABEL):
+        listing.notes.append(f"The classes are read from {some(label_columns, 12)}.")
+    # Sorting a sheet must not change the folds.
+    order = natsorted(range(len(found)), key=found.__getitem__)
+    return without_masks(listing.subset(order))
 
 
-def _check_quotes(table: Path, rows: list[list[str]]) -> None:
-    """A quoted cell may run over several lines, but not over the rows of other images."""
-    for line, row in enumerate(rows, 1):
+def _image_folder(file: Path, layout: Layout) -> Path:
+    if not layout.images:
+        return file.parent
+    folder = Path(layout.images).expanduser().resolve()
+    if not folder.is_dir():
+        raise FileNotFoundError(f"There is no folder {layout.images} for --images.")
+    return folder
+
+
+def _from_root(file: Path, folder: Path, paths: list[str]) -> tuple[Path, list[str]]:
+    """Images beside the table have the same paths with `--images` as without."""
+    if folder == file.parent or not folder.is_relative_to(file.parent):
+        return folder, paths
+    inner = folder.relative_to(file.parent)
+    return file.parent, [(inner / path).as_posix() for path in paths]
+
+
+def _read(file: Path, layout: Layout, finder: Finder) -> _Table:
+    """The sheet, or the separator, whose header is the most convincing."""
+    found = [(*_header(sheet, layout), sheet) for sheet in read_sheets(file)]
+    known, _, start, sheet = max(found, key=lambda each: each[:2])
+    rivals = sum(each[0] == known for each in found)
+    if is_workbook(file) and known and rivals > 1:
+        raise ValueError(
+            f"{file.name} lists images on {rivals} sheets. Put them on one."
+        )
+    if not is_workbook(file):
+        _check_quotes(file, sheet, finder)
+    headings = sheet[start] if sheet else []
+    below = enumerate(sheet[start + 1 :], start + 2)
+    rows = {number: row for number, row in below if any(row) and row != headings}
+    table = _Table(file, headings, rows, layout)
+    table.find(_PATH + _LABEL + _FOLD + ("group",))  # None may stand twice.
+    if not rows:
+        raise ValueError(f"Cannot use {file.name}: it has no rows below its header.")
+    return table
+
+
+def _header(sheet: Sheet, layout: Layout) -> tuple[int, int, int]:
+    """How many known headings the likeliest row has, its width, and its index."""
+    paths = [layout.path_column] if layout.path_column else _PATH + _LIKELY_PATH
+    labels = [layout.label_column] if layout.label_column else _LABEL + _LIKELY_LABEL
+    roles = [set(map(plain, names)) for names in (paths, labels)]
+    best = (0, 0, 0)
+    for index, row in enumerate(sheet[:_HEADER_WITHIN]):
+        known = sum(not role.isdisjoint(map(plain, row)) for role in roles)
+        width = sum(map(bool, row))
+        # An unnamed index column makes a header one narrower than its rows.
+        wider = width > best[1] + 1 or best[1] < min(2, width)
+        if known > best[0] or (known == best[0] < 2 and wider):
+            best = (known, width, index)
+    return best
+
+
+def _check_quotes(file: Path, sheet: Sheet, finder: Finder) -> None:
+    """A quoted cell may run over several lines, but not over other images' rows."""
+    for number, row in enumerate(sheet, 1):
         later = "\n".join(cell.partition("\n")[2] for cell in row)
-        if any(
-            part and _locate(part.strip(), table.parent)
-            for part in re.split(r'[,;|"\t\n]', later)
-        ):
+        parts = filter(None, map(str.strip, re.split(r'[,;|"\t\n]', later)))
+        if any(finder.as_written(part) or finder.matches(part) for part in parts):
             raise ValueError(
-                f'Row {line} of {table.name} opens a quote (") that swallows later rows. Close it.'
+                f'Row {number} of {file.name} opens a quote (") that swallows later '
+                "rows. Close it."
             )
 
 
-def _plain(name: str) -> str:
-    return "".join(letter for letter in name.lower() if letter.isalnum())
+def _path_column(table: _Table, finder: Finder) -> str:
+    chosen = table.layout.path_column
+    if found := table.find([chosen] if chosen else _PATH):
+        return found[0]
+    fitting = [name for name in table.headings if _names_images(table, name, finder)]
+    likely = [name for name in table.find(_LIKELY_PATH) if name in fitting]
+    if not chosen and len(likely or fitting) == 1:
+        return (likely or fitting)[0]
+
+    choices = [Layout(name) for name in fitting]
+    problem = "Several columns name images."
+    if not fitting:
+        guess = table.find(_LIKELY_PATH) or ["COLUMN"]
+        choices = [Layout(guess[0], images="FOLDER")]
+        problem = f"No column names images that lie in or below {finder.folder}."
+    if chosen:
+        problem = f"There is no column {chosen!r}."
+    raise table.refusal(problem, *choices)
 
 
-def _tables(
-    table: Path, roles: tuple[str, ...]
-) -> Iterator[tuple[list[list[str]], int]]:
-    """Each reading of the file that has a header row, with that row's index."""
-    for sheet in _sheets(table):
-        rows = [[normalize("NFC", cell.strip()) for cell in row] for row in sheet]
-        for index, row in enumerate(rows[:_HEADER_WITHIN]):
-            if all(
-                {_plain(cell) for cell in row} & set(_NAMES[role]) for role in roles
-            ):
-                yield rows, index
-                break
+def _names_images(table: _Table, heading: str, finder: Finder) -> bool:
+    """A column of classes 0 and 1 also leads to `0.png` and `1.png`, but repeats."""
+    cells = table.column(heading)
+    tried = cells[:: 1 + len(cells) // _TRIED_CELLS]
+    hits = sum(bool(finder.as_written(cell) or finder.matches(cell)) for cell in tried)
+    return bool(heading) and 2 * hits > len(tried) and 2 * len(set(cells)) > len(cells)
 
 
-def _sheets(table: Path) -> Iterator[list[list[str]]]:
-    """Each way to read the file: the sheets of a workbook, or the text under each usual separator."""
+def _label_columns(table: _Table, path_column: str, needed: bool) -> list[str]:
+    """One column of classes, or one column for each class."""
+    chosen = table.layout.label_column
+    if found := table.find([chosen] if chosen else _LABEL):
+        return found[:1]
+    listed = (chosen or "").split(",")
+    if chosen and len(table.find(listed)) == len(listed):
+        return table.find(listed)
+
+    taken = {"", path_column, *table.find((*_FOLD, "group"))}
+    others = [name for name in table.headings if name not in taken]
+    repeating = [name for name in others if _may_hold_classes(table.column(name))]
+    ticked = [name for name in others if _ticks(table.column(name)) is not None]
+    likely = [[name] for name in table.find(_LIKELY_LABEL)]
+    if len(ticked) > 1 and all(_labels(table, ticked)):
+        likely.append(ticked)
+    if not likely and needed and len(others) == 1 and not noun_in(others[0]):
+        likely.append(others)
+    if not chosen and len(likely) == 1:
+        return likely[0]
+    if not needed:
+        return []
+
+    offered = [",".join(names) for names in likely] + repeating or ["COLUMN"]
+    choices = [Layout(path_column, name) for name in dict.fromkeys(offered)]
+    problem = f"There is no column {chosen!r}." if chosen else "Which has the classes?"
+    raise table.refusal(problem, *choices)
+
+
+def _may_hold_classes(cells: list[str]) -> bool:
+    return all(cells) and 1 < len(set(cells)) <= len(cells) / 2
+
+
+def _ticks(cells: list[str]) -> list[bool] | None:
+    """For a column of nothing but 0 and 1, where it has 1."""
+    if not all(re.fullmatch(r"(?i)[01]([.,]0+)?|true|false", c) for c in set(cells)):
+        return None
+    return [cell[0] in "1tT" for cell in cells]
+
+
+def _labels(table: _Table, headings: list[str]) -> list[str]:
+    """With a column for each class, a row that ticks none or several has no label."""
+    if len(headings) == 1:
+        return _one_spelling(table.column(headings[0]))
+    ticked: list[list[str]] = [[] for _ in table.rows]
+    for heading in headings:
+        ticks = _ticks(table.column(heading))
+        if ticks is None:
+            raise ValueError(f"The column {heading!r} holds more than 0 and 1.")
+        for names, tick in zip(ticked, ticks, strict=True):
+            if tick:
+                names.append(heading)
+    return [names[0] if len(names) == 1 else "" for names in ticked]
+
+
+def _one_spelling(cells: list[str]) -> list[str]:
+    """Joining two tables often leaves 1 beside 1.0."""
+    distinct = set(cells)
+    decimals = filter(None, map(_WHOLE_NUMBER.fullmatch, distinct))
+    whole = {found[0]: found[1] for found in decimals}
+    if distinct.isdisjoint(whole.values()):
+        return cells
+    return [whole.get(cell, cell) for cell in cells]
+
+
+def _locate(
+    table: _Table, finder: Finder, path_column: str, label_columns: list[str]
+) -> list[str | None]:
+    label_column = ",".join(label_columns)
     try:
-        if table.suffix.lower() == ".xlsx":
-            import openpyxl
-
-            for sheet in openpyxl.load_workbook(
-                io.BytesIO(table.read_bytes()), read_only=True, data_only=True
-            ):
-                sheet.reset_dimensions()
-                yield [
-                    [_typed(cell.value, cell.number_format) for cell in row]
-                    for row in sheet.iter_rows()
-                ]
-        else:
-            text = table.read_text(encoding="utf-8-sig")
-            for separator in ",;\t|":
-                yield list(
-                    csv.reader(
-                        io.StringIO(text), delimiter=separator, skipinitialspace=True
-                    )
-                )
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{table.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx."
-        ) from None
-    except csv.Error as error:
-        raise ValueError(
-            f'Cannot read {table.name}: {error}. Is a quote (") left open?'
-        ) from error
-    except (BadZipFile, KeyError, SyntaxError) as error:
-        raise ValueError(f"Cannot read {table.name} as a table: {error}") from error
+        paths = finder.locate(table.column(path_column))
+    except SeveralFolders as error:
+        choices = [Layout(path_column, label_column, each) for each in error.folders]
+        raise table.refusal("Several folders have such images.", *choices) from None
+    if not any(paths):
+        example = table.column(path_column)[0]
+        problem = f"There is no file {example} in or below {finder.folder}, nor others."
+        raise table.refusal(problem, Layout(path_column, label_column, "FOLDER"))
+    return paths
 
 
-def _typed(value: object, number_format: str | None) -> str:
-    """A cell as the spreadsheet shows it: 7 in the format 000 is 007."""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if (
-        isinstance(value, int | float)
-        and number_format
-        and set(number_format) <= set("0.")
-    ):
-        return f"{value:0{len(number_format)}.{len(number_format.partition('.')[2])}f}"
-    return "" if value is None else str(value)
+def _check_rows(
+    table: _Table, needed: dict[str, list[str]], paths: list[str | None]
+) -> None:
+    """Names every faulty row at once."""
+    faults, first_cells = [], dict[str, str]()
+    for index, (number, row) in enumerate(table.rows.items()):
+        cell, path = needed["path"][index], paths[index]
+        if any(row[len(table.headings) :]) and not is_workbook(table.file):
+            faults.append(
+                f"row {number} has more cells than the header; put quotes around a "
+                "cell with a separator"
+            )
+        elif empty := [role for role, cells in needed.items() if not cells[index]]:
+            faults.append(f"row {number} has no {' and no '.join(empty)}")
+        elif path is None:
+            faults.append(f"row {number}: there is no file {cell}, or more than one")
+        elif (other := first_cells.setdefault(path, cell)) != cell:
+            faults.append(f"row {number}: {cell} and {other} both lead to {path}")
+    if faults:
+        raise ValueError(bullets(f"Cannot use {table.file.name}:", faults))
 
 
-def _locate(cell: str, folder: Path) -> str | None:
-    """The path from the table's folder. An absolute one from another machine is found by its ending."""
-    written = cell.replace("\\", "/")
-    endings = [written]
-    if PureWindowsPath(cell).anchor:
-        parts = PureWindowsPath(cell).parts
-        endings += ["/".join(parts[start:]) for start in range(1, len(parts))]
-    for ending in endings + [
-        normalize("NFD", ending) for ending in endings
-    ]:  # macOS splits accents off.
-        if os.path.isfile(folder / ending):
-            same_drive = (folder / ending).drive == folder.drive
-            return Path(
-                os.path.relpath(folder / ending, folder) if same_drive else ending
-            ).as_posix()
-    return None
+def _found_by_endings(cells: list[str], paths: list[str]) -> list[str]:
+    guessed = [
+        f"{cell} as {path}"
+        for cell, path in zip(cells, paths, strict=True)
+        if PureWindowsPath(cell).anchor and not os.path.isfile(cell)
+    ]
+    if not guessed:
+        return []
+    return [
+        f"{len(guessed)} paths do not exist here and were found by their endings. "
+        f"Make sure that these are the same images: {some(guessed, 2)}."
+    ]
+
+
+def _command(file: Path, given: Layout, choice: Layout) -> str:
+    arguments = ["melu", "check", str(file)]
+    for name, value in vars(choice).items():
+        if value := value or getattr(given, name):
+            arguments += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join(arguments)

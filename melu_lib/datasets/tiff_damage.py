@@ -1,4 +1,4 @@
-"""Finds the pixels that a TIFF lacks. tifffile would fill them with zeros, or leave their planes out."""
+"""Finds the pixels that a TIFF lacks, which tifffile would fill in or leave out."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ import tifffile
 
 from melu_lib.datasets.pixels import INCOMPLETE
 
-# Faults that leave the pixels whole: a stale description, no byte counts, a vendor's broken tag.
+# These leave the pixels whole: a stale description, no byte counts, a vendor's tag.
 _HARMLESS = re.compile(
     r"shaped series|ByteCounts tag|invalid data type|TiffTag [3-6]\d{4}"
 )
@@ -22,9 +22,8 @@ def _collect(record: logging.LogRecord) -> bool:
     if (faults := _faults.get(None)) is None:
         return True
     text = record.getMessage()
-    if (
-        record.levelno >= logging.ERROR or "invalid value offset" in text
-    ) and not _HARMLESS.search(text):
+    grave = record.levelno >= logging.ERROR or "invalid value offset" in text
+    if grave and not _HARMLESS.search(text):
         faults.append(re.sub(r"<[^>]*> ", "", text))
     return False
 
@@ -46,26 +45,22 @@ def refusing_logged_damage() -> Iterator[None]:
 
 
 def check_whole(tiff: tifffile.TiffFile, series: list[tifffile.TiffPageSeries]) -> None:
-    """What the file's structure shows, since older releases log less and a user may silence the log."""
+    """By the file's structure: older releases log less, and a log can be silenced."""
     pages = [page for each in series for page in each]
     if any(page is None for page in pages):
         raise ValueError(f"{INCOMPLETE}, or another file of the same image is missing")
-    tiff.filehandle.seek(
-        tiff.pages.next_page_offset or 0
-    )  # The last page gives 0 as the next one's offset.
-    goes_on = (
-        tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize)
-        and not tiff.is_scanimage
-    )
-    fewer = sum(each.size for each in series) < _declared_values(
-        tiff, series[0].keyframe
-    )
-    if (
-        goes_on
-        or fewer
-        or not all(_has_its_pixels(page) for page in pages if page is not None)
-    ):
+    declared = _declared_values(tiff, series[0].keyframe)
+    if _chain_breaks_off(tiff) or sum(each.size for each in series) < declared:
         raise ValueError(INCOMPLETE)
+    if not all(_has_its_pixels(page) for page in pages if page is not None):
+        raise ValueError(INCOMPLETE)
+
+
+def _chain_breaks_off(tiff: tifffile.TiffFile) -> bool:
+    """The last page of a whole file gives 0 as the next one's offset."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    size = tiff.tiff.offsetsize
+    return tiff.filehandle.read(size) != bytes(size) and not tiff.is_scanimage
 
 
 def _declared_values(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> int:
@@ -73,17 +68,13 @@ def _declared_values(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> int:
         planes = prod(imagej.get(axis, 1) for axis in ("frames", "slices", "channels"))
         return planes * page.imagelength * page.imagewidth
     shape = tuple(tiff.shaped_metadata[0]["shape"]) if tiff.shaped_metadata else ()
-    return (
-        prod(shape) if shape[-page.ndim :] == page.shape else 0
-    )  # Else it outlived a crop or a resize.
+    # A shape unlike the page's has outlived a crop or a resize.
+    return prod(shape) if shape[-page.ndim :] == page.shape else 0
 
 
 def _has_its_pixels(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
-    offsets, counts, size = (
-        page.dataoffsets,
-        page.databytecounts,
-        page.parent.filehandle.size,
-    )
+    offsets, counts = page.dataoffsets, page.databytecounts
+    size = page.parent.filehandle.size
     if page.is_contiguous:
         return sum(counts) >= page.nbytes and 0 < offsets[0] <= size - page.nbytes
     pieces = list(zip(offsets, counts, strict=False))

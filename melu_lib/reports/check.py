@@ -8,48 +8,52 @@ import pandas as pd
 import torch
 
 from melu_lib.datasets.catalogue import catalogue
-from melu_lib.datasets.cautions import cautions
+from melu_lib.datasets.cautions import cautions, image_sizes, is_unbalanced
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.folds import duplicate_notes, fold_sizes, make_folds
-from melu_lib.datasets.load import Dataset, assemble, list_source
+from melu_lib.datasets.load import Dataset, assemble, list_source, source_name
+from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.plots.report import plot_images
 from melu_lib.runs.parameters import source_and_recipe
-from melu_lib.support.files import atomic
 from melu_lib.support.messages import bullets, some
-from melu_lib.training.inputs import reading_of
+from melu_lib.support.outputs import settle_file, writing
+from melu_lib.training.inputs import layout_of, reading_of
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import PLAIN, random_view, render
 
 _SHEET_CLASSES, _SHEET_IMAGES = 30, 4
+_SHEET_SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg", ".tif", ".tiff", ".webp")
 
 
 def check(source: str, out: str | None = None, **settings: Any) -> None:
     """Prints all that it finds, then raises if the set cannot be trained on."""
     source, recipe = source_and_recipe(source, settings)
-    listing = list_source(source, recipe.groups)
+    listing = list_source(source, recipe.groups, layout=layout_of(recipe))
+    inputs = [source, *(listing.root / path for path in listing.paths)]
+    sheet = settle_file(_sheet_path(source, out), inputs)
     decoded = decode(listing, *reading_of(recipe))
     faults = [decoded.complaint] if decoded.broken else []
     try:
-        data = assemble(source, listing, decoded)
+        data = assemble(source, listing, decoded, by_image=recipe.groups == "none")
     except ValueError as error:
         raise ValueError("\n".join(faults) or str(error)) from None
 
-    print(bullets(repr(data), _describe(data)))
+    print(bullets(repr(data), _describe(data, undecided=bool(listing.doubt))))
     try:
+        if listing.doubt:
+            raise ValueError(listing.doubt)
         folds, notes = make_folds(data, recipe.folds, recipe.seed, recipe.given_folds)
-        table = fold_sizes(data, folds).rename(columns={-1: "training"})
+        table = fold_sizes(data, folds).rename(columns={TRAIN_ONLY: "training"})
         print(f"\n{table.assign(all=table.sum(axis=1)).to_string()}")
     except ValueError as error:
         notes = duplicate_notes(data)
         faults.append(f"The folds cannot be made. {error}")
         print(f"\n{pd.Series(np.bincount(data.labels), data.classes).to_string()}")
-    if (
-        notes := data.notes
-        + notes
-        + cautions(data, recipe.size, recipe.crop, recipe.class_weights)
-    ):
+    notes = [*data.notes, *notes, *cautions(data, recipe.size, recipe.crop)]
+    if is_unbalanced(data) and not recipe.class_weights:
+        notes.append("--class-weights makes a small class count as much in training.")
+    if notes:
         print(bullets("\nNotes and warnings:", notes))
-    sheet = Path(out or f"{data.name}-check.png")
     _draw_sheet(data, recipe, sheet)
     print(f"\nContact sheet: {sheet}", flush=True)
     if faults:
@@ -57,49 +61,59 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
     print("The set can be trained on.")
 
 
-def _describe(data: Dataset) -> list[str]:
-    def tally(values: pd.Series) -> str:
-        return some(
-            f"{value} ({count})" for value, count in values.value_counts().items()
+def _sheet_path(source: str, out: str | None) -> Path:
+    """`--out study`, kept from a `melu run`, must not take the study's name."""
+    if out is None:
+        return Path(f"{source_name(source)}-check.png")
+    if Path(out).suffix.lower() not in _SHEET_SUFFIXES:
+        raise ValueError(
+            f"Here --out names the contact sheet, such as sheet.png, and not {out}."
         )
+    return Path(out)
 
+
+def _describe(data: Dataset, undecided: bool) -> list[str]:
     files = data.files
-    lines = [
-        f"Sizes: {tally(files['width'].astype(str) + ' x ' + files['height'].astype(str))}",
-        f"Depths: {tally(files['depth'])}; channels: {tally(files['channels'])}",
-        f"Formats: {tally(files['format'])}",
-        "Black to white: "
-        + "; ".join(
-            f"{low:g} to {high:g} ({depth})"
-            for depth, (low, high) in data.scaling.items()
-        ),
-        "Groups: "
-        + (
-            "none"
-            if data.groups is None
-            else f"{len(set(data.groups))}: {tally(pd.Series(data.groups))}"
-        ),
+    ranges = [
+        f"{low:g} to {high:g} ({depth})" for depth, (low, high) in data.scaling.items()
     ]
+    lines = [
+        f"Sizes: {_tally(image_sizes(files))}",
+        f"Depths: {_tally(files['depth'])}; channels: {_tally(files['channels'])}",
+        f"Formats: {_tally(files['format'])}",
+        f"Black to white: {'; '.join(ranges)}",
+    ]
+    if data.grouping and data.groups is not None:
+        count = len(set(data.groups))
+        lines.append(f"Groups: {count}: {_tally(pd.Series(data.groups))}")
+        lines.append(data.grouping.sentence(count))
+        if data.grouping.automatic:
+            lines.append(f"That is {data.grouping.flag}, which you can override.")
+    else:
+        lines.append("Groups: not decided" if undecided else "Groups: none")
     if entry := catalogue().get(data.source):
         lines += [f"Cite: {entry.citation}", f"Licence: {entry.licence}"]
     return lines
+
+
+def _tally(values: pd.Series) -> str:
+    return some(f"{value} ({count})" for value, count in values.value_counts().items())
 
 
 def _draw_sheet(data: Dataset, recipe: Recipe, path: Path) -> None:
     generator, pictures, captions = torch.Generator().manual_seed(0), [], []
     for label, name in enumerate(data.classes[:_SHEET_CLASSES]):
         rows = np.flatnonzero(data.labels == label)
-        images = data.images[
-            rows[np.linspace(0, len(rows) - 1, _SHEET_IMAGES).astype(int)]
-        ]
-        pictures += [
-            render(images, view, recipe.size)
-            for view in (PLAIN, random_view(len(images), recipe, generator))
-        ]
+        spread = np.linspace(0, len(rows) - 1, _SHEET_IMAGES).astype(int)
+        images = data.images[rows[spread]]
+        for view in (PLAIN, random_view(len(images), recipe, generator)):
+            pictures.append(render(images, view, recipe.size))
         captions += [name] * len(images) + ["in training"] * len(images)
-    title = f"{data.name} at {recipe.size} pixels: each class, whole and as training varies it"
-    figure = plot_images(
-        torch.cat(pictures).numpy(), captions, title, 2 * _SHEET_IMAGES
+    title = (
+        f"{data.name} at {recipe.size} pixels: each class, whole and as training "
+        "varies it"
     )
-    with atomic(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:] or "png")
+    shown = torch.cat(pictures).numpy()
+    figure = plot_images(shown, captions, title, 2 * _SHEET_IMAGES)
+    with writing(path) as scratch:
+        figure.savefig(scratch, format=path.suffix[1:].lower())

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from melu_lib.datasets.decode import decode
+from melu_lib.datasets.listing import Layout
 from melu_lib.datasets.load import Dataset, list_source, load_dataset
 from melu_lib.datasets.pixels import Reading
 from melu_lib.training.recipe import Recipe
@@ -14,11 +15,10 @@ _LEAST_SIZE, _SIZE_STEP, _SIZED_IMAGES = 64, 16, 49
 
 
 def own_size(source: str, recipe: Recipe) -> int:
-    """The images' usual side, but at most the recipe's size. Tiny ones gain from enlarging up to a point."""
-    listing = list_source(source, recipe.groups)
-    sample = listing.subset(
-        range(0, len(listing.paths), 1 + len(listing.paths) // _SIZED_IMAGES)
-    )
+    """The images' usual side, at most the recipe's size. Tiny ones are enlarged."""
+    listing = list_source(source, "none", layout=layout_of(recipe))
+    count = len(listing.paths)
+    sample = listing.subset(range(0, count, 1 + count // _SIZED_IMAGES))
     files = decode(sample, 1, reading_of(recipe)[1]).files
     if files.empty:  # Loading the set will say what is wrong with it.
         return recipe.size
@@ -26,13 +26,17 @@ def own_size(source: str, recipe: Recipe) -> int:
     return min(recipe.size, max(_LEAST_SIZE, _SIZE_STEP * math.ceil(side / _SIZE_STEP)))
 
 
+def layout_of(recipe: Recipe) -> Layout:
+    return Layout(recipe.path_column, recipe.label_column, recipe.images)
+
+
 def reading_of(recipe: Recipe) -> tuple[int, Reading]:
     """The size at which images are kept, and how they are read."""
-    return recipe.size * recipe.oversample, Reading(
-        recipe.channels, recipe.projection, recipe.crop
-    )
+    reading = Reading(recipe.channels, recipe.projection, recipe.crop)
+    return recipe.size * recipe.oversample, reading
 
 
 def load_for(source: str | Path, recipe: Recipe, size: int | None = None) -> Dataset:
     kept, reading = reading_of(recipe)
-    return load_dataset(source, size or kept, groups=recipe.groups, **vars(reading))
+    options = vars(reading) | vars(layout_of(recipe))
+    return load_dataset(source, size or kept, groups=recipe.groups, **options)

@@ -105,6 +105,7 @@ def test_groups_from_a_pattern_in_the_name(tmp_path):
     [
         (["Test", "train", "val"], [0, -1, -1]),
         (["FOLD 1", "FOLD 2", "FOLD 10"], [0, 1, 2]),
+        (["Validation", "test_set", "training_set"], [-1, 0, -1]),
         (["train", "val"], None),
     ],
 )
@@ -124,11 +125,11 @@ def test_named_splits(tmp_path, splits, folds):
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        ([], "no PNG"),
+        ([], "holds no images"),
         (["1.png"], "no class folders"),
         (["a/1.png"], "only the class a"),
         (["train/a/1.png", "test/a/1.png", "extra/a/1.png"], "mixes splits"),
-        (["train/a/1.png", "train/b/1.png", "test/1.png"], "in no class folder"),
+        (["train/a/1.png", "test/a/1.png", "test/1.png"], "in no class folder"),
     ],
 )
 def test_a_layout_that_cannot_be_read_names_the_cause(tmp_path, names, cause):
@@ -137,7 +138,7 @@ def test_a_layout_that_cannot_be_read_names_the_cause(tmp_path, names, cause):
 
 
 def test_folders_that_look_like_a_split_are_pointed_out(tmp_path):
-    write_images(tmp_path, ["training_set/a/1.png", "test_set/a/1.png"])
+    write_images(tmp_path, ["seg_train/a/1.png", "seg_test/a/1.png"])
     assert "read as classes" in load_dataset(tmp_path, 8).notes[0]
 
 

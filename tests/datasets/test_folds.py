@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,25 +5,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import class_folders, noise, save
 
-from melu_lib import load_dataset
+from melu_lib import Dataset, load_dataset
 from melu_lib.datasets.folds import make_folds
-
-
-class Described(SimpleNamespace):
-    def __len__(self):
-        return len(self.labels)
 
 
 def described(labels, groups=None, given_folds=None, pictures=None):
     paths = [f"{index}.png" for index in range(len(labels))]
-    return Described(
+    return Dataset(
         name="set",
+        source="set",
+        images=None,
         labels=np.array(labels),
         classes=list("abcdef")[: max(labels) + 1],
         paths=paths,
         groups=None if groups is None else np.array(groups),
         given_folds=None if given_folds is None else np.array(given_folds),
         files=pd.DataFrame({"path": paths, "pixel_hash": pictures or paths}),
+        scaling={},
+        notes=[],
     )
 
 

@@ -139,7 +139,7 @@ def test_every_faulty_row_is_named(folder):
     ("text", "name", "cause"),
     [
         (CLEAN.replace("NA", "é").encode("cp1252"), "t.csv", "not UTF-8"),
-        ("a,b\n1,2\n", "t.csv", "'path' and 'label'"),
+        ("a,b\n1,2\n", "t.csv", "columns of t.csv are: a, b"),
         ("path,label\n", "t.csv", "no rows"),
         ("path,label,label\n", "t.csv", "two columns"),
         ("path,label,fold\nimg/1.png,a,1\nimg/2.png,b,#N/A\n", "t.csv", "not '#N/A'"),

@@ -1,0 +1,153 @@
+"""Finds the images that show one picture: turned copies, and the files of one field."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from melu_lib.datasets.words import without_view
+
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+_SKETCH = 32  # pixels a side
+_NEIGHBOURS = 16
+# Of the fine detail of two sketches, the share in which a copy saved again may differ.
+_RESAVED = 0.2
+_LEAST_DETAIL = 1.5  # grey levels; below it, two empty tiles look alike
+
+
+def pixel_hash(pixels: np.ndarray) -> str:
+    """The same for one picture in any lossless format, and for grey saved as colour."""
+    return _hash(_grey_if_alike(pixels))
+
+
+def turned_hash(pixels: np.ndarray) -> str:
+    """As `pixel_hash`, but also the same however the picture is flipped or turned."""
+    turns = _turns(_grey_if_alike(pixels))
+    # A few of the pixels usually settle which turn stands for all eight.
+    keys = [(turn.shape, _few_pixels(turn)) for turn in turns]
+    first = min(keys)
+    return min(_hash(t) for t, key in zip(turns, keys, strict=True) if key == first)
+
+
+def sketch(pixels: np.ndarray) -> bytes:
+    """A small grey version, by which a copy is known after lossy saving."""
+    if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3):
+        return b""
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    small = picture.convert("L").resize((_SKETCH, _SKETCH), Image.Resampling.BILINEAR)
+    return small.tobytes()
+
+
+def copies(files: pd.DataFrame) -> np.ndarray:
+    """A number for each image, equal for flipped, turned or newly saved copies."""
+    exact = pd.factorize(files["turned_hash"])[0]
+    first = np.unique(exact, return_index=True)[1]
+    distinct = files.iloc[first].reset_index(drop=True)
+    return _connect(len(distinct), *_resaved_pairs(distinct))[exact]
+
+
+def fields_of_view(paths: Sequence[str], labels: Sequence[object]) -> np.ndarray:
+    """A number for each image, equal for the channel files of one field."""
+    keys = pd.DataFrame({"name": map(without_view, paths), "label": labels})
+    fields = keys.groupby(["name", "label"], sort=False).ngroup().to_numpy()
+    # In "ch1.png, ch2.png" and so on, the word only numbers the images of a class.
+    alone = pd.Series(fields).groupby(keys["label"]).transform("nunique") == 1
+    return pd.factorize(np.where(alone, -1 - np.arange(len(fields)), fields))[0]
+
+
+def joined(*columns: np.ndarray | pd.Series | None) -> np.ndarray:
+    """One number for all images that any column links, directly or through others."""
+    codes = [pd.factorize(column)[0] for column in columns if column is not None]
+    firsts = [np.unique(code, return_index=True)[1][code] for code in codes]
+    count = len(codes[0])
+    return _connect(count, np.tile(np.arange(count), len(codes)), np.hstack(firsts))
+
+
+def _connect(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Numbers the parts of a graph in the order of their first nodes."""
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(one)), (one, other)), shape=(count, count))
+    return pd.factorize(csgraph.connected_components(links, directed=False)[1])[0]
+
+
+def _resaved_pairs(files: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are one picture but for the losses of JPEG and its like."""
+    pairs: list[tuple[int, int]] = []
+    files = files[files["sketch"] != b""]
+    sides = np.sort(files[["width", "height"]].to_numpy(), axis=1)
+    for _, same in files.groupby([sides[:, 0], sides[:, 1]]):
+        lossy = same["format"].isin(_LOSSY).to_numpy()
+        if len(same) > 1 and lossy.any():
+            pixels = np.frombuffer(b"".join(same["sketch"]), np.uint8)
+            for one, other in _alike(pixels.reshape(-1, _SKETCH, _SKETCH)):
+                if lossy[one] or lossy[other]:
+                    pairs.append((same.index[one], same.index[other]))
+    ones, others = np.array(pairs, dtype=int).reshape(-1, 2).T
+    return ones, others
+
+
+def _alike(sketches: np.ndarray) -> list[tuple[int, int]]:
+    """Looks closely only at near neighbours, by measures that no turn changes."""
+    from scipy.fft import dctn
+    from scipy.spatial import KDTree
+
+    waves = np.array([abs(dctn(each, norm="ortho")[:4, :4]) for each in sketches])
+    measures = (waves + waves.swapaxes(1, 2))[:, *np.triu_indices(4)]
+    # One grey level in every pixel moves the measures by twice the sketch's side.
+    distances, nearest = KDTree(measures).query(
+        measures, _NEIGHBOURS + 1, distance_upper_bound=4 * _SKETCH
+    )
+    pairs = []
+    for row, (near, within) in enumerate(
+        zip(nearest, np.isfinite(distances), strict=True)
+    ):
+        others = near[within & (near != row)]
+        same = others[_are_copies(sketches[row], sketches[others])]
+        if len(same) < _NEIGHBOURS:  # More would be a template, as in drawn shapes.
+            pairs += [(row, other) for other in same]
+    return pairs
+
+
+def _are_copies(one: np.ndarray, others: np.ndarray) -> np.ndarray:
+    if not len(others):
+        return np.zeros(0, bool)
+    own = _detail(np.array(_turns(one))).reshape(8, -1)
+    theirs = _detail(others).reshape(len(others), -1)
+    energy = (own[0] ** 2).sum()
+    gaps = energy + (theirs**2).sum(1) - 2 * (own @ theirs.T).max(0)
+    has_detail = energy >= _LEAST_DETAIL**2 * own.shape[1]
+    return has_detail & (gaps <= _RESAVED**2 * energy)
+
+
+def _detail(sketches: np.ndarray) -> np.ndarray:
+    """Each inner pixel less the mean of its four neighbours."""
+    grey = sketches.astype(np.float32)
+    above, below = grey[:, :-2, 1:-1], grey[:, 2:, 1:-1]
+    left, right = grey[:, 1:-1, :-2], grey[:, 1:-1, 2:]
+    return grey[:, 1:-1, 1:-1] - (above + below + left + right) / 4
+
+
+def _turns(pixels: np.ndarray) -> list[np.ndarray]:
+    sides = (pixels, pixels.swapaxes(0, 1))
+    return [
+        s[::down, ::across] for s in sides for down in (1, -1) for across in (1, -1)
+    ]
+
+
+def _few_pixels(pixels: np.ndarray) -> bytes:
+    height, width = pixels.shape[:2]
+    return pixels[:: 1 + height // 16, :: 1 + width // 16].tobytes()
+
+
+def _grey_if_alike(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[2] != 3:
+        return pixels
+    alike = all(np.array_equal(pixels[..., 0], pixels[..., i]) for i in (1, 2))
+    return pixels[..., :1] if alike else pixels
+
+
+def _hash(pixels: np.ndarray) -> str:
+    return hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()
