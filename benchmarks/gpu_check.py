@@ -1,7 +1,8 @@
-"""A first meeting with a GPU: its tests, the paper's Table 8 and a short training, as one Markdown table.
+"""A first meeting with a GPU: its tests, the paper's Table 8 and a short training.
 
-It downloads nothing and needs neither Jupyter nor papermill. `--device cpu` runs the same code on tiny
-sizes, which checks this script and measures nothing.
+It prints one Markdown table, downloads nothing, and needs neither Jupyter nor
+papermill. `--device cpu` runs the same code on tiny sizes, which checks this script
+and measures nothing.
 """
 
 import argparse
@@ -31,8 +32,9 @@ CUDA_TESTS = [
     "activations/test_kernels.py",
     "activations/test_modules.py",
     "networks/test_replace.py",
+    "training/test_loop.py",
+    "runs/test_training.py",
 ]
-CUDA_TESTS += ["training/test_loop.py", "study/test_training.py"]
 LEAST_ACCURACY = 0.5  # Guessing among the simulated classes gets a sixth.
 
 
@@ -49,11 +51,9 @@ def kernels(device: str) -> Iterator[Row]:
 
 
 def tests(device: str) -> Iterator[Row]:
-    files, chosen = (
-        (CUDA_TESTS, "cuda")
-        if device == "cuda"
-        else (CUDA_TESTS[:1], "llvm and at_the_start")
-    )
+    files, chosen = CUDA_TESTS, "cuda"
+    if device == "cpu":
+        files, chosen = CUDA_TESTS[:1], "llvm and at_the_start"
     tally = Tally()
     code = pytest.main(
         ["-q", "-k", chosen, *(str(TESTS / file) for file in files)], [tally]
@@ -66,27 +66,15 @@ def tests(device: str) -> Iterator[Row]:
 
 
 def speed(device: str) -> Iterator[Row]:
-    options = argparse.Namespace(
-        device=device, activations=["melu4", "melu8", "srelu", "aplu"]
-    )
-    full = {
-        "backbones": ["resnet50", "vgg16"],
-        "dtypes": ["fp32", "bf16"],
-        "batch": 30,
-        "size": 224,
-        "rounds": 9,
-    }
-    tiny = {
-        "backbones": ["resnet18"],
-        "dtypes": ["fp32"],
-        "batch": 2,
-        "size": 32,
-        "rounds": 1,
-    }
-    vars(options).update(
-        full if device == "cuda" else tiny | {"activations": ["melu8"]}
-    )
-    options.modes = ["training", "inference"]
+    options = argparse.Namespace(device=device, modes=["training", "inference"])
+    if device == "cuda":
+        options.activations = ["melu4", "melu8", "srelu", "aplu"]
+        options.backbones, options.dtypes = ["resnet50", "vgg16"], ["fp32", "bf16"]
+        options.batch, options.size, options.rounds = 30, 224, 9
+    else:
+        options.activations = ["melu8"]
+        options.backbones, options.dtypes = ["resnet18"], ["fp32"]
+        options.batch, options.size, options.rounds = 2, 32, 1
     if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
         options.dtypes = ["fp32"]
     with exact_convolutions():
@@ -110,18 +98,17 @@ def training(device: str) -> Iterator[Row]:
         "precision": "auto",
         "device": device,
     }
-    settings |= {} if device == "cuda" else {"epochs": 4, "size": 16}
+    if device == "cpu":
+        settings |= {"epochs": 4, "size": 16}
     with tempfile.TemporaryDirectory() as folder:
         first, second = (
             Training(None, Path(folder, name), **settings).run() for name in "ab"
         )
         scores = first.scores()
         for member, state in first.status().items():
-            accuracy = (
-                np.mean(scores[member].argmax(1) == first.labels)
-                if state == "ok"
-                else 0
-            )
+            accuracy = 0
+            if state == "ok":
+                accuracy = np.mean(scores[member].argmax(1) == first.labels)
             yield (
                 f"Demo on simulated images, `{member}`",
                 f"{accuracy:.1%} right",
@@ -147,18 +134,12 @@ def main() -> int:
         for check in (kernels, tests, speed, training):
             try:
                 rows.extend(check(device))
-            except (
-                Exception
-            ) as error:  # Time on a card is scarce, so the other checks still run.
+            except Exception as error:  # Time on a card is scarce: the others go on.
                 traceback.print_exc()
                 rows.append((check.__name__.capitalize(), type(error).__name__, False))
     rows.append(("Time for all this", f"{time.monotonic() - started:.0f} s", True))
-    table8.show(
-        [
-            ["Check", "Result"],
-            *([name, "**FAILED:** " * (not ok) + text] for name, text, ok in rows),
-        ]
-    )
+    lines = [[name, text if ok else f"**FAILED:** {text}"] for name, text, ok in rows]
+    table8.show([["Check", "Result"], *lines])
     return 0 if all(ok for *_, ok in rows) else 1
 
 

@@ -1,4 +1,4 @@
-"""What MeLU costs in networks that were built for GELU or SiLU: a training step, over the stock network's.
+"""A training step with MeLU, over a stock network's that has GELU or SiLU.
 
 The rounds are interleaved as in table8.py. The target is 1.15.
 """

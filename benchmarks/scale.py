@@ -1,4 +1,4 @@
-"""Time and peak memory of each command against the number of images, on generated 64-pixel PNGs.
+"""Time and peak memory of each command, by the number of generated 64-pixel PNGs.
 
 python benchmarks/scale.py [--quick] [COUNT ...]
 """
@@ -18,14 +18,13 @@ from PIL import Image
 
 COMMANDS = {
     "check": "check images --preset demo",
-    "run": "run images --preset demo --activations melu4 --epochs 1 --folds 2 --no-report --out study",
+    "run": "run images --preset demo --activations melu4 --epochs 1 --folds 2 "
+    "--no-report --out study",
     "report": "report study",
     "fit": "fit study --out model",
     "predict": "predict model images",
 }
-QUICK = {
-    "quick": "run images --preset quick --activations readout_melu8 --only-fold 0 --no-report"
-}
+QUICK = {"quick": "run images --preset quick --only-fold 0 --no-report"}
 
 
 def write_images(root: Path, count: int) -> None:
@@ -41,7 +40,7 @@ def write_images(root: Path, count: int) -> None:
 
 
 def measure(command: str, folder: Path) -> dict[str, float]:
-    """Memory is the largest sum over the command and its kernels, sampled five times a second."""
+    """Memory is the peak sum over the command's processes, read five times a second."""
     started, worked, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     process = psutil.Popen(
         [sys.executable, "-m", "melu_lib", *command.split()],
@@ -50,13 +49,8 @@ def measure(command: str, folder: Path) -> dict[str, float]:
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            peak = max(
-                peak,
-                sum(
-                    each.memory_info().rss
-                    for each in [process, *process.children(recursive=True)]
-                ),
-            )
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
         time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"melu {command} failed")

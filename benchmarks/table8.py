@@ -1,7 +1,8 @@
 """The paper's Table 8 for this library: what a learnable activation costs beside ReLU.
 
-Prints Markdown tables. Every ratio is the median, over interleaved rounds, of a contender's time divided
-by ReLU's in the same round, so that a machine whose speed drifts still gives fair figures.
+Prints Markdown tables. Every ratio is the median, over interleaved rounds, of a
+contender's time divided by ReLU's in the same round, so that a machine whose speed
+drifts still gives fair figures.
 """
 
 import argparse
@@ -31,38 +32,29 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LAYOUTS = {"channels-last": torch.channels_last, "contiguous": torch.contiguous_format}
 # (channels, height): how many of ResNet50's 49 activations see that shape at 224 pixels
 RESNET50_SHAPES = {
-    **{
-        (64, 112): 1,
-        (64, 56): 6,
-        (256, 56): 3,
-        (128, 56): 1,
-        (128, 28): 7,
-        (512, 28): 4,
-    },
-    **{
-        (256, 28): 1,
-        (256, 14): 11,
-        (1024, 14): 6,
-        (512, 14): 1,
-        (512, 7): 5,
-        (2048, 7): 3,
-    },
+    (64, 112): 1,
+    (64, 56): 6,
+    (256, 56): 3,
+    (128, 56): 1,
+    (128, 28): 7,
+    (512, 28): 4,
+    (256, 28): 1,
+    (256, 14): 11,
+    (1024, 14): 6,
+    (512, 14): 1,
+    (512, 7): 5,
+    (2048, 7): 3,
 }
 
 
 def queued_seconds() -> float:
-    """How long this process's threads have waited for a core. Only Linux tells; elsewhere it is 0."""
-    return (
-        sum(
-            int(path.read_text().split()[1])
-            for path in Path("/proc/self/task").glob("*/schedstat")
-        )
-        / 1e9
-    )
+    """How long this process's threads have waited for a core. Only Linux tells."""
+    threads = Path("/proc/self/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[1]) for path in threads) / 1e9
 
 
 def seconds_for(job: Job, device: str, attempts: int) -> float:
-    """Times a job, again if another process took a core from it: one stalled thread stalls them all."""
+    """Times a job, and again if another process took a core from it."""
     for _ in range(attempts):
         queued, start = queued_seconds(), time.perf_counter()
         job()
@@ -79,13 +71,12 @@ def seconds_for(job: Job, device: str, attempts: int) -> float:
 
 
 def race(jobs: list[Job], rounds: int, device: str) -> tuple[float, list[float]]:
-    """The first job's seconds, and each other job's ratio to it. One more round, the first, warms up."""
+    """The first job's seconds, and each other's ratio to it, after a warm-up."""
     times: list[list[float]] = [[] for _ in jobs]
     for turn in range(rounds + 1):
         for i in range(len(jobs)):
-            index = (i + turn) % len(
-                jobs
-            )  # no job always inherits the same neighbour's cache
+            # Rotated, so that no job always inherits the same neighbour's cache.
+            index = (i + turn) % len(jobs)
             times[index].append(
                 seconds_for(jobs[index], device, ATTEMPTS if turn else 1)
             )
@@ -167,7 +158,7 @@ def rivals(options: Options) -> Iterator[list[str]]:
         contenders["MeLU k=8, torch-activation"] = SharedMeLU(k=8)
     else:
         print(
-            "torch-activation is left out: install melu-lib[benchmark] to include it",
+            "torch-activation is left out: it is in the extra [benchmark]",
             file=sys.stderr,
         )
     x = batch((options.batch, 512, 28, 28), "fp32", "channels-last", options.device)
@@ -187,15 +178,12 @@ def kept_bytes(layer: nn.Module, x: Tensor) -> int:
         lambda t: kept.append(t.detach()), lambda _: x
     ):
         layer(x)
-    return sum(
-        {
-            t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept
-        }.values()
-    )
+    storages = [tensor.untyped_storage() for tensor in kept]
+    return sum({each.data_ptr(): each.nbytes() for each in storages}.values())
 
 
 class Network:
-    """A torchvision model with 10 classes, or its copy with another activation, on one random batch."""
+    """A torchvision model, or its copy with another activation, on a random batch."""
 
     def __init__(self, stock: nn.Module, activation: str, options: Options) -> None:
         self.model = stock
@@ -203,10 +191,8 @@ class Network:
             where = "features" if isinstance(stock, torchvision.models.VGG) else None
             self.model = replace_activations(stock, activation, where=where)
             weights = dict(stock.named_parameters())
-            for (
-                name,
-                parameter,
-            ) in self.model.named_parameters():  # one copy of VGG16's 500 MB is enough
+            # One copy of VGG16's 500 MB is enough.
+            for name, parameter in self.model.named_parameters():
                 parameter.data = weights.get(name, parameter).data
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-6, fused=True)
         self.device = options.device
@@ -245,7 +231,7 @@ def network_jobs(options: Options) -> Iterator[tuple[list[str], list[Job]]]:
 
 
 def networks(options: Options) -> Iterator[list[str]]:
-    """One step of a network, channels-last, over the stock network with its in-place ReLU"""
+    """One step of a network, channels-last, over the stock one's with in-place ReLU"""
     yield ["network", "step", "dtype", "ReLU, s", *options.activations]
     for labels, jobs in network_jobs(options):
         seconds, ratios = race(jobs, options.rounds, options.device)
@@ -253,7 +239,7 @@ def networks(options: Options) -> Iterator[list[str]]:
 
 
 def memory(options: Options) -> Iterator[list[str]]:
-    """Peak of the tensors that one step allocates, in MiB; the weights come on top"""
+    """Peak of the tensors that a step allocates, in MiB; the weights come on top"""
     yield ["network", "step", "dtype", "ReLU", *options.activations]
     for labels, jobs in network_jobs(options):
         yield [
@@ -277,7 +263,8 @@ def peak_bytes(job: Job, device: str) -> int:
 FIRST_STEP = """
 import sys, time, torch
 name, device = sys.argv[1:]
-x = torch.randn(2, 64, 8, 8, device=device).to(memory_format=torch.channels_last).requires_grad_()
+x = torch.randn(2, 64, 8, 8, device=device).to(memory_format=torch.channels_last)
+x.requires_grad_()
 x.relu().sum().backward()
 start = time.perf_counter()
 from melu_lib.activations import make_activation
@@ -287,7 +274,7 @@ print(time.perf_counter() - start)
 
 
 def startup(options: Options) -> Iterator[list[str]]:
-    """Import, compilation and the first forward and backward in a new process, in seconds"""
+    """Seconds for import, compilation and a first pass in a new process"""
     yield options.activations
     commands = (
         [sys.executable, "-c", FIRST_STEP, name, options.device]
@@ -302,9 +289,9 @@ def figures(*values: float | Tensor) -> list[str]:
 
 def show(rows: Iterable[list[str]]) -> None:
     for i, row in enumerate(rows):
-        print(
-            "|", " | ".join(row), "|" if i else "|\n|" + "---|" * len(row), flush=True
-        )
+        print("|", " | ".join(row), "|", flush=True)
+        if i == 0:
+            print("|" + "---|" * len(row))
 
 
 def describe_machine(options: Options) -> str:
@@ -318,7 +305,8 @@ def describe_machine(options: Options) -> str:
     )
     return (
         f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
-        f"path {activation_path(options.device)}, batch {options.batch}, {malloc or 'default malloc'}"
+        f"path {activation_path(options.device)}, batch {options.batch}, "
+        f"{malloc or 'default malloc'}"
     )
 
 

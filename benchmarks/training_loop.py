@@ -25,6 +25,13 @@ PARTS = {
 }
 
 
+def part_of(operation: str) -> str:
+    for part, words in PARTS.items():
+        if any(word in operation for word in words):
+            return part
+    return "other"
+
+
 def main(activation: str = "melu8") -> None:
     recipe, device = Recipe(preset="laptop", epochs=1), pick_device()
     rows = np.arange(STEPS * recipe.batch_size)
@@ -49,15 +56,7 @@ def main(activation: str = "melu8") -> None:
         train(network, images, rows % 3, rows, 3, recipe, lambda: None)
     spent = dict.fromkeys([*PARTS, "other"], 0.0)
     for event in profile.key_averages():
-        part = next(
-            (
-                part
-                for part, words in PARTS.items()
-                if any(w in event.key.lower() for w in words)
-            ),
-            "other",
-        )
-        spent[part] += event.self_cpu_time_total
+        spent[part_of(event.key.lower())] += event.self_cpu_time_total
     for part, time_in_part in spent.items():
         print(f"{part}: {time_in_part / sum(spent.values()):.1%}")
 

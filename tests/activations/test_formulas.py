@@ -1,4 +1,4 @@
-"""The formulas against the papers' equations, which are written out again here with their derivatives."""
+"""The formulas against the papers' equations, written out with their derivatives."""
 
 import pytest
 import torch
@@ -19,7 +19,7 @@ def random(*shape, scale=1.0):
 
 
 def check(y, inputs, value, derivatives):
-    """`derivatives` holds dy/d(input) for every element, with the batch on the last axis but one."""
+    """`derivatives` holds dy/d(input), with the batch on the last axis but one."""
     g = torch.randn_like(y)
     assert_close(y, value)
     for got, derivative in zip(

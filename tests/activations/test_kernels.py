@@ -29,7 +29,7 @@ NAMES = [
 LAYOUTS = pytest.mark.parametrize(
     "channels_last", [False, True], ids=["contiguous", "channels_last"]
 )
-# Triton chooses its interpreter when it is imported, so the last test runs this file in another process.
+# Triton chooses its interpreter on import, so the last test runs this file anew.
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 NEEDS_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
 BACKENDS = ["interpreter"] if INTERPRETING else ["llvm", "portable", "fallback", "cuda"]
@@ -89,7 +89,7 @@ def expected(layer, x, g):
 
 
 def assert_near(got, want):
-    """Up to one rounding to the result's dtype, and float32 arithmetic on numbers of its size."""
+    """Up to one rounding to the result's dtype, and the error of float32."""
     size = want.nan_to_num(0, 0, 0).abs().max().item() if want.numel() else 0
     assert_close(
         got.double(),

@@ -1,4 +1,4 @@
-"""A timm backbone through a whole study. `test_vit` is timm's smallest transformer, with patches of 16."""
+"""A timm backbone through a whole study. `test_vit` is tiny, with patches of 16."""
 
 import numpy as np
 import pytest

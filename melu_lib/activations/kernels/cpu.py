@@ -18,9 +18,8 @@ from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
 DTYPES = (torch.float32, torch.bfloat16)
 
 _GRAIN = 1 << 15  # elements that are worth a thread
-_STREAMING_BYTES = (
-    1 << 24
-)  # a result this large would be out of the cache before anyone reads it
+# A result this large would be out of the cache before anyone reads it.
+_STREAMING_BYTES = 1 << 24
 _RECORD = struct.Struct(f"{len(FIELDS)}Qd")
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
@@ -37,9 +36,10 @@ def launch(
     inner: int,
     rows: int = 0,
 ) -> Tensor | None:
-    """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's.
+    """Fills `out` with the value, or, given `g`, with the gradient of `x`.
 
-    With `rows`, and channels last, the table's gradient is left apart for each run of that many rows.
+    Given `g` it returns the table's gradient. With `rows`, and channels last, that is
+    left apart for each run of so many rows.
     """
     parameters, channels = table.shape
     elements = x.numel()
@@ -53,8 +53,8 @@ def launch(
         rows = ceil(_GRAIN / inner)
         chunks = ceil(outer / rows)
         tasks = chunks * channels
-    # Each chunk has its own sums, so the result does not depend on which thread takes it. They are NumPy's
-    # because PyTorch would wake its threads twice more, to clear them and to add them up.
+    # Each chunk has its own sums, so the result does not depend on which thread takes
+    # it. They are NumPy's: PyTorch would wake its threads to clear and to add them.
     sums = np.zeros((0 if g is None else chunks, parameters, channels), np.float32)
 
     record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
@@ -67,23 +67,18 @@ def launch(
     )
     _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
     bfloat16 = x.dtype == torch.bfloat16
-    # Streaming pays only when whole cache lines, of 16 floats, are written at once. Going down the columns
-    # of a channels-last tensor with narrower vectors leaves each line half written, and doubles the time.
+    # Streaming pays only when whole cache lines, of 16 floats, are written at once.
+    # Narrower vectors down the columns of a channels-last tensor leave each line half
+    # written, which doubles the time.
     in_a_run = inner if inner > 1 else gcd(channels, host().lanes)
     whole_lines = in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
     streaming = whole_lines and not bfloat16 and out.nbytes >= _STREAMING_BYTES
-    _run(
-        _kernel(
-            Variant(family, parameters, g is not None, bfloat16, inner == 1, streaming)
-        ),
-        record,
-        threads,
-    )
-    if g is None:
+    backward = g is not None
+    variant = Variant(family, parameters, backward, bfloat16, inner == 1, streaming)
+    _run(_kernel(variant), record, threads)
+    if not backward:
         return None
-    with np.errstate(
-        all="ignore"
-    ):  # a diverged network is the training loop's to report
+    with np.errstate(all="ignore"):  # Divergence is the training loop's to report.
         return torch.from_numpy(sums if apart else sums.sum(0))
 
 
@@ -99,7 +94,7 @@ def _run(kernel: Callable[..., None], record: ctypes.Array, threads: int) -> Non
     if threads == 1:
         kernel(record)
     elif parallel := _openmp_parallel():
-        # The whole team, even for a few tasks: OpenMP ends the threads that a smaller team leaves out.
+        # The whole team, even for a few tasks: OpenMP ends the threads left out.
         parallel(kernel, record, torch.get_num_threads(), 0)
     else:
         with ThreadPoolExecutor(threads - 1) as pool:
@@ -110,7 +105,7 @@ def _run(kernel: Callable[..., None], record: ctypes.Array, threads: int) -> Non
 
 @cache
 def _openmp_parallel() -> Callable[..., None] | None:
-    """The entry to PyTorch's OpenMP pool. Its threads spin between operations, so a second pool is slow."""
+    """PyTorch's OpenMP pool. Its idle threads spin, so a second pool would be slow."""
     try:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError):

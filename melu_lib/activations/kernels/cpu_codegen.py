@@ -1,7 +1,8 @@
-"""Wraps a traced activation in vectorised loops, and compiles them for this processor with LLVM.
+"""Wraps a traced activation in vectorised loops, and compiles them with LLVM.
 
-The tensor is dense, seen as (outer, channels, inner). When inner is 1, as in channels-last, a vector holds
-neighbouring channels; otherwise it holds neighbouring pixels of one channel.
+The tensor is dense, seen as (outer, channels, inner). When inner is 1, as in
+channels-last, a vector holds neighbouring channels. Otherwise it holds neighbouring
+pixels of one channel.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,20 +19,10 @@ from .elementwise import trace
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
 
-# A kernel's one argument is a record of 64-bit fields in this order, then maxInput as a double.
-FIELDS = (
-    *(
-        "ticket",
-        "tasks",
-        "tasks_per_ticket",
-        "rows_per_task",
-        "outer",
-        "channels",
-        "inner",
-    ),
-    *("x", "g", "out", "table", "sums"),
-)
-# Rows of a channels-last tensor that share one load of the parameters and one update of their sums.
+# A kernel's one argument is a record of these 64-bit fields, then maxInput as a double.
+_SIZES = ("tasks", "tasks_per_ticket", "rows_per_task", "outer", "channels", "inner")
+FIELDS = ("ticket", *_SIZES, "x", "g", "out", "table", "sums")
+# Channels-last rows that share one load of the parameters and one update of their sums.
 TILE_ROWS = 16
 
 
@@ -41,9 +32,7 @@ class Variant(NamedTuple):
     backward: bool
     bfloat16: bool
     channels_last: bool
-    streaming: (
-        bool  # write the result past the cache; its vectors must be whole and aligned
-    )
+    streaming: bool  # write past the cache; the vectors must be whole and aligned
 
 
 class Processor(NamedTuple):
@@ -89,7 +78,7 @@ def compile_kernel(variant: Variant, processor: Processor) -> tuple[int, Any]:
 
 
 class _Writer:
-    """Writes one kernel. Every thread runs it, and takes tickets for runs of tasks until none is left."""
+    """Writes one kernel. Each thread takes tickets for tasks until none is left."""
 
     def __init__(self, variant: Variant, processor: Processor) -> None:
         self.variant, self.processor = variant, processor
@@ -121,14 +110,12 @@ class _Writer:
             )
             with b.if_then(b.icmp_signed(">=", first, arg["tasks"])):
                 b.ret_void()
-            with self.loop(
-                first, self.end(first, arg["tasks_per_ticket"], arg["tasks"])
-            ) as task:
-                (
-                    self.channels_last_task
-                    if variant.channels_last
-                    else self.contiguous_task
-                )(task)
+            last = self.end(first, arg["tasks_per_ticket"], arg["tasks"])
+            with self.loop(first, last) as task:
+                if variant.channels_last:
+                    self.channels_last_task(task)
+                else:
+                    self.contiguous_task(task)
             b.fence("seq_cst")  # streamed stores are not ordered otherwise
         b.ret_void()
 
@@ -142,7 +129,8 @@ class _Writer:
                 self.load(address, mask)
                 for address in self.cells("table", I64(0), channel)
             ]
-            # Walking down columns defeats the hardware's prefetcher, so fetch the next tile in memory order.
+            # Walking down columns defeats the hardware's prefetcher, so fetch the next
+            # tile in memory order.
             ahead = b.add(
                 b.mul(tile, channels), b.mul(b.add(channels, channel), I64(TILE_ROWS))
             )
@@ -169,9 +157,8 @@ class _Writer:
             self.splat(b.load(address))
             for address in self.cells("table", I64(0), channel)
         ]
-        ahead = self.end(
-            inner, inner, I64(1024)
-        )  # for small planes, one that a later task will want
+        # For small planes, this fetches one that a later task will want.
+        ahead = self.end(inner, inner, I64(1024))
 
         def pixels(start: ir.Value, mask: ir.Value | None) -> None:
             self.prefetch(b.add(b.add(plane, start), ahead))
@@ -193,12 +180,10 @@ class _Writer:
     def activate(
         self, index: ir.Value, p: list[ir.Value], mask: ir.Value | None
     ) -> None:
-        """Run the traced code on one vector; store its first result and add the others to the totals."""
+        """Runs the traced code on a vector. Stores its first result, sums the rest."""
         b = self.b
-        flags = [
-            "contract",
-            "nsz",
-        ]  # allow fused multiply-adds and masked adds; NaN and infinity are kept
+        # These allow fused multiply-adds and masked adds, and keep NaN and infinity.
+        flags = ["contract", "nsz"]
         operations: dict[str, Callable[..., ir.Value]] = {
             "add": lambda u, v: b.fadd(u, v, flags=flags),
             "sub": lambda u, v: b.fsub(u, v, flags=flags),
@@ -230,22 +215,18 @@ class _Writer:
         if self.variant.streaming and mask is None:
             stored.align = 4 * self.lanes
             stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
-        for total, term in zip(
-            self.totals, terms, strict=True
-        ):  # masked lanes have g = 0, so add nothing
+        # Masked lanes have g = 0, so they add nothing.
+        for total, term in zip(self.totals, terms, strict=True):
             b.store(operations["add"](b.load(total), term), total)
 
     def exp(self, x: ir.Value) -> ir.Value:
-        """2^n e^r with |r| <= ln(2) / 2, since LLVM's own would call the C library once for each lane."""
+        """2^n e^r with |r| <= ln(2) / 2. LLVM's would call libm once for each lane."""
         b = self.b
-        for beyond, limit in (
-            ("<", self.constant(F32, -60.0)),
-            (">", self.constant(F32, 60.0)),
-        ):
-            x = b.select(
-                b.fcmp_ordered(beyond, x, limit), limit, x
-            )  # well clear of slow subnormal numbers
-        # Beside 1.5 * 2^23 a float has no bits for a fraction, so the last bits of this sum hold n + 127.
+        for beyond, bound in (("<", -60.0), (">", 60.0)):  # clear of slow subnormals
+            limit = self.constant(F32, bound)
+            x = b.select(b.fcmp_ordered(beyond, x, limit), limit, x)
+        # Beside 1.5 * 2^23 a float has no bits for a fraction, so the last bits of
+        # this sum hold n + 127.
         shift = 1.5 * 2**23 + 127
         shifted = self.polynomial(x, [shift, 1 / log(2)])
         n = b.fsub(shifted, self.constant(F32, shift))
@@ -301,7 +282,7 @@ class _Writer:
     def cells(
         self, name: str, chunk: ir.Value, channel: ir.Value
     ) -> Iterator[ir.Value]:
-        """The addresses of [chunk, :, channel] in a float array of shape (chunks, parameters, channels)."""
+        """The addresses of [chunk, :, channel] in (chunks, parameters, channels)."""
         b, parameters = self.b, self.variant.parameters
         for j in range(parameters):
             row = b.add(b.mul(chunk, I64(parameters)), I64(j))
@@ -314,9 +295,8 @@ class _Writer:
             address = self.b.bitcast(
                 self.address(name, self.element, index), I8.as_pointer()
             )
-            self.call(
-                "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1)
-            )  # data, to L1
+            into_l1 = (I32(0), I32(3), I32(1))  # to read, to keep near, as data
+            self.call("llvm.prefetch.p0", ir.VoidType(), address, *into_l1)
 
     def widen(self, stored: ir.Value) -> ir.Value:
         if not self.variant.bfloat16:
@@ -333,9 +313,8 @@ class _Writer:
                 "llvm.x86.avx512bf16.cvtneps2bf16.512", self.vector(I16), value
             )
         bits, shift = b.bitcast(value, self.vector(I32)), self.constant(I32, 16)
-        odd = b.and_(
-            b.lshr(bits, shift), self.constant(I32, 1)
-        )  # round to nearest, ties to even
+        # Round to nearest, ties to even.
+        odd = b.and_(b.lshr(bits, shift), self.constant(I32, 1))
         rounded = b.lshr(b.add(b.add(bits, self.constant(I32, 0x7FFF)), odd), shift)
         rounded = b.select(
             b.fcmp_unordered("uno", value, value), self.constant(I32, 0x7FC0), rounded
@@ -362,7 +341,7 @@ class _Writer:
     def vectors(
         self, count: ir.Value, body: Callable[[ir.Value, ir.Value | None], None]
     ) -> None:
-        """Cover `count` elements with whole vectors, and what is left with a masked one."""
+        """Covers `count` elements with whole vectors, the rest with a masked one."""
         b = self.b
         left = b.urem(count, I64(self.lanes))
         whole = b.sub(count, left)

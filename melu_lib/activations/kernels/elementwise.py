@@ -1,8 +1,9 @@
 """What the fused kernels compute for one element, written once for every device.
 
-Each family has a `value` and its `gradients`, arranged for few operations rather than for reading beside
-the paper (`formulas.py` is for that). `p` lists the channel's parameters and `m` is maxInput. On tensors
-these functions are the fallback; traced by `trace`, they become the body of the CPU and GPU kernels.
+Each family has a `value` and its `gradients`, arranged for few operations rather than
+for reading beside the paper (`formulas.py` is for that). `p` lists the channel's
+parameters and `m` is maxInput. On tensors these functions are the fallback. Traced by
+`trace`, they become the body of the CPU and GPU kernels.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,9 +24,8 @@ def melu_value(x: Value, p: Sequence[Value], m: Value) -> Value:
 
 def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
     slopes: list[Value] = [1]
-    while len(slopes) < len(
-        p
-    ):  # each level of hats splits every piece into a rising and a falling half
+    # Each level of hats splits every piece into a rising and a falling half.
+    while len(slopes) < len(p):
         pieces = zip(slopes, _coefficients(p, len(slopes)), strict=True)
         slopes = [half for slope, c in pieces for half in (slope + c, slope - c)]
     yield g * where(x > 0, where(x > 4 * m, 1, _select(x, slopes, m)), p[0])
@@ -34,15 +34,16 @@ def melu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator
         weighted = g * height
         for i in range(min(count, len(p) - count)):
             term = weighted if i == 0 else where(x > 4 * i / count * m, weighted, 0)
-            yield (
-                term if i == count - 1 else where(x <= 4 * (i + 1) / count * m, term, 0)
-            )
+            if i < count - 1:
+                term = where(x <= 4 * (i + 1) / count * m, term, 0)
+            yield term
 
 
 def _levels(x: Value, k: int, m: Value) -> Iterator[tuple[int, Value]]:
-    """For each level of hats, their number and the height of the only one that is not zero at x.
+    """For each level of hats, their number and the height of the one above x.
 
-    Folding a level at half its height gives the next, so k hats cost log k steps and nothing cancels.
+    Folding a level at half its height gives the next, so k hats cost log k steps and
+    nothing cancels.
     """
     height = _minimum(x, 4 * m - x)
     height = where(height > 0, height, 0)
@@ -54,12 +55,12 @@ def _levels(x: Value, k: int, m: Value) -> Iterator[tuple[int, Value]]:
 
 
 def _coefficients(p: Sequence[Value], count: int) -> list[Value]:
-    """The weights of the level that has `count` hats; the last level may be only partly filled."""
+    """Those of the level that has `count` hats. The last may be partly filled."""
     return [p[j] if j < len(p) else 0 for j in range(count, 2 * count)]
 
 
 def _select(x: Value, options: Sequence[Value], m: Value) -> Value:
-    """The option for the piece in which x lies, when [0, 4 m] is cut into equal pieces."""
+    """The option for the piece in which x lies, of equal pieces of [0, 4 m]."""
     chosen = options[0]
     for i in range(1, len(options)):
         chosen = where(x > 4 * i / len(options) * m, options[i], chosen)
@@ -83,7 +84,7 @@ def galu_gradients(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator
 
 
 def _as_melu(p: Sequence[Value]) -> list[Value]:
-    """A wave is two neighbouring hats of the next level, with opposite weights."""
+    """A wave is two neighbouring hats of the next level, with opposite signs."""
     return [p[0], 0, *(weight for c in p[1:] for weight in (c, 0 - c))]
 
 
@@ -125,16 +126,15 @@ def _hinges(p: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
 
 
 def hinge_terms(g: Value, x: Value, p: Sequence[Value], m: Value) -> Iterator[Value]:
-    """No activation's gradients: it borrows their sums to add up x, and max(x - b, 0) for each later b."""
+    """Borrows the gradients' sums to add up x, and max(x - b, 0) for each later b."""
     yield from (x, x)
     yield from (where(x < b, 0, x - b) for b in p[1:])
 
 
 class Family(NamedTuple):
     value: Callable[..., Value]
-    gradients: Callable[
-        ..., Iterator[Value]
-    ]  # of x, then each parameter's term in the sum over elements
+    # That of x, then each parameter's term in the sum over elements.
+    gradients: Callable[..., Iterator[Value]]
 
 
 _FAMILIES = {
@@ -147,16 +147,15 @@ _FAMILIES = {
 
 
 def _gate(x: Value, base: str) -> tuple[Value, Value]:
-    """A smooth base is x times a gate. This is the gate and its slope; compilers drop what is unused."""
+    """A smooth base is x times a gate. This is the gate, and its slope."""
     if base == "gelu":
         z = 0.7071067811865476 * x
         return 0.5 + 0.5 * erf(z), 0.3989422804014327 * exp(0 - z * z)
     if base == "hardswish":
         rising = where(x > -3, x * (1 / 6) + 0.5, 0)
         return where(x < 3, rising, 1), where(x > -3, where(x < 3, x * 0 + 1 / 6, 0), 0)
-    if (
-        base == "mish"
-    ):  # tanh(log(1 + e)) is n / (n + 2), and is 1 long before e overflows
+    if base == "mish":
+        # tanh(log(1 + e)) is n / (n + 2), and is 1 long before e overflows.
         e = exp(where(x < 20, x, 20))
         n = e * (e + 2)
         inverse = 1 / (n + 2)
@@ -197,7 +196,7 @@ def _rebased_gradients(
 
 
 def functions(family: str) -> Family:
-    """`melu` is that family as the paper has it, and `melu on gelu` has GELU where it has ReLU."""
+    """`melu` is the paper's, and `melu on gelu` has GELU where that has ReLU."""
     name, _, base = family.partition(" on ")
     plain = _FAMILIES[name]
     if base in ("", "relu"):
@@ -214,23 +213,20 @@ class Step(NamedTuple):
 
 
 def trace(family: str, parameters: int, backward: bool) -> tuple[list[Step], list[str]]:
-    """A family's value or gradients as straight-line code over g, x, m, p0, p1, ..., and its results."""
+    """The value or gradients as steps over g, x, m, p0, p1..., and their results."""
     graph = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(graph)
     names = ["g", "x", "m", *(f"p{j}" for j in range(parameters))]
     g, x, m, *p = (fx.Proxy(graph.placeholder(name), tracer) for name in names)
     value, gradients = functions(family)
     results = list(gradients(g, x, p, m)) if backward else [value(x, p, m)]
-    steps = [
-        Step(
-            node.name,
-            node.target.__name__,
-            tuple(
-                operand.name if isinstance(operand, fx.Node) else float(operand)
-                for operand in node.args
-            ),
-        )
-        for node in graph.nodes
-        if node.op == "call_function"
-    ]
+    steps = []
+    for node in graph.nodes:
+        if node.op == "call_function":
+            operands = tuple(map(_operand, node.args))
+            steps.append(Step(node.name, node.target.__name__, operands))
     return steps, [result.node.name for result in results]
+
+
+def _operand(argument: Any) -> str | float:
+    return argument.name if isinstance(argument, fx.Node) else float(argument)

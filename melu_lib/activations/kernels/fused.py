@@ -1,4 +1,4 @@
-"""The piecewise linear activations as one differentiable operation that keeps only its input.
+"""The piecewise linear activations as one operation that keeps only its input.
 
 `table` is (parameters, channels): the rows that `elementwise.py` calls `p`.
 """
@@ -16,7 +16,7 @@ from .elementwise import functions
 
 
 def applies_to(x: Tensor) -> bool:
-    """False where the plain formula must run: on request, and for tools that need ordinary operations."""
+    """False on request, and for tools that need the plain formula's operations."""
     if (
         paths.reference_forced()
         or torch.compiler.is_exporting()
@@ -38,13 +38,15 @@ def activate(
     )
     if table.device != x.device:
         raise RuntimeError(
-            f"The activation's parameters are on {table.device} but its input is on {x.device}"
+            f"The activation's parameters are on {table.device} "
+            f"but its input is on {x.device}"
         )
     if table.shape[1] == 1:  # shared by all channels
         table = table.expand(-1, x.shape[1])
     if table.shape[1] != x.shape[1]:  # the kernels trust this
         raise ValueError(
-            f"The parameters are for {table.shape[1]} channels but the input has {x.shape[1]}"
+            f"The parameters are for {table.shape[1]} channels "
+            f"but the input has {x.shape[1]}"
         )
     if torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
         return _value_op(x, table, family, max_input)
@@ -52,13 +54,13 @@ def activate(
 
 
 def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
-    """From (images, positions, channels) and (knots, channels) to (images, 1 + knots, channels).
+    """The means over each image of x, and of max(x - knot, 0) for each knot.
 
-    These are the means over an image of x, and of max(x - knot, 0) for each knot.
+    `x` is (images, positions, channels) and `knots` is (knots, channels). The result
+    is (images, 1 + knots, channels).
     """
-    if (
-        torch.compiler.is_exporting()
-    ):  # Four knots at a time: the exporter's time goes by the operation.
+    if torch.compiler.is_exporting():
+        # Four knots at a time: the exporter's time goes by the operation.
         hinges = [
             (x[:, None] - knots[i : i + 4, None]).relu().mean(2)
             for i in range(0, len(knots), 4)
@@ -76,13 +78,13 @@ def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
         )
     if knots.shape[1] != x.shape[2]:  # the kernel trusts this
         raise ValueError(
-            f"The knots are for {knots.shape[1]} channels but the input has {x.shape[2]}"
+            f"The knots are for {knots.shape[1]} channels "
+            f"but the input has {x.shape[2]}"
         )
     x, table = x.contiguous(), torch.cat([knots[:1], knots]).float()
-    return (
-        kernels.launch("hinges", 1.0, table, x, x, torch.empty_like(x), 1, x.shape[1])
-        / x.shape[1]
-    )
+    # The kernel must store something. It stores x, so over x that needs no memory.
+    positions = x.shape[1]
+    return kernels.launch("hinges", 1.0, table, x, x, x, 1, positions) / positions
 
 
 def _value(x: Tensor, table: Tensor, family: str, max_input: float) -> Tensor:
@@ -101,12 +103,11 @@ def _gradients(
 ) -> tuple[Tensor, Tensor]:
     x, inner = _dense(x)
     grad_x = torch.empty_like(x)
-    # With gradients enabled this is the first half of a second derivative, which needs ordinary operations.
+    # With gradients on, a second derivative follows, which needs ordinary operations.
     if not torch.is_grad_enabled() and (kernels := _kernels_for(x)):
         if g.stride() != x.stride():
-            g = grad_x.copy_(
-                g
-            )  # safe to share: an element is read before its gradient is written
+            # Safe to share: an element is read before its gradient is written.
+            g = grad_x.copy_(g)
         return grad_x, kernels.launch(
             family, max_input, table.contiguous(), x, g, grad_x, inner
         )
@@ -124,7 +125,7 @@ def _kernels_for(x: Tensor) -> ModuleType | None:
 
 
 def _dense(x: Tensor) -> tuple[Tensor, int]:
-    """x without gaps or overlaps, copied only if it has some, and the distance between its channels."""
+    """x without gaps, copied only if need be, and the distance between its channels."""
     if (
         x.ndim == 4
         and x.is_contiguous(memory_format=torch.channels_last)
@@ -160,7 +161,7 @@ class _Activation(torch.autograd.Function):
         return *_gradients(g, *ctx.saved_tensors, *ctx.settings), None, None
 
 
-# torch.compile and other tracers cannot follow a call into machine code, so they see two opaque operators.
+# Tracers cannot follow a call into machine code, so they see two opaque operators.
 _value_op = torch.library.custom_op("melu_lib::value", _value, mutates_args=())
 _gradients_op = torch.library.custom_op(
     "melu_lib::gradients", _gradients, mutates_args=()

@@ -1,7 +1,8 @@
 """Wraps a traced activation in a Triton kernel, and launches it.
 
-The tensor is dense and is seen as pixels by channels. A program covers a block of channels over a run of
-pixels, and stores its own sums for the parameters' gradients: no atomics, so results repeat exactly.
+The tensor is dense and is seen as pixels by channels. A program covers a block of
+channels over a run of pixels, and stores its own sums for the parameters' gradients.
+It needs no atomics, so results repeat exactly.
 """
 
 import linecache
@@ -17,8 +18,8 @@ from .elementwise import trace
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
-_TILE = 512  # elements; the backward kernel holds a tile of sums in registers for each parameter
-_PROGRAMS = 2048  # enough to fill a large card several times, and few enough that their sums stay small
+_TILE = 512  # elements; backward holds a tile of sums in registers for each parameter
+_PROGRAMS = 2048  # enough to fill a large card, and few enough for their sums
 
 _OPERATIONS = {
     "add": "{} + {}",
@@ -33,10 +34,12 @@ _OPERATIONS = {
     "where": "tl.where({}, {}, {})",
 }
 
-# A line with {j} is repeated for each parameter, and a line marked "backward" is left out of the forward.
+# A line with {j} is repeated for each parameter. One marked "backward" is left out of
+# the forward kernel.
 _TEMPLATE = """\
 def kernel(x_ptr, g_ptr, out_ptr, table_ptr, sums_ptr, m, pixels, channels, inner, run,
-           CHANNELS_LAST: tl.constexpr, INDEX: tl.constexpr, PIXELS: tl.constexpr, CHANNELS: tl.constexpr):
+           CHANNELS_LAST: tl.constexpr, INDEX: tl.constexpr,
+           PIXELS: tl.constexpr, CHANNELS: tl.constexpr):
     blocks = tl.cdiv(channels, CHANNELS)
     chunk = (tl.program_id(0) // blocks).to(INDEX)
     channel = (tl.program_id(0) % blocks).to(INDEX) * CHANNELS + tl.arange(0, CHANNELS)
@@ -49,7 +52,8 @@ def kernel(x_ptr, g_ptr, out_ptr, table_ptr, sums_ptr, m, pixels, channels, inne
         if CHANNELS_LAST:
             index = pixel * channels + channel[None, :]
         else:
-            index = (pixel // inner * channels + channel[None, :]) * inner + pixel % inner
+            plane = pixel // inner * channels + channel[None, :]
+            index = plane * inner + pixel % inner
         mask = (pixel < pixels) & exists[None, :]
         x = tl.load(x_ptr + index, mask, 0.0).to(tl.float32)
         g = tl.load(g_ptr + index, mask, 0.0).to(tl.float32)  # backward
@@ -70,7 +74,7 @@ def launch(
     out: Tensor,
     inner: int,
 ) -> Tensor | None:
-    """Fill `out` with the value, or, given `g`, with the input's gradient, and return the table's."""
+    """As `cpu.launch`, without its `rows`."""
     parameters, channels = table.shape
     pixels = x.numel() // channels
     tile_channels = min(triton.next_power_of_2(channels), 64) if inner == 1 else 1
@@ -79,20 +83,11 @@ def launch(
     run = tile_pixels * triton.cdiv(pixels * blocks, tile_pixels * _PROGRAMS)
     chunks = triton.cdiv(pixels, run)
     sums = table if g is None else table.new_empty(chunks, parameters, channels)
+    tensors = (x, x if g is None else g, out, table, sums)
     with torch.cuda.device(x.get_device()):
         kernel(family, parameters, g is not None)[(chunks * blocks,)](
-            *(
-                x,
-                x if g is None else g,
-                out,
-                table,
-                sums,
-                max_input,
-                pixels,
-                channels,
-                inner,
-                run,
-            ),
+            *tensors,
+            *(max_input, pixels, channels, inner, run),
             CHANNELS_LAST=inner == 1,
             INDEX=tl.int32 if x.numel() < 2**30 else tl.int64,
             PIXELS=tile_pixels,
@@ -120,7 +115,7 @@ def kernel(family: str, parameters: int, backward: bool) -> Any:
                     )
                 )
 
-    # Triton reads a kernel's source through `inspect`, which finds it in the line cache.
+    # Triton reads the source through `inspect`, which finds it in the line cache.
     name = f"<melu_lib {family} {parameters} {'backward' if backward else 'forward'}>"
     linecache.cache[name] = (0, None, lines, name)
     namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}

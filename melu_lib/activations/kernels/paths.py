@@ -1,4 +1,4 @@
-"""Which implementation runs the piecewise linear activations: a kernel, the fallback or the formulas."""
+"""Which code runs a piecewise linear activation: kernel, fallback or formula."""
 
 import importlib
 import os
@@ -10,15 +10,13 @@ from types import ModuleType
 
 import torch
 
-KERNELS = {
-    "cpu": ("llvm", "cpu"),
-    "cuda": ("triton", "gpu"),
-}  # device type: (path, module)
+# For each type of device, the name of its path and the module that launches it.
+KERNELS = {"cpu": ("llvm", "cpu"), "cuda": ("triton", "gpu")}
 _reference_blocks = 0
 
 
 def activation_path(device: str | torch.device = "cpu") -> str:
-    """The implementation in use on a device: "llvm", "triton", "fallback" or "reference".
+    """The code in use on a device: "llvm", "triton", "fallback" or "reference".
 
     >>> activation_path("cpu"), activation_path("mps")
     ('llvm', 'reference')
@@ -31,7 +29,7 @@ def activation_path(device: str | torch.device = "cpu") -> str:
 
 @contextmanager
 def reference_path() -> Iterator[None]:
-    """Run the plain formulas inside this block. MELU_REFERENCE=1 does so for a whole process.
+    """Run the plain formulas inside this block, as MELU_REFERENCE=1 does always.
 
     >>> with reference_path():
     ...     activation_path()
@@ -46,22 +44,22 @@ def reference_path() -> Iterator[None]:
 
 
 def reference_forced() -> bool:
-    return _reference_blocks > 0 or os.environ.get(
-        "MELU_REFERENCE", ""
-    ).lower() not in ("", "0", "false")
+    variable = os.environ.get("MELU_REFERENCE", "").lower()
+    return _reference_blocks > 0 or variable not in ("", "0", "false")
 
 
 @cache
 def kernels(device: torch.device) -> ModuleType | None:
-    """The module that launches kernels on a device, or None, with one warning, if it cannot."""
+    """The module that launches kernels on a device, or else None and one warning."""
     try:
         module = importlib.import_module(f".{KERNELS[device.type][1]}", __package__)
-        # Importing proves little: the compiler may lack a driver, or the right to make executable memory.
+        # Importing proves little: a driver or executable memory may still be lacking.
         x = torch.ones(1, 1, dtype=torch.float32, device=device)
         module.launch("melu", 1.0, x, x, None, torch.empty_like(x), 1)
     except Exception as error:
         warnings.warn(
-            f"The fused activation kernels cannot run on {device} ({type(error).__name__}: {error}). "
+            f"The fused activation kernels cannot run on {device} "
+            f"({type(error).__name__}: {error}). "
             "A slower fallback gives the same results.",
             RuntimeWarning,
             stacklevel=2,
