@@ -11,6 +11,7 @@ dependencies:
   - imagecodecs>=2024.9.22
   - ipykernel>=6.29
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - jupyterlab>=4.2
   - llvmlite>=0.45
   - matplotlib-base>=3.10
@@ -25,6 +26,7 @@ dependencies:
   - pooch>=1.8
   - psutil>=6
   - pydantic>=2.9
+  - pydicom>=3
   - pytorch>=2.9
   - safetensors>=0.4
   - scikit-learn>=1.6

@@ -1,7 +1,9 @@
 """A network's tensors by name: reading them, and seeing that they load whole."""
 
+import pickle
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -17,14 +19,21 @@ _WRAPPERS = ("module.", "_orig_mod.")  # of DataParallel and torch.compile
 
 def read_state(path: Path) -> State:
     """The tensors of a state dict or a training checkpoint. No code in it is run."""
-    if path.suffix == ".safetensors":
-        state = load_file(path)
-    else:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+    state = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
     for entry in _ENTRIES:
         if isinstance(state.get(entry), Mapping):
             state = state[entry]
     return {_unwrapped(key): value for key, value in state.items()}
+
+
+def _unpickled(path: Path) -> Any:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError(
+            "The file is damaged, or holds Python objects, which could run code. "
+            "Save the tensors alone, with torch.save(model.state_dict(), FILE)."
+        ) from error
 
 
 def _unwrapped(key: str) -> str:

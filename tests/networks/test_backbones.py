@@ -1,14 +1,36 @@
+import json
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import huggingface_hub
 import pytest
 import timm
 import torch
 import torchvision
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from melu_lib import Recipe
 from melu_lib.networks import backbones
-from melu_lib.networks.backbones import build_backbone, fetch_weights
-from melu_lib.networks.timm_models import nearest_size
+from melu_lib.networks.backbones import (
+    backbone_in,
+    build_backbone,
+    check_backbone,
+    fetch_weights,
+    folder_name,
+    is_relu_network,
+    resolve_backbone,
+    suited_weights,
+    weights_licence,
+)
+from melu_lib.networks.states import separate_tensors
+from melu_lib.networks.timm_models import (
+    configuration,
+    described_in,
+    nearest_size,
+    save_description,
+)
 from melu_lib.training.layers import install, network_with_sites
 from melu_lib.training.scoring import Viewed
 
@@ -118,3 +140,139 @@ def test_the_nearest_size_drops_no_pixels_and_survives_the_pooling():
         48,
     ]
     assert [nearest_size("timm/test_convnext", size) for size in (30, 33)] == [32, 33]
+
+
+def test_a_size_is_one_that_the_weights_fit():
+    assert resolve_backbone("timm/convit_tiny", "auto", 96).size == 224
+    assert resolve_backbone("timm/convit_tiny", "none", 96).size == 96
+
+
+def test_a_deeper_networks_weights_are_refused_though_each_tensor_fits():
+    with torch.device("meta"):
+        state = torchvision.models.resnet34().state_dict()
+        with pytest.raises(ValueError, match=r"no place for layer1\.2\.conv1"):
+            build_backbone("resnet18", 2, state)
+    state = timm.create_model("test_vit", depth=7).state_dict()
+    with pytest.raises(ValueError, match=r"no place for blocks\.6"):
+        build_backbone("timm/test_vit", 2, state, 32)
+
+
+def test_a_family_that_timm_loads_loosely_must_load_whole():
+    state = timm.create_model("dla46_c").state_dict()
+    build_backbone("timm/dla46_c", 2, state)
+    renamed = {f"backbone.{key}": value for key, value in state.items()}
+    with pytest.raises(ValueError, match=r"tensors are missing: base_layer\.0"):
+        build_backbone("timm/dla46_c", 2, renamed)
+
+
+def test_both_heads_of_fine_tuned_weights_are_ignored():
+    name = "deit_tiny_distilled_patch16_224"
+    state = timm.create_model(name, num_classes=5).state_dict()
+    network = build_backbone(f"timm/{name}", 2, state)
+    assert torch.equal(network.body.dist_token, state["dist_token"])
+
+
+def test_a_training_checkpoint_reads_like_its_state_dict(tmp_path):
+    state = backbones.small_cnn().state_dict()
+    wrapped = {f"module._orig_mod.{key}": value for key, value in state.items()}
+    torch.save({"epoch": 3, "state_dict": wrapped}, tmp_path / "last.ckpt")
+    torch.testing.assert_close(
+        fetch_weights("small", str(tmp_path / "last.ckpt")), state
+    )
+
+
+def test_a_model_saved_whole_is_refused_unrun_with_the_way_out(tmp_path):
+    torch.save(backbones.small_cnn(), tmp_path / "model.pt")
+    with pytest.raises(OSError, match=r"torch\.save\(model\.state_dict\(\)") as refusal:
+        fetch_weights("small", str(tmp_path / "model.pt"))
+    assert "weights_only" not in str(refusal.value)
+
+
+def test_layers_that_share_a_tensor_can_be_saved(tmp_path):
+    layer = nn.Linear(2, 2)
+    save_file(
+        separate_tensors(nn.Sequential(layer, layer).state_dict()), tmp_path / "w"
+    )
+    assert torch.equal(load_file(tmp_path / "w")["1.weight"], layer.weight)
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ("timm/tf_efficientnet_b0_ap", "timm/tf_efficientnet_b0.ap_in1k"),
+        ("hf-hub:timm/resnet18.tv_in1k", "timm/resnet18.tv_in1k"),
+        ("timm/hf-hub:timm/resnet18.tv_in1k", "timm/resnet18.tv_in1k"),
+        ("timm/beit3_base_patch16_224.pt", "timm/beit3_base_patch16_224.pt"),
+    ],
+)
+def test_timms_own_names_are_resolved(given, stored):
+    check_backbone(given, 224)
+    assert resolve_backbone(given, given, 224) == (stored, "auto", 224)
+    assert configuration(given).hf_hub_id == stored
+    assert not backbones.is_weights_file(stored)
+
+
+@pytest.mark.parametrize(
+    "backbone", ["vgg16", "timm/vit.augreg-v2", "hf-hub:my-lab/vit_s.dino@v1.0"]
+)
+def test_a_backbone_is_read_back_from_a_folder_that_any_system_allows(backbone):
+    assert backbone_in(folder_name(backbone)) == backbone
+    assert not set(folder_name(backbone)) & set(":/")
+
+
+def test_what_a_backbone_starts_from():
+    assert suited_weights("resnet50") == "timm/resnet50.tv_in1k"
+    assert weights_licence("resnet50", "timm/resnet50.tv_in1k") == "bsd-3-clause"
+    assert weights_licence("small", "auto") is None
+    assert is_relu_network("timm/test_resnet")
+    assert not is_relu_network("timm/test_convnext")
+    assert not is_relu_network("timm/mobilenetv3_small_050")  # ReLU and hardswish
+
+
+def test_a_model_on_the_hub_has_its_own_shape_and_is_rebuilt_without_it(
+    tmp_path, monkeypatch
+):
+    (repository := tmp_path / "repository").mkdir()
+    state = timm.create_model("test_vit", depth=2, num_classes=0).state_dict()
+    save_file(state, repository / "model.safetensors")
+    published = {"input_size": [3, 160, 160], "fixed_input_size": True}
+    published |= {"mean": [0.1, 0.2, 0.3], "num_classes": 0, "classifier": "head"}
+    description = {"architecture": "test_vit", "model_args": {"depth": 2}}
+    description["pretrained_cfg"] = published
+    (repository / "config.json").write_text(json.dumps(description))
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda filename, **_: repository / filename
+    )
+    backbone, weights, size = resolve_backbone("hf-hub:lab/slides", "auto", 30)
+    network = build_backbone(backbone, 2, fetch_weights(backbone, weights), size)
+    assert (size, len(network.body.blocks)) == (32, 2)
+    assert torch.equal(network.body.cls_token, state["cls_token"])
+    assert network.normalise.mean.flatten().tolist() == pytest.approx([0.1, 0.2, 0.3])
+
+    save_description(backbone, tmp_path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    rebuilt = build_backbone(described_in(backbone, tmp_path), 2, None, size)
+    rebuilt.load_state_dict(network.state_dict())
+
+
+class GatedHub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(401)
+        self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_gated_repository_says_how_to_get_in(tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), GatedHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        local = {"endpoint": address, "cache_dir": tmp_path, "token": False}
+        download = partial(huggingface_hub.hf_hub_download, **local)
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        with pytest.raises(OSError, match=r"lab/closed is gated.*hf auth login.*401"):
+            fetch_weights("resnet18", "lab/closed")
+        server.shutdown()
