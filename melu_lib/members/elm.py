@@ -62,7 +62,7 @@ class ElmMember(Member):
             material.once(last_layer)[rows],
             material.data.labels[rows],
             len(material.data.classes),
-            groups=material.groups[rows],
+            groups=material.held_out_together(rows),
             unlabelled=unlabelled,
             balanced=material.recipe.class_weights,
             seed=self.seed(material.recipe, fold),

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from melu_lib.datasets.decode import Decoded, decode
-from melu_lib.datasets.folders import find_images
 from melu_lib.datasets.listing import unlabelled_listing
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.walk import find_images
 from melu_lib.networks.backbones import fetch_weights
 from melu_lib.support.files import json_hash
 from melu_lib.training.hardware import move_if_room
@@ -32,7 +33,7 @@ class Material:
     _made: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     def once(self, make: Callable[..., T], *arguments: Any) -> T:
-        """`make(self, *arguments)` of the first call, kept for every later member and fold."""
+        """`make(self, *arguments)` of the first call, kept for later ones."""
         if make not in self._made:
             self._made[make] = make(self, *arguments)
         return self._made[make]
@@ -47,37 +48,35 @@ class Material:
 
     @property
     def groups(self) -> np.ndarray:
-        """Images that must be held out together: those of a group, or else the copies of one picture."""
-        return (
-            self.data.files["pixel_hash"].to_numpy()
-            if self.data.groups is None
-            else self.data.groups
-        )
+        return self.data.units
+
+    def held_out_together(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each row. A member's search leaves equal ones out together."""
+        units = self.data.units[rows]
+        given = self.data.given_folds if self.recipe.given_folds else None
+        if self.data.groups is not None or given is None or len(set(given[rows])) == 1:
+            return units
+        # A set's own folds usually part its patients. Copies go with the first of them.
+        return pd.Series(given[rows]).groupby(units).transform("first").to_numpy()
 
     @cached_property
     def unlabelled(self) -> Decoded:
         folder = Path(str(self.unlabelled_folder))
         if not (folder.is_dir() and (paths := find_images(folder)[0])):
             raise ValueError(f"--unlabelled {folder} is not a folder of images.")
-        decoded = decode(
-            unlabelled_listing(folder, paths),
-            *reading_of(self.recipe),
-            self.data.scaling,
-        )
+        listing = unlabelled_listing(folder, paths)
+        decoded = decode(listing, *reading_of(self.recipe), self.data.scaling)
         decoded.refuse_broken()
-        # A labelled image among them would let a fold see its own test images.
-        new = (
-            ~decoded.files["pixel_hash"].isin(self.data.files["pixel_hash"]).to_numpy()
-        )
+        # A labelled image among them, even turned, would show a fold its test images.
+        labelled = self.data.files["turned_hash"]
+        new = ~decoded.files["turned_hash"].isin(labelled).to_numpy()
         if not new.any():
             raise ValueError(f"Every image in {folder} is among the labelled ones.")
         return Decoded(decoded.images[new], decoded.files[new], decoded.scaling, {})
 
     @property
     def unlabelled_hash(self) -> str:
-        """Part of a semi-supervised member's name, so that other images make another member."""
-        return (
-            json_hash(list(self.unlabelled.files["file_hash"]))[:8]
-            if self.unlabelled_folder
-            else ""
-        )
+        """Part of a member's name, so that other images make another member."""
+        if not self.unlabelled_folder:
+            return ""
+        return json_hash(list(self.unlabelled.files["file_hash"]))[:8]

@@ -86,7 +86,7 @@ class ReadoutMember(Member):
             rows,
             data.labels[rows],
             len(data.classes),
-            _groups(material, rows),
+            material.held_out_together(rows),
             unlabelled,
             self.seed(material.recipe, fold),
         )
@@ -267,11 +267,3 @@ def _head_state(centres: Centres, coef: np.ndarray) -> dict[str, Tensor]:
         "coef": torch.eye(coef.shape[1]),
         "bias": weights.sum(0),
     }
-
-
-def _groups(material: Material, rows: np.ndarray) -> np.ndarray:
-    """A set's own folds usually part its patients, so they stand in for groups."""
-    given = material.data.given_folds if material.recipe.given_folds else None
-    if material.data.groups is None and given is not None and len(set(given[rows])) > 1:
-        return given[rows]
-    return material.groups[rows]
