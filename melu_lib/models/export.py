@@ -1,4 +1,4 @@
-"""`melu export`: a fitted model as one ONNX file, which is checked against `melu predict`."""
+"""`melu export`: a fitted model as one ONNX file, checked against `melu predict`."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from melu_lib.datasets.decode import decode
 from melu_lib.datasets.listing import Listing
 from melu_lib.models.loading import Model, load_model
-from melu_lib.support.files import atomic
+from melu_lib.support.outputs import settle_file, writing
 from melu_lib.training.scoring import in_batches
 
 _TOLERANCE = 0.005  # The two sides round an image to half precision at different steps.
@@ -30,94 +30,88 @@ def export(
         raise RuntimeError(
             "Exporting needs ONNX's packages: pip install onnx onnxruntime onnxscript"
         )
-    if (path := Path(out).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
-        raise ValueError(f"--out must name a file that ends in .onnx, not {out}.")
-    module = load_model(model, plugin=plugin, depth=depth)
-    size = sum(
-        file.stat().st_size for file in module.members.folder.glob("*.safetensors")
-    )
-    if size > _MOST_BYTES:
+    path = settle_file(out, suffix=".onnx")
+    files = Path(model).expanduser().glob("*.safetensors")
+    if (size := sum(file.stat().st_size for file in files)) > _MOST_BYTES:
         raise ValueError(
-            f"The model has {size / 1e9:.1f} GB, and an ONNX file holds 2. Fit a smaller --ensemble."
+            f"The model has {size / 1e9:.1f} GB, and an ONNX file holds 2. "
+            "Fit a smaller --ensemble."
         )
+    module = load_model(model, plugin=plugin, depth=depth)
+    if (count := len(module.members.members)) > 1:
+        print(f"Exporting {count} members. A large ensemble takes minutes.", flush=True)
+    with writing(path) as scratch:
+        scratch.write_bytes(_as_onnx(module))
+        gap = _largest_gap(module, scratch)
+        if not gap <= _TOLERANCE:  # NaN too
+            raise RuntimeError(
+                f"The export differs from melu predict by {gap:.2g}, "
+                "so it was not kept."
+            )
     print(
-        f"Exporting {len(module.members.members)} members. A large ensemble takes minutes.",
-        flush=True,
+        f"Model: {path}. Under onnxruntime it gave melu predict's probabilities "
+        f"to within {gap:.1e}."
     )
-    channels = max(2, *module.reading.channels, 0) + 1
-    free = {axis: torch.export.Dim(name) for axis, name in enumerate("NCHW")}
+
+
+def _as_onnx(module: Model) -> bytes:
     for talker in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talker).setLevel(logging.ERROR)
-    with atomic(path) as scratch:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            side = module.reading.crop + 20
-            program = torch.onnx.export(
-                module,
-                (torch.zeros(5, channels, side, side + 1),),
-                input_names=["pixels"],
-                output_names=["probabilities"],
-                dynamic_shapes=(free,),
-                optimize=False,  # It takes far longer than all the rest, and runtimes do it too.
-                verbose=False,
-            )
-        assert program is not None
-        for node in program.model.graph.all_nodes():
-            node.metadata_props.clear()  # They hold stack traces, with the paths of this machine.
-        program.model.metadata_props["classes"] = json.dumps(module.classes)
-        program.model.metadata_props["pixels"] = (
-            f"{module.depth}, {module.black:g} to {module.white:g}"
+    channels, side = max(2, 0, *module.reading.channels) + 1, module.reading.crop + 20
+    example = torch.zeros(5, channels, side, side + 1)
+    free = {axis: torch.export.Dim(name) for axis, name in enumerate("NCHW")}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module,
+            (example,),
+            input_names=["pixels"],
+            output_names=["probabilities"],
+            dynamic_shapes=(free,),
+            optimize=False,  # It takes longer than all the rest, and runtimes do it.
+            verbose=False,
         )
-        scratch.write_bytes(program.model_proto.SerializeToString())
-        if not (gap := _largest_gap(module, scratch)) <= _TOLERANCE:
-            raise RuntimeError(
-                f"The export differs from melu predict by {gap:.2g}, so it was not kept."
-            )
-    print(
-        f"Model: {path}. Under onnxruntime it gave melu predict's probabilities to within {gap:.1e}."
-    )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # It has stack traces, with this machine's paths.
+    about = program.model.metadata_props
+    about["classes"] = json.dumps(module.classes)
+    about["pixels"] = f"{module.depth}, {module.black:g} to {module.white:g}"
+    return program.model_proto.SerializeToString()
 
 
 def _largest_gap(module: Model, path: Path) -> float:
-    """On random pictures, grey and coloured, both smaller and larger than those that the members take."""
+    """Between the file and `melu predict`, on small grey and large colour images."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    kinds = {
-        "8-bit": np.int8,
-        "16-bit": np.int16,
-        "32-bit": np.int32,
-        "64-bit": np.int64,
-    }
-    dtype = np.dtype(kinds.get(module.depth, np.float32))
-    dtype = (
-        np.dtype(f"u{dtype.itemsize}")
-        if dtype.kind == "i" and module.black >= 0
-        else dtype
-    )
-    generator, gaps, size = torch.Generator().manual_seed(0), [], module.size
-    for count, channels, *sides in (
-        (1, 1, size - 3, size),
-        (3, 3, 2 * size + 1, size + module.reading.crop + 9),
-    ):
-        channels = max(module.reading.channels, default=channels - 1) + 1
-        blotches = F.interpolate(
-            torch.rand(count, channels, 5, 5, generator=generator), sides
-        )
-        pixels = (
-            module.black + blotches.numpy() * (module.white - module.black)
-        ).astype(dtype)
-        listing = Listing(
-            Path(), [""] * count, [""] * count, arrays=list(np.moveaxis(pixels, 1, -1))
-        )
-        images = decode(
-            listing, size, module.reading, module.members.record.scaling
-        ).images
-        expected = (
-            in_batches(module.members, images, module.members.recipe).mean(1).numpy()
-        )
-        gaps.append(
-            np.abs(
-                session.run(None, {"pixels": pixels.astype(np.float32)})[0] - expected
-            ).max()
-        )
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors, not remarks on what it could not optimise
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    members, size = module.members, module.size
+    generator, gaps = torch.Generator().manual_seed(0), []
+    small = (1, 1, size - 3, size)
+    large = (3, 3, 2 * size + 1, size + module.reading.crop + 9)
+    for shape in (small, large):
+        pixels = _blotches(module, shape, generator)
+        arrays, blank = list(np.moveaxis(pixels, 1, -1)), [""] * len(pixels)
+        listing = Listing(Path(), blank, blank, arrays=arrays)
+        images = decode(listing, size, module.reading, members.record.scaling).images
+        expected = in_batches(members, images, members.recipe).mean(1).numpy()
+        (found,) = session.run(None, {"pixels": pixels.astype(np.float32)})
+        gaps.append(np.abs(found - expected).max())
     return float(np.max(gaps))
+
+
+def _blotches(
+    module: Model, shape: tuple[int, int, int, int], generator: torch.Generator
+) -> np.ndarray:
+    """Random images of the model's depth, with any further channels that it picks."""
+    count, channels, height, width = shape
+    if module.reading.channels:
+        channels = max(module.reading.channels) + 1
+    coarse = torch.rand(count, channels, 5, 5, generator=generator)
+    shares = F.interpolate(coarse, (height, width)).numpy()
+    pixels = module.black + shares * (module.white - module.black)
+    if module.depth == "float":
+        return pixels
+    bits = module.depth.removesuffix("-bit")
+    return pixels.astype(f"int{bits}" if module.black < 0 else f"uint{bits}")

@@ -1,4 +1,4 @@
-"""`melu fit`: an ensemble trained on all the images, in a folder that stands by itself."""
+"""`melu fit`: an ensemble trained on all the images, in a folder that stands alone."""
 
 import shutil
 from copy import copy
@@ -15,19 +15,22 @@ from melu_lib.members.material import Material
 from melu_lib.members.names import Name, headline_ensemble
 from melu_lib.members.plugins import Plugin, run_checked_plugin
 from melu_lib.members.protocol import About, Member
-from melu_lib.models.record import HASH_PREFIX, ModelRecord
+from melu_lib.models.card import CARD, card_text
+from melu_lib.models.record import PYTHON, ModelRecord, group_hashes, image_hashes
 from melu_lib.networks.backbones import is_weights_file
+from melu_lib.networks.states import separate_tensors
+from melu_lib.networks.timm_models import save_description
 from melu_lib.runs.progress import Progress
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.origin import find_dataset
+from melu_lib.study.origin import find_dataset, load_as_in
 from melu_lib.study.reader import Study
 from melu_lib.study.results import Stored, library_versions
 from melu_lib.study.storage import weights_hash
-from melu_lib.support.files import atomic, file_hash
+from melu_lib.support.files import file_hash
 from melu_lib.support.messages import unknown
+from melu_lib.support.outputs import filling, settle_folder
 from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
-from melu_lib.training.inputs import load_for
-from melu_lib.training.recipe import as_list
+from melu_lib.training.recipe import Recipe, as_list
 
 
 def fit(
@@ -44,81 +47,49 @@ def fit(
     unlabelled: str | Path | None = None,
     device: str | None = None,
 ) -> Path:
-    """Trains an ensemble of `study` on all the images, and returns the new folder `out`.
+    """Trains an ensemble of `study` on all the images. Returns the new folder `out`.
 
-    `ensemble` is a name or a list of members; the default is the report's. `data` says where the
-    images are now. `dataset`, `recipe` and `backbone` pick one of several experiments.
+    `ensemble` is a name or a list of members; the default is the report's. `data` says
+    where the images are now. `dataset`, `recipe` and `backbone` pick one of several
+    experiments.
 
     >>> fit("study", "model", ensemble="relu,melu4")  # doctest: +SKIP
     """
-    folder = Path(out).expanduser().absolute()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise FileExistsError(
-            f"{out} already exists. Choose a new folder for the model."
+    folder = settle_folder(out, empty=True)
+    opened = study if isinstance(study, Study) else Study.open(study)
+    experiment = opened.experiment(dataset, recipe, backbone)
+    stored = experiment.stored
+    if experiment.outside:
+        raise ValueError(
+            f"{opened.folder} holds a model's scores on an outside set. "
+            "Give the study that melu run made."
         )
-    experiment = (study if isinstance(study, Study) else Study.open(study)).experiment(
-        dataset, recipe, backbone
-    )
-    stored, names = experiment.stored, _choose(experiment, ensemble)
+    names = _choose(experiment, ensemble)
     ran = run_checked_plugin(plugin, stored.record.hashes.get("plugin"), "study")
     members = [_as_in_study(name, stored, ran) for name in names]
-    settings = stored.recipe.replace(weights=weights or stored.recipe.weights)
-    hashes = weights_hash(settings)
-    if hashes.get("weights") != stored.record.hashes.get("weights") or (
-        weights and not hashes
-    ):
-        raise ValueError(
-            f"{settings.weights} are not the weights that the study started from."
-        )
-    images = load_for(data, settings) if data else find_dataset(experiment)
+    settings = _with_weights(stored, weights)
+    images = load_as_in(experiment, data) if data else find_dataset(experiment)
     if images.fingerprint != stored.dataset.fingerprint:
         print(
-            "These are not the study's images, so its accuracy does not describe this model."
+            "These are not the study's images, so its accuracy does not describe "
+            "this model."
         )
-    material = Material(
-        images, settings, pick_device(device), str(unlabelled) if unlabelled else None
-    )
-    for name in (member.name for member in members):
-        if name.unlabelled not in ("", material.unlabelled_hash):
-            raise ValueError(
-                f"{name} needs the study's unlabelled images. Give their folder with --unlabelled."
-            )
+    unlabelled_folder = str(unlabelled) if unlabelled else None
+    material = Material(images, settings, pick_device(device), unlabelled_folder)
+    for member in members:
+        _check_trainable(member, material)
 
-    # A shared model does not say where its owner keeps files.
-    shared = {"plugin": plugin and "plugin.py"}
-    shared |= (
-        {"weights": Path(settings.weights).name}
-        if is_weights_file(settings.weights)
-        else {}
-    )
-    with atomic(folder) as scratch, releasing_memory():
-        scratch.mkdir()
-        trained = _train_all(material, members, scratch)
-        ModelRecord(
-            dataset=images.name,
-            simulated=images.simulated,
-            classes=images.classes,
-            settings=settings.model_dump(mode="json") | shared,
-            hashes=hashes | ({"plugin": ran.hash} if ran else {}),
-            scaling=images.scaling,
-            traits=traits(images.images, images.files)
-            .agg(["min", "max"])
-            .to_dict("list"),
-            versions=library_versions(),
-            members=trained,
-            trained_on=sorted(set(images.files["pixel_hash"].str[:HASH_PREFIX])),
-            checksums={
-                file.name: file_hash(file)
-                for file in sorted(scratch.glob("*.safetensors"))
-            },
-        ).write(scratch / "model.json")
+    with filling(folder) as scratch, releasing_memory():
         if plugin:
             shutil.copyfile(plugin, scratch / "plugin.py")
-        if folder.exists():
-            folder.rmdir()  # Windows does not rename onto an empty folder.
-    print(
-        f"Model: {folder} ({len(members)} members, trained on {len(images):,} images)"
-    )
+        save_description(settings.backbone, scratch)
+        trained = _train_all(material, members, scratch)
+        record = _record(material, trained, ran, scratch)
+        record.write(scratch / "model.json")
+        card = card_text(record, images, experiment, Path(out).absolute())
+        (scratch / CARD).write_text(card, encoding="utf-8")
+    who = f"{len(names)} members" if len(names) > 1 else names[0]
+    print(f"Model: {folder} ({who}, trained on {len(images):,} images)")
     return folder
 
 
@@ -130,21 +101,19 @@ def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[st
         return named[str(headline_ensemble(named))]
     if isinstance(ensemble, str) and ensemble in named:
         return named[ensemble]
-    members = list(
-        dict.fromkeys(experiment.stored.full_name(name) for name in as_list(ensemble))
-    )
+    members = [experiment.stored.full_name(name) for name in as_list(ensemble)]
     for member in members or [str(ensemble)]:
         if member not in status:
             raise unknown("ensemble or member", member, [*named, *status])
         if status[member] == "diverged":
             raise ValueError(f"{member} diverged in the study. Leave it out.")
-    return members
+    return list(dict.fromkeys(members))
 
 
 def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
     """The member, provided that this process has the code that made its results."""
     name = Name.parse(text)
-    wanted = name.code or stored.code.current.get(name.base)
+    wanted = name.code or stored.code.current.get(name.stem)
     advice = "Give its plugin with --plugin, or register it as it was."
     try:
         member = member_named(str(replace(name, code="")))
@@ -152,38 +121,81 @@ def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
         raise ValueError(
             f"{name} was trained with code of your own. {advice}"
         ) from None
-    if wanted and member.code(plugin) != wanted:
+    if wanted and stored.code.code_of(name.stem, member.code(plugin)) != wanted:
         raise ValueError(
             f"{name} was trained with other code than it has now. {advice}"
         )
     return member
 
 
+def _with_weights(stored: Stored, weights: str | Path | None) -> Recipe:
+    """The study's recipe. `weights` is where its file of weights has moved to."""
+    recipe = stored.recipe.replace(weights=weights or stored.recipe.weights)
+    found = weights_hash(recipe).get("weights")
+    if found != stored.record.hashes.get("weights") or (weights and not found):
+        raise ValueError(
+            f"{recipe.weights} are not the weights that the study started from."
+        )
+    return recipe
+
+
+def _check_trainable(member: Member, material: Material) -> None:
+    if member.name.unlabelled not in ("", material.unlabelled_hash):
+        raise ValueError(
+            f"{member.name} needs the study's unlabelled images. "
+            "Give their folder with --unlabelled."
+        )
+    member.check_limits(material, len(material.data))
+
+
 def _train_all(
     material: Material, members: list[Member], folder: Path
 ) -> dict[str, About]:
-    rows = np.arange(len(material.data))
-    trains_network = not all(member.closed_form for member in members)
-    print(
-        describe_hardware(
-            material.device, material.recipe.precision if trains_network else None
-        )
-    )
-    shared = sum(kind.shared_steps for kind in {type(member) for member in members})
-    progress = Progress(
-        "Fitting",
-        shared + sum(member.steps(material.recipe, len(rows)) for member in members),
-    )
+    rows, recipe = np.arange(len(material.data)), material.recipe
+    closed_form = all(member.closed_form for member in members)
+    print(describe_hardware(material.device, None if closed_form else recipe.precision))
+    steps = sum(kind.shared_steps for kind in {type(member) for member in members})
+    steps += sum(member.steps(recipe, len(rows)) for member in members)
+    progress = Progress("Fitting", steps)
     described = {}
     for member in map(copy, members):  # The copy takes what it learns with it.
         member.fit(material, rows, None, progress.step)
         described[str(member.name)], files = member.save(material)
-        for name, tensors in files.items():
-            dense = {
-                key: torch.as_tensor(value).cpu().contiguous()
-                for key, value in tensors.items()
-            }
+        for name, arrays in files.items():
+            tensors = {key: torch.as_tensor(value) for key, value in arrays.items()}
+            content = safetensors.torch.save(separate_tensors(tensors))
             # Not save_file, whose files only their owner can read.
-            (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(dense))
+            (folder / f"{name}.safetensors").write_bytes(content)
     progress.close()
     return described
+
+
+def _record(
+    material: Material, members: dict[str, About], plugin: Plugin | None, folder: Path
+) -> ModelRecord:
+    """A model is handed on, so it names neither its owner's folders nor a patient."""
+    data, recipe = material.data, material.recipe
+    settings = recipe.model_dump(mode="json") | {"plugin": None, "images": None}
+    hashes = weights_hash(recipe)
+    if is_weights_file(recipe.weights):
+        settings["weights"] = Path(recipe.weights).name
+    if plugin:
+        settings["plugin"], hashes["plugin"] = "plugin.py", plugin.hash
+    no_example = {"example_path": "", "example_group": ""}
+    files = sorted(folder.glob("*.safetensors"))
+    return ModelRecord(
+        dataset=data.name,
+        simulated=data.simulated,
+        classes=data.classes,
+        settings=settings,
+        hashes=hashes,
+        scaling=data.scaling,
+        traits=traits(data.images, data.files).agg(["min", "max"]).to_dict("list"),
+        versions=library_versions() | {"python": PYTHON},
+        members=members,
+        trained_on=image_hashes(data.files),
+        checksums={file.name: file_hash(file) for file in files},
+        code={name: member_named(name).code(plugin) for name in members},
+        grouping=data.grouping and data.grouping.model_copy(update=no_example),
+        trained_on_groups=[] if data.groups is None else group_hashes(data.groups),
+    )

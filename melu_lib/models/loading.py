@@ -8,11 +8,14 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from melu_lib.activations import registered_factory
 from melu_lib.datasets.decode import HEADROOM
 from melu_lib.members import member_named
+from melu_lib.members.names import Name
 from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
-from melu_lib.models.record import ModelRecord
+from melu_lib.models.record import PYTHON, ModelRecord
+from melu_lib.networks.timm_models import described_in
 from melu_lib.support.files import file_hash
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
@@ -21,18 +24,19 @@ from melu_lib.training.recipe import stored_recipe
 def load_model(
     folder: str | Path, *, plugin: str | Path | None = None, depth: str | None = None
 ) -> "Model":
-    """A fitted model as an `nn.Module` in eval mode: pixels in, probabilities of its `classes` out.
+    """A fitted model as an `nn.Module`: pixels in, probabilities of its `classes` out.
 
-    Pixels are (N, C, H, W), of any size and in the images' own values, such as 0 to 255. `depth` says which
-    values those are ("8-bit", "16-bit" or "float") if the model was trained on several.
+    It is in eval mode. Pixels are (N, C, H, W), of any size and in the images' own
+    values, such as 0 to 255. `depth` says which values those are ("8-bit", "16-bit" or
+    "float") if the model was trained on several.
 
-    >>> probabilities = load_model("model")(torch.zeros(1, 3, 150, 150))  # doctest: +SKIP
+    >>> scores = load_model("model")(torch.zeros(1, 3, 150, 150))  # doctest: +SKIP
     """
     return Model(Members(folder, plugin), depth).eval()
 
 
 class Members(nn.Module):
-    """A model's members: from decoded images to probabilities, (images, members, classes)."""
+    """From decoded images to probabilities, as (images, members, classes)."""
 
     def __init__(
         self, folder: str | Path, plugin: str | Path | None = None, views: bool = True
@@ -40,17 +44,19 @@ class Members(nn.Module):
         super().__init__()
         self.folder = Path(folder).expanduser()
         self.record = ModelRecord.read(self.folder / "model.json")
-        # In fp32, so that a model gives the same answer on every machine and once exported.
-        self.recipe = stored_recipe(
-            self.record.settings
-            | {"precision": "fp32"}
-            | ({} if views else {"views": ()})
-        )
+        # In fp32 a model gives the same answer on every machine, and once exported.
+        settings = self.record.settings | {"precision": "fp32"}
+        if not views:
+            settings["views"] = ()
+        self.recipe = stored_recipe(settings)
         run_checked_plugin(plugin, self.record.hashes.get("plugin"), "model")
-        saved = Saved(self.recipe, len(self.record.classes), self._read)
+        if not plugin:
+            self._check_code()
+        backbone = described_in(self.recipe.backbone, self.folder)
+        offline = self.recipe.replace(backbone=backbone)
+        saved = Saved(offline, len(self.record.classes), self._read)
         self.members = nn.ModuleList(
-            member_named(name).load(about, saved)
-            for name, about in self.record.members.items()
+            self._load(name, saved) for name in self.record.members
         )
 
     def forward(self, images: Tensor) -> Tensor:
@@ -60,24 +66,52 @@ class Members(nn.Module):
             if extract not in features:
                 features[extract] = extract(images)
             scores.append(classify(features[extract]))
+            if scores[-1].shape[1] != len(self.record.classes):
+                raise self._damaged("its classes are not those of the weights")
         return torch.stack(scores, 1)
 
+    def _check_code(self) -> None:
+        """An activation from a notebook's cell is known by its bytecode."""
+        comparable = self.record.versions.get("python") == PYTHON
+        for name, code in self.record.code.items():
+            if not code:
+                continue
+            advice = "Register it as it was, or give its file with --plugin."
+            if not registered_factory(Name.parse(name).stem):
+                raise ValueError(f"{name} is an activation of your own. {advice}")
+            if comparable and member_named(name).code(None) != code:
+                raise ValueError(
+                    f"{name} was trained with other code than it has now. {advice}"
+                )
+
+    def _load(self, name: str, saved: Saved) -> nn.Module:
+        member = member_named(name)
+        try:
+            return member.load(self.record.members[name], saved)
+        except (KeyError, IndexError, TypeError, RuntimeError) as error:
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            raise self._damaged(f"it does not describe {name} ({cause})") from error
+
     def _read(self, name: str) -> dict[str, Tensor]:
-        path = self.folder / f"{name}.safetensors"
-        if self.record.checksums and file_hash(path) != self.record.checksums.get(
-            path.name
-        ):
+        path, checksums = self.folder / f"{name}.safetensors", self.record.checksums
+        if not path.is_file():
+            raise FileNotFoundError(f"{path} is missing. Copy the whole folder again.")
+        if checksums and file_hash(path) != checksums.get(path.name):
             raise ValueError(
-                f"{path} is damaged: its checksum is not that in model.json. Copy it again."
+                f"{path} is damaged: its checksum is not that in model.json. "
+                "Copy it again."
             )
         try:
             return load_file(path)
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
 
+    def _damaged(self, fault: str) -> ValueError:
+        return ValueError(f"{self.folder / 'model.json'} is damaged: {fault}.")
+
 
 class Model(nn.Module):
-    """What `decode` does to a file's pixels, in operations that export, and then the sum of the members."""
+    """What `decode` does to pixels, in operations that export, and then the members."""
 
     picks: Tensor
 
@@ -87,42 +121,44 @@ class Model(nn.Module):
         self.depth = depth or next(iter(scaling))
         if self.depth not in scaling or (depth is None and len(scaling) > 1):
             raise ValueError(
-                f"The model was trained on {' and '.join(scaling)} images. Choose with --depth."
+                f"The model was trained on {' and '.join(scaling)} images. "
+                "Choose with --depth."
             )
         self.members, self.classes = members, members.record.classes
         self.black, self.white = scaling[self.depth]
         self.size, self.reading = reading_of(members.recipe)
         # By the number of channels: grey is repeated, and two get an empty third.
-        self.register_buffer(
-            "picks", torch.tensor([[0, 0, 0], [0, 1, 2], [0, 1, 2]]), persistent=False
-        )
+        picks = torch.tensor([[0, 0, 0], [0, 1, 2], [0, 1, 2]])
+        self.register_buffer("picks", picks, persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if pixels.ndim == 4 and self.reading.channels:
-            pixels = pixels.index_select(
-                1, self.picks.new_tensor(self.reading.channels)
-            )
+            chosen = self.picks.new_tensor(self.reading.channels)
+            pixels = pixels.index_select(1, chosen)
         if pixels.ndim != 4 or pixels.shape[1] > 3:
             raise ValueError(
-                f"Pixels must be (N, C, H, W) with up to 3 channels, not {tuple(pixels.shape)}."
+                "Pixels must be (N, C, H, W) with up to 3 channels, "
+                f"not {tuple(pixels.shape)}."
             )
-        for axis in (2, 3) if self.reading.crop else ():
-            side = torch.sym_min(pixels.shape[axis], self.reading.crop)
-            kept = (
-                torch.arange(side, device=pixels.device)
-                + (pixels.shape[axis] - side) // 2
+        if self.reading.crop:
+            pixels = _middle(
+                _middle(pixels, 2, self.reading.crop), 3, self.reading.crop
             )
-            pixels = pixels.index_select(axis, kept)
         resized = F.interpolate(
             pixels.float().nan_to_num(),
             (self.size, self.size),
             mode="bilinear",
             antialias=True,
         )
-        images = F.pad(resized, (0, 0, 0, 0, 0, 1)).index_select(
-            1, self.picks[pixels.shape[1] - 1]
-        )
+        with_empty = F.pad(resized, (0, 0, 0, 0, 0, 1))
+        images = with_empty.index_select(1, self.picks[pixels.shape[1] - 1])
         images = ((images - self.black) / (self.white - self.black)).clamp(-1, HEADROOM)
-        return self.members(images.half().float()).mean(
-            1
-        )  # Training held its images in half precision.
+        # Training held its images in half precision.
+        return self.members(images.half().float()).mean(1)
+
+
+def _middle(pixels: Tensor, axis: int, most: int) -> Tensor:
+    """By indices, since a slice would fix the size of an exported model's input."""
+    length = torch.sym_min(pixels.shape[axis], most)
+    start = (pixels.shape[axis] - length) // 2
+    return pixels.index_select(axis, torch.arange(length, device=pixels.device) + start)

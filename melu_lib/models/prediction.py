@@ -21,7 +21,6 @@ from melu_lib.datasets.images import IMAGE_SUFFIXES, VENDOR_SUFFIXES
 from melu_lib.datasets.listing import Listing, unlabelled_listing
 from melu_lib.datasets.load import list_source, resolve_source
 from melu_lib.models.loading import Members
-from melu_lib.models.record import HASH_PREFIX
 from melu_lib.support.messages import some
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.scoring import in_batches
@@ -38,7 +37,7 @@ class Classified(NamedTuple):
 
 
 def classify(members: Members, listings: list[Listing]) -> Iterator[Classified]:
-    record, trained_on = members.record, set(members.record.trained_on)
+    record = members.record
     for chunk in _chunks(listings):
         decoded = decode(chunk, *reading_of(members.recipe), record.scaling)
         table = pd.DataFrame(
@@ -55,9 +54,7 @@ def classify(members: Members, listings: list[Listing]) -> Iterator[Classified]:
             found["unusual"] = _unlike_training(
                 record.traits, traits(decoded.images, files)
             )
-            found["seen"] = [
-                digest[:HASH_PREFIX] in trained_on for digest in files["pixel_hash"]
-            ]
+            found["seen"] = record.has_images(files)
             table = table.join(found).join(files[["width", "height"]])
         errors = [decoded.broken.get(path, "") for path in chunk.paths]
         table = table.assign(

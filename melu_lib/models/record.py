@@ -1,22 +1,84 @@
 """`model.json`. docs/format.md describes it."""
 
-from typing import Any
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
 
-from pydantic import Field
+import pandas as pd
+from pydantic import Field, model_validator
 
+from melu_lib.datasets.grouping import Grouping
 from melu_lib.study.records import Marker, RecipeRecord
+from melu_lib.support.files import json_hash
 
-HASH_PREFIX = 16  # of each picture's hash in `trained_on`
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_DIGITS = 16  # of each hash in `trained_on` and `trained_on_groups`
+_TRAITS = {"width", "height", "brightness", "colour"}
 
 
 class ModelRecord(RecipeRecord, Marker):
     dataset: str
     simulated: bool
-    classes: list[str]
+    classes: list[str] = Field(min_length=2)
     traits: dict[str, tuple[float, float]]
     versions: dict[str, str]
-    members: dict[str, Any]  # each one's `About`
+    members: dict[str, Any] = Field(min_length=1)  # each one's `About`
     trained_on: list[str]
-    checksums: dict[str, str] = Field(
-        default_factory=dict
-    )  # of the files of tensors; 1.0 kept none
+    # The rest is absent from older models.
+    checksums: dict[str, str] = Field(default_factory=dict)
+    code: dict[str, str] = Field(default_factory=dict)  # as `Member.code` gives it
+    grouping: Grouping | None = None
+    trained_on_groups: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("a class is named twice")
+        if set(self.traits) != _TRAITS:
+            raise ValueError(f"traits must be {', '.join(sorted(_TRAITS))}")
+        if {len(ends) for ends in self.scaling.values()} != {2}:
+            raise ValueError("scaling must give black and white for each depth")
+        return self
+
+    @property
+    def side_seen(self) -> int:
+        """The side of the largest square of a training image that the model saw."""
+        side = int(min(self.traits["width"][1], self.traits["height"][1]))
+        return min(side, self.settings.get("crop") or side)
+
+    @property
+    def has_exact_maps(self) -> bool:
+        """One linear read-out has. A mean of several members' probabilities has not."""
+        first, *others = self.members.values()
+        return not others and first.get("readout", {}).get("kernel") == "linear"
+
+    def has_images(self, files: pd.DataFrame) -> pd.Series:
+        """Which of these decoded files are training images, or copies of one."""
+        hashes = files[["pixel_hash"]]
+        return hashes.map(lambda each: each[:_DIGITS] in self._images).any(axis=1)
+
+    def has_group(self, name: str) -> bool:
+        return _group_hash(name) in self._groups
+
+    @cached_property
+    def _images(self) -> set[str]:
+        return set(self.trained_on)
+
+    @cached_property
+    def _groups(self) -> set[str]:
+        return set(self.trained_on_groups)
+
+
+def image_hashes(files: pd.DataFrame) -> list[str]:
+    return sorted(set(files["pixel_hash"].str[:_DIGITS]))
+
+
+def group_hashes(names: Iterable[str]) -> list[str]:
+    """A model is handed on, so it does not list its patients."""
+    return sorted({_group_hash(name) for name in set(names)})
+
+
+def _group_hash(name: str) -> str:
+    """A spreadsheet turns patient 007 into 7, who is the same one."""
+    return json_hash(name.lstrip("0") if name.isdecimal() else name)[:_DIGITS]

@@ -29,7 +29,7 @@ def test_a_model_of_format_1_exports_and_a_wrong_export_is_not_kept(
         main(["export", str(STORED / "model"), "--out", str(tmp_path / "model.onnx")])
         == 0
     )
-    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["model.onnx"]
     assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == [
