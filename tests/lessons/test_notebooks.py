@@ -21,6 +21,21 @@ PUBLIC = [
 ]
 every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
+# What a lesson's prose says of its own numbers, checked where its cells have run.
+CLAIMS = {
+    "03_watch_it_learn": "assert melu > narrow + 10 and abs(melu - wide) < 5",
+    "10_real_tissue": """
+assert pd.crosstab(tiles.training, names).min(axis=None) > 20
+assert not set(data.groups[tiles.training]) & set(data.groups[~tiles.training])
+assert set(data.groups[names == "08_EMPTY"]) == {"06", "10"}
+assert by_slide.right.mean() < by_tile.right.mean() - 0.03
+assert parts.iloc[0, 0] == parts.min(axis=None)
+assert parts.iloc[2, 0] > parts.iloc[0, 0] + 0.03
+assert parts.iloc[2, 1] < parts.iloc[0, 1] + 0.03
+assert 1 < alone["split by slide"].idxmax() < len(alone) - 2
+""",
+}
+
 
 @every_lesson
 def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
@@ -34,7 +49,9 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", str(resource("notebooks").parent), prepend=os.pathsep
     )
-    nbformat.write(with_solutions(path), tmp_path / "in.ipynb")
+    notebook = with_solutions(path)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS.get(path.stem, "")))
+    nbformat.write(notebook, tmp_path / "in.ipynb")
     done = papermill.execute_notebook(
         tmp_path / "in.ipynb", None, cwd=tmp_path, progress_bar=False, start_timeout=600
     )
@@ -42,12 +59,14 @@ def test_the_lesson_and_its_solutions_run(path, tmp_path, monkeypatch):
     # A figure that fails to draw leaves an error here, yet does not stop the kernel.
     assert [output for output in outputs if output.output_type == "error"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    solutions = code(done)[len(code(nbformat.read(path, 4))) :]
+    solutions = code(done)[len(code(nbformat.read(path, 4))) : -1]
     assert [cell.source for cell in solutions if not cell.outputs] == []
 
 
 def test_the_start_page_lists_the_lessons_and_the_glossary():
     assert nbformat.read(START, 4) == start_page(), "run: python scripts/redraw.py 00"
+    own = [path.name for path in START.parent.glob("[a-z]*.ipynb")]
+    assert [name for name in own if name not in START.read_text("utf-8")] == []
     readme = (START.parent.parent / "README.md").read_text(encoding="utf-8")
     assert [path.name for path in LESSONS if path.name not in readme] == []
 
