@@ -154,7 +154,7 @@ class PooledImages:
         if most is not None:
             earlier_of_class = pd.Series(rows).groupby(labels[rows]).cumcount()
             rows = rows[earlier_of_class < max(1, most)]
-        groups = self._material.groups[rows]
+        groups = self._material.held_out_together(rows)
         return fit_readout(
             design, self._pooled, rows, labels[rows], len(self.data.classes), groups
         )
