@@ -1,5 +1,6 @@
 """`melu fit`: an ensemble trained on all the images, in a folder that stands alone."""
 
+import re
 import shutil
 from copy import copy
 from dataclasses import replace
@@ -10,6 +11,7 @@ import safetensors.torch
 import torch
 
 from melu_lib.datasets.cautions import traits
+from melu_lib.datasets.grouping import Grouping
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name, headline_ensemble
@@ -181,7 +183,6 @@ def _record(
         settings["weights"] = Path(recipe.weights).name
     if plugin:
         settings["plugin"], hashes["plugin"] = "plugin.py", plugin.hash
-    no_example = {"example_path": "", "example_group": ""}
     files = sorted(folder.glob("*.safetensors"))
     return ModelRecord(
         dataset=data.name,
@@ -196,6 +197,19 @@ def _record(
         trained_on=image_hashes(data.files),
         checksums={file.name: file_hash(file) for file in files},
         code={name: member_named(name).code(plugin) for name in members},
-        grouping=data.grouping and data.grouping.model_copy(update=no_example),
+        grouping=data.grouping and _anonymous(data.grouping),
         trained_on_groups=[] if data.groups is None else group_hashes(data.groups),
     )
+
+
+def _anonymous(grouping: Grouping) -> Grouping:
+    """The example keeps only its form, by which new names are seen to fit."""
+    name = grouping.example_path.rpartition("/")[2]
+    prefix = None
+    if grouping.kind in ("name", "folder"):
+        prefix = re.match(r"\D*(?=\d)", grouping.example_group)
+    form = {
+        "example_path": re.sub(r"[^\W_]+", "x", name),
+        "example_group": f"{prefix[0]}0" if prefix else "x",
+    }
+    return grouping.model_copy(update=form)

@@ -8,15 +8,14 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from melu_lib.activations import registered_factory
 from melu_lib.datasets.decode import HEADROOM
 from melu_lib.members import member_named
-from melu_lib.members.names import Name
 from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
 from melu_lib.models.record import PYTHON, ModelRecord
 from melu_lib.networks.timm_models import described_in
 from melu_lib.support.files import file_hash
+from melu_lib.support.version import __version__
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
 
@@ -72,14 +71,18 @@ class Members(nn.Module):
 
     def _check_code(self) -> None:
         """An activation from a notebook's cell is known by its bytecode."""
-        comparable = self.record.versions.get("python") == PYTHON
+        # Another version would give the same code another hash.
+        here = {"python": PYTHON, "melu-lib": __version__}
+        comparable = here.items() <= self.record.versions.items()
+        advice = "Register it as it was, or give its file with --plugin."
         for name, code in self.record.code.items():
-            if not code:
-                continue
-            advice = "Register it as it was, or give its file with --plugin."
-            if not registered_factory(Name.parse(name).stem):
-                raise ValueError(f"{name} is an activation of your own. {advice}")
-            if comparable and member_named(name).code(None) != code:
+            try:
+                present = member_named(name).code(None)
+            except ValueError:
+                raise ValueError(
+                    f"{name} was trained with code of your own. {advice}"
+                ) from None
+            if comparable and present != code:
                 raise ValueError(
                     f"{name} was trained with other code than it has now. {advice}"
                 )

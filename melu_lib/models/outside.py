@@ -1,47 +1,47 @@
-"""A model's scores on a labelled outside set, stored as a study of one fold, which any report can read."""
+"""A model's scores on an outside set, stored as a study of one fold for the report."""
 
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.load import list_source
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import About, Result
+from melu_lib.models.inputs import NewImages, list_one
 from melu_lib.models.loading import Members
-from melu_lib.models.prediction import list_images
+from melu_lib.models.prediction import Predictions
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import find_dataset
 from melu_lib.study.records import DatasetRecord, Marker, RecipeRecord, SplitRecord
 from melu_lib.study.results import backbone_folder, result_path, save_result
 from melu_lib.study.storage import source_hints
-from melu_lib.support.files import atomic, file_hash, json_hash
+from melu_lib.support.files import file_hash, json_hash
+from melu_lib.support.outputs import filling
+from melu_lib.training.inputs import layout_of
 
 
 def store_outside(
     study: Path,
     members: Members,
-    source: str,
-    table: pd.DataFrame,
-    scores: np.ndarray,
+    new: NewImages,
+    predictions: Predictions,
     notes: list[str],
 ) -> None:
-    """`table` and `scores` are those of `classify`, for the images whose label the model knows."""
-    model, fingerprint = (
-        members.record,
-        json_hash(table[["name", "label", "group"]].to_numpy().tolist()),
-    )
-    with atomic(study) as scratch:
-        Marker().write(scratch / "study.json")
-        recipe = (
-            scratch
-            / "datasets"
-            / Path(source).stem
-            / f"model-{file_hash(members.folder / 'model.json')[:8]}"
+    """Of the whole, labelled images of one source that are new to the model."""
+    model, table, source = members.record, predictions.unseen, new.sources[0]
+    if table.empty or predictions.scores is None:
+        raise ValueError(
+            "No labelled image is new to the model, so there is no report."
         )
+    scores = predictions.scores[:, predictions.read.index.get_indexer(table.index)]
+    fingerprint = json_hash(table[["name", "label", "group"]].to_numpy().tolist())
+    recipe_name = f"model-{file_hash(members.folder / 'model.json')[:8]}"
+    with filling(study) as scratch:
+        Marker().write(scratch / "study.json")
+        recipe = scratch / "datasets" / Path(source).stem / recipe_name
         DatasetRecord(
             fingerprint=fingerprint,
             sources=source_hints(source, study),
@@ -50,7 +50,9 @@ def store_outside(
             paths=list(table["name"]),
             labels=pd.Index(model.classes).get_indexer(table["label"]).tolist(),
         ).write(recipe.parent / "dataset.json")
-        RecipeRecord(settings=model.settings, hashes={}, scaling=model.scaling).write(
+        # The layout is the outside set's own, by which a report finds its images.
+        settings = model.settings | vars(new.layout)
+        RecipeRecord(settings=settings, hashes={}, scaling=model.scaling).write(
             recipe / "recipe.json"
         )
         SplitRecord(
@@ -58,7 +60,8 @@ def store_outside(
             given=True,
             notes=notes,
             folds=[0] * len(table),
-            groups=list(table["group"]) if table["group"].notna().all() else None,
+            groups=list(table["group"]) if new.grouping else None,
+            grouping=new.grouping,
             model_dataset="simulated images" if model.simulated else model.dataset,
         ).write(recipe / "split.json")
         folder = backbone_folder(recipe, members.recipe.backbone)
@@ -68,16 +71,16 @@ def store_outside(
 
 
 def find_listing(experiment: Experiment, source: str | Path | None = None) -> Listing:
-    """The scored images, of a study or an outside set. Raises FileNotFoundError if they are gone."""
+    """The scored images of a study or an outside set, or else FileNotFoundError."""
     stored = experiment.stored
+    layout = layout_of(stored.recipe)
     if not experiment.outside:
-        return list_source(find_dataset(experiment, 1, source).source, "none").subset(
-            stored.rows
-        )
+        found = find_dataset(experiment, 1, source).source
+        return list_source(found, "none", layout=layout).subset(stored.rows)
     hints = stored.dataset.sources
     for hint in [source] if source else [str(stored.study / hints[-1]), hints[0]]:
         with suppress(FileNotFoundError, ValueError, KeyError):
-            listing = list_images(hint, experiment.classes)[0]
+            listing = list_one(hint, experiment.classes, layout, Layout())
             rows = {path: row for row, path in enumerate(listing.paths)}
             return listing.subset(rows[path] for path in experiment.paths)
     raise FileNotFoundError(

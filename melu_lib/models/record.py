@@ -55,7 +55,8 @@ class ModelRecord(RecipeRecord, Marker):
 
     def has_images(self, files: pd.DataFrame) -> pd.Series:
         """Which of these decoded files are training images, or copies of one."""
-        hashes = files[["pixel_hash"]]
+        # Older models hold the hash of the pixels as they lie.
+        hashes = files[["turned_hash", "pixel_hash"]]
         return hashes.map(lambda each: each[:_DIGITS] in self._images).any(axis=1)
 
     def has_group(self, name: str) -> bool:
@@ -71,7 +72,7 @@ class ModelRecord(RecipeRecord, Marker):
 
 
 def image_hashes(files: pd.DataFrame) -> list[str]:
-    return sorted(set(files["pixel_hash"].str[:_DIGITS]))
+    return sorted(set(files["turned_hash"].str[:_DIGITS]))
 
 
 def group_hashes(names: Iterable[str]) -> list[str]:

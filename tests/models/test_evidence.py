@@ -11,7 +11,7 @@ DISTRACTORS = [(0, 0, 255), (255, 255, 255), (0, 0, 0)]
 
 
 def patched(folder, count, seed):
-    """Four patches, of which one sets the class. Returns that one's quarter in each image."""
+    """Four patches, of which one sets the class. Returns its quarter in each image."""
     random, quarters = np.random.default_rng(seed), []
     for name, colour in sorted(COLOURS.items()):
         for index in range(count):
@@ -50,12 +50,15 @@ def test_the_map_finds_the_patch_and_a_random_models_does_not(tmp_path):
             getattr(module, "reset_parameters", lambda: None)()
     assert share_found() <= 0.5
 
-    predict(
-        model,
-        [tmp_path / "new/red/0.png", tmp_path / "set/red/0.png"],
-        explain=tmp_path / "maps",
-    )
-    assert {path.name for path in (tmp_path / "maps").iterdir()} == {
-        "red_0.png.map.png",
-        "red_0.png-2.map.png",
-    }
+
+def test_a_linear_read_outs_map_averages_to_its_score(tmp_path):
+    patched(tmp_path / "set", 8, 0)
+    settings = TINY | {"activations": "readout_melu4_linear"}
+    Training(tmp_path / "set", tmp_path / "study", **settings).run()
+    model = fit(tmp_path / "study", tmp_path / "model")
+    patched(tmp_path / "new", 2, 1)
+    new, table = load_dataset(tmp_path / "new", 16), predict(model, tmp_path / "new")
+    logs = np.log(table[["p_green", "p_red"]].to_numpy(float))
+    members = Members(model, views=False)
+    means = [evidence(members, image, 1).mean() for image in new.images]
+    np.testing.assert_allclose(means, logs[:, 1] - logs.mean(1), atol=1e-3)

@@ -1,0 +1,208 @@
+"""Lists the images that a model is given, with any labels and groups."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from glob import glob
+from itertools import groupby
+from pathlib import Path, PurePosixPath
+
+from natsort import natsorted
+
+from melu_lib.datasets.folders import list_folder
+from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.groups import groups_from_pattern, with_groups, with_groups_like
+from melu_lib.datasets.images import is_image_file
+from melu_lib.datasets.listing import Layout, Listing, unlabelled_listing
+from melu_lib.datasets.load import list_source, resolve_source
+from melu_lib.datasets.walk import find_images
+from melu_lib.models.record import ModelRecord
+from melu_lib.support.messages import some
+
+
+@dataclass(frozen=True)
+class NewImages:
+    """Either every listing has groups, or none has."""
+
+    sources: list[str]  # as `resolve_source` gives them
+    listings: list[Listing]
+    layout: Layout
+    of_training_groups: set[str]  # those of `paths`
+
+    def __len__(self) -> int:
+        return sum(len(listing.paths) for listing in self.listings)
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for listing in self.listings for path in full_paths(listing)]
+
+    @property
+    def names(self) -> list[str]:
+        """Each image's path within its source."""
+        return [name for listing in self.listings for name in listing.paths]
+
+    @property
+    def grouping(self) -> Grouping | None:
+        return self.listings[0].grouping
+
+
+def list_images(
+    given: list[str | Path],
+    model: ModelRecord,
+    layout: Layout,
+    groups: str | None = None,
+    new_groups: bool = False,
+) -> NewImages:
+    """`new_groups` says that no group is a training group, whatever its name."""
+    if not given:
+        raise ValueError("No images were given.")
+    places = [place for each in given for place in _expand(str(each))]
+    sources = [resolve_source(place) for place in places]
+    # A table may be laid out as in training, or in a way of its own.
+    usual = Layout(
+        layout.path_column or model.settings.get("path_column"),
+        layout.label_column or model.settings.get("label_column"),
+        layout.images,
+    )
+    listings = []
+    for loose, run in groupby(places, _is_one_image):
+        if loose:  # Joined, so that they too go through the network in batches.
+            listings.append(_list_files(list(run)))
+        else:
+            listings += [list_one(each, model.classes, usual, layout) for each in run]
+
+    grouped = _with_groups(listings, model, groups)
+    related: set[str] = set()
+    if not new_groups:
+        for plain, listing in zip(listings, grouped, strict=True):
+            related |= _of_training_groups(plain, listing.groups, model)
+    return NewImages(sources, grouped, usual, related)
+
+
+def list_one(
+    place: str | Path, classes: list[str], layout: Layout, fallback: Layout
+) -> Listing:
+    """A folder or any other source of `melu run`, as yet without groups."""
+    source = resolve_source(place)
+    if os.path.isabs(source) and os.path.isdir(source):
+        return _list_folder(Path(place).expanduser(), classes, layout, fallback)
+    if layout != fallback:
+        with suppress(ValueError):
+            return list_source(source, "none", needs_labels=False, layout=layout)
+    return list_source(source, "none", needs_labels=False, layout=fallback)
+
+
+def full_paths(listing: Listing) -> list[str]:
+    return [(listing.root / path).as_posix() for path in listing.paths]
+
+
+def _expand(pattern: str) -> list[str]:
+    """Windows shells leave wildcards to the program."""
+    if os.path.exists(pattern):
+        return [pattern]
+    return natsorted(glob(pattern)) or [pattern]
+
+
+def _is_one_image(place: str) -> bool:
+    path = Path(place).expanduser()
+    return path.is_file() and is_image_file(path)
+
+
+def _list_files(files: list[str]) -> Listing:
+    paths = [Path(file).expanduser().as_posix() for file in files]
+    listing = unlabelled_listing(Path(), paths)
+    listing.subfolders = [_if_numbered(Path(path).parent) for path in listing.paths]
+    return listing
+
+
+def _list_folder(
+    root: Path, classes: list[str], layout: Layout, fallback: Layout
+) -> Listing:
+    """Any folder of images will do. It is labelled if its folders name classes."""
+    paths, skipped = find_images(root)
+    if not paths:
+        raise ValueError(f"{root} holds no images that can be read.")
+    listing = unlabelled_listing(root, paths)
+    if skipped:
+        listing.notes.append(
+            f"Skipped {len(skipped)} that are not images: {some(skipped)}."
+        )
+    folders = [PurePosixPath(path).parts[:-1] for path in listing.paths]
+    listing.subfolders = [
+        parts[0] if parts else _if_numbered(root) for parts in folders
+    ]
+    cause = f"No folder in {root} is named as a class ({some(classes)})."
+    for each in dict.fromkeys([layout, fallback]):
+        try:
+            found = list_folder(root, each)
+        except ValueError as error:
+            if any(name in classes for parts in folders for name in parts):
+                cause = str(error)
+            continue
+        if set(found.labels) & set(classes):
+            return _labelled_as(listing, found)
+    if any(folders):
+        listing.notes.append(f"There are no labels, and so no metrics. {cause}")
+    return listing
+
+
+def _labelled_as(listing: Listing, found: Listing) -> Listing:
+    """`found` lacks the images that lie in no class folder."""
+    labels = dict(zip(full_paths(found), found.labels, strict=True))
+    subfolders = dict(zip(full_paths(found), found.subfolders or (), strict=True))
+    paths = full_paths(listing)
+    return replace(
+        listing,
+        labels=[labels.get(path, "") for path in paths],
+        subfolders=[subfolders.get(path, "") for path in paths],
+    )
+
+
+def _if_numbered(folder: Path) -> str:
+    """A folder given as "patient7" may be a group, and one given as "new" is not."""
+    name = folder.absolute().name
+    return name if any(map(str.isdigit, name)) else ""
+
+
+def _with_groups(
+    listings: list[Listing], model: ModelRecord, option: str | None
+) -> list[Listing]:
+    """As the user says, or else as in training, or else as `melu run` would decide."""
+    if option:
+        return [with_groups(listing, option) for listing in listings]
+    if model.grouping:
+        alike = [with_groups_like(listing, model.grouping) for listing in listings]
+        if all(listing.grouping for listing in alike):
+            return alike
+    if len(listings) > 1:
+        return listings
+    decided = with_groups(listings[0])
+    # Without labels, a class in a name or a folder would pass for a group.
+    stated = decided.grouping and decided.grouping.kind in ("column", "dicom")
+    return [decided] if stated or all(decided.labels) else listings
+
+
+def _of_training_groups(
+    listing: Listing, groups: list[str] | None, model: ModelRecord
+) -> set[str]:
+    """By the `groups` in use, and by the model's own rule wherever that fits."""
+    paths, found = full_paths(listing), set()
+    for names in (groups, _as_in_training(listing, model.grouping)):
+        for path, name in zip(paths, names or (), strict=False):
+            if name and model.has_group(name):
+                found.add(path)
+    return found
+
+
+def _as_in_training(listing: Listing, grouping: Grouping | None) -> list[str] | None:
+    if grouping is None:
+        return None
+    if grouping.kind != "name":
+        return with_groups_like(listing, grouping).groups
+    names = []
+    for path in listing.paths:  # One by one, so that a stray name hides no other.
+        try:
+            names += groups_from_pattern([path], grouping.option)
+        except ValueError:
+            names.append("")
+    return names
