@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
 from natsort import natsorted
 
 from melu_lib.datasets import words
+from melu_lib.datasets.candidates import FEW
 from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.masks import find_masks, masks_note
 from melu_lib.datasets.splits import is_split_name, is_training, number_folds
@@ -23,7 +24,8 @@ _NOT_PICTURES = re.compile(
     r"(?i)(\.(txt|md|html?|docx?|log|[ct]sv|xlsx?|(geo)?json|xml|ya?ml|ini|db|zip|roi|"
     r"pyc?|ipynb|m|r|sh|pth?|ckpt|pkl|safetensors|onnx))?"
 )
-_CLASS_WORD = re.compile(r"(?i)class|label|grade|stage|type|score|cat|day|week|age")
+_CLASS_WORD = re.compile(r"(?i)class|label|grade|stage|type|score|day|week")
+_PATIENT = re.compile(r"(?i)(p|id)[-_ ]?\d+")
 
 
 @dataclass
@@ -52,7 +54,8 @@ def list_folder(root: Path, layout: Layout | None = None) -> Listing:
     paths = ["/".join(row) for row in tree.rows]
     folds, rows = _take_off_split(tree)
 
-    level = _class_level(rows, getattr(layout, "label_column", None))
+    found = _class_level(rows, getattr(layout, "label_column", None))
+    level = found or 0
     labels = [normalize("NFC", printable(row[level])) for row in rows]
     subfolders = [row[1 - level] if len(row) > 2 else "" for row in rows]
     if level:
@@ -64,9 +67,9 @@ def list_folder(root: Path, layout: Layout | None = None) -> Listing:
             f"Skipped {len(tree.skipped)} that are not images of a class: "
             f"{some(tree.skipped, 12)}."
         )
-    return Listing(
-        tree.root, paths, labels, folds=folds, notes=tree.notes, subfolders=subfolders
-    )
+    listing = Listing(tree.root, paths, labels, folds=folds, notes=tree.notes)
+    doubt = _which_level(rows) if found is None else ""
+    return replace(listing, subfolders=subfolders, doubt=doubt)
 
 
 def check_not_among_images(out: Path, source: str) -> None:
@@ -140,8 +143,8 @@ def _take_off_split(tree: _Tree) -> tuple[list[int] | None, list[list[str]]]:
     return folds, [row[1:] for row in tree.rows]
 
 
-def _class_level(rows: list[list[str]], chosen: str | None) -> int:
-    """0 for class/patient/image, and 1 for patient/class/image."""
+def _class_level(rows: list[list[str]], chosen: str | None) -> int | None:
+    """0 for class/patient/image, 1 for patient/class/image, None if either may be."""
     if chosen not in (None, "1", "2"):
         raise ValueError(
             "For a folder, --label-column is the level of its class folders, 1 or 2, "
@@ -153,24 +156,28 @@ def _class_level(rows: list[list[str]], chosen: str | None) -> int:
     if chosen or shallow:
         return int(chosen or 1) - 1
     outer, inner = {row[0] for row in rows}, {row[1] for row in rows}
-    if not _may_be_classes(inner):
+    if not _may_be_classes(inner) or any(map(_CLASS_WORD.match, outer)):
         return 0
-    if words.noun_of(outer) and words.are_numbered(outer):
+    numbered = words.are_numbered(outer) and not _are_words(outer)
+    if numbered and (words.noun_of(outer) or all(map(_PATIENT.fullmatch, outer))):
         return 1
-    numbered = words.are_numbered(outer) and not any(map(_CLASS_WORD.match, outer))
-    if not numbered or len(outer) <= len(inner) or _are_words(outer):
-        return 0
-    if not words.count_up(outer) and len(outer) >= 2 * len(inner):
-        return 1
-    ways = [
-        f"--label-column {level}  if they are {some(natsorted(names))}"
-        for level, names in ((1, outer), (2, inner))
-    ]
-    raise ValueError(bullets("Which folders are the classes? Choose one:", ways))
+    if len(outer) < 2 * len(inner):
+        return None if numbered and len(outer) > len(inner) else 0
+    if numbered:
+        return None if words.count_up(outer) else 1
+    return None if len(inner) < FEW <= len(outer) else 0
+
+
+def _which_level(rows: list[list[str]]) -> str:
+    ways = []
+    for level in (0, 1):
+        names = some(natsorted({row[level] for row in rows}))
+        ways.append(f"--label-column {level + 1}  if they are {names}")
+    return bullets("Which folders are the classes? Choose one:", ways)
 
 
 def _may_be_classes(names: set[str]) -> bool:
-    if len(names) < 2 or (words.noun_of(names) and words.are_numbered(names)):
+    if len(names) < 2 or words.noun_of(names) or all(map(_PATIENT.fullmatch, names)):
         return False
     return not all(words.VIEW.fullmatch(name) or is_split_name(name) for name in names)
 

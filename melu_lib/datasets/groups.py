@@ -19,12 +19,12 @@ def with_groups(listing: Listing, option: str | None = None) -> Listing:
     Where they cannot be decided it has none, and its `doubt` says why.
     """
     if option == "none":
-        return replace(listing, groups=None, grouping=None)
+        return replace(listing, groups=None, grouping=None, doubt="")
     if option:
         return _take(listing, _named(listing, option), automatic=False)
     if (heading := _heading(listing, "group")) and any(listing.columns[heading]):
         return _take(listing, _named(listing, heading), automatic=True)
-    return _decide(listing)
+    return listing if listing.doubt else _decide(listing)
 
 
 def with_groups_like(listing: Listing, earlier: Grouping) -> Listing:

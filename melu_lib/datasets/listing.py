@@ -41,7 +41,7 @@ class Listing:
     parts: dict[str, list[str]] = field(default_factory=dict)
     grouping: Grouping | None = None
     other_groupings: list[Grouping] = field(default_factory=list)
-    # Why the groups could not be decided, and the ways on.
+    # Why the groups or the classes could not be decided, and the ways on.
     doubt: str = ""
 
     def subset(self, rows: Iterable[int]) -> "Listing":

@@ -19,7 +19,7 @@ _MASK_WORD = re.compile(
 _LABEL_WORD = re.compile(r"(?i)(?<![a-z])(?:labels?|lbl|anno|annotations?)(?![a-z])")
 _SEPARATOR = re.compile(r"[-_. ]")
 _SAMPLES = 5
-_FLAT_SHARE = 0.9
+_FLAT_SHARE = 0.85
 
 
 def find_masks(root: Path, paths: Sequence[str]) -> set[str]:
@@ -40,15 +40,16 @@ def find_masks(root: Path, paths: Sequence[str]) -> set[str]:
         elif image:
             named_after[re.sub(r"\d+", "", addition)].append((path, image))
 
-    for same in called.values():
-        if _all_drawn(root, same, exactly=False):
-            masks.update(same)
     for pairs in named_after.values():
         masks.update(_drawn_side(root, pairs))
+    drawn: set[str] = set()
+    for word, same in called.items():
+        if _all_drawn(root, same, exactly=not _MASK_WORD.search(word)):
+            drawn.update(same)
     # Where all are masks, it is their shapes that the user wants to classify.
-    others = [path for path in paths if path not in masks]
-    if masks and (not others or _all_drawn(root, others)):
-        return set()
+    others = [path for path in paths if path not in masks and path not in drawn]
+    if drawn and not _all_drawn(root, others):
+        masks |= drawn
     return masks
 
 
@@ -81,15 +82,15 @@ def _last_mask_word(path: str) -> str:
 
 def _drawn_side(root: Path, pairs: list[tuple[str, str]]) -> Sequence[str]:
     """Of `12.png` and `12.tif`, either may be the mask of the other."""
-    longer, shorter = zip(*pairs, strict=True)
-    first, second = _all_drawn(root, longer), _all_drawn(root, shorter)
-    if first == second:
-        return []
-    return longer if first else shorter
+    later, earlier = zip(*pairs, strict=True)
+    if _all_drawn(root, later):
+        return [] if _all_drawn(root, earlier) else later
+    same_stem = PurePosixPath(later[0]).stem == PurePosixPath(earlier[0]).stem
+    return earlier if same_stem and _all_drawn(root, earlier) else []
 
 
 def _all_drawn(root: Path, paths: Sequence[str], exactly: bool = True) -> bool:
-    """Whether a few of them show regions, not a picture. JPEG blurs their edges."""
+    """Whether a few of them show regions, not a picture."""
     for path in paths[:: 1 + len(paths) // _SAMPLES]:
         try:
             pixels = read_image(root / path, Reading())[0]
@@ -101,7 +102,13 @@ def _all_drawn(root: Path, paths: Sequence[str], exactly: bool = True) -> bool:
 
 
 def _is_flat(pixels: np.ndarray) -> bool:
-    """Also inside what is bright, since a fluorescence image is mostly black too."""
-    bright = pixels[:, 1:] > pixels.max() / 4
-    steps = abs(np.diff(pixels.astype(np.float32), axis=1))[bright]
-    return bool(steps.size and (steps <= 2).mean() >= _FLAT_SHARE)
+    """Numbered regions, or white on black as JPEG leaves it.
+
+    A fluorescence image is mostly black too, so what counts is its bright part.
+    """
+    bright = pixels > pixels.max() / 4
+    even = (pixels[:, 1:] == pixels[:, :-1])[bright[:, 1:]]
+    white = pixels[bright] > 0.85 * pixels.max()
+    if not even.size or bright.all():
+        return False
+    return bool(max(even.mean(), white.mean()) >= _FLAT_SHARE)

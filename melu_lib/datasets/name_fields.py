@@ -59,7 +59,8 @@ def _propose(name: str, label: str) -> Iterator[_Proposal]:
         return number, offset - fields[number].start()
 
     for noun in words.NOUN.finditer(stem):
-        if value := re.match(r"([-_ #=]?)(\d+|[^\W_]+)", stem[noun.end() :]):
+        value = re.match(r"([-_ #=]?)(\d+|[^\W_]+)", stem[noun.end() :])
+        if value and not (value[2][0].isalpha() and words.NO_SUBJECT.match(value[2])):
             yield _after_noun(noun, value, place(noun.end() + value.start(2)))
     for found in _WORD_AND_NUMBER.finditer(left):
         pattern = rf"{found[1]}(\d+)"
@@ -146,8 +147,10 @@ def _search(pattern: str, names: list[str]) -> list[str]:
 
 def _varies(field: Candidate, labels: Sequence[str]) -> bool:
     """One slide for each class is still a slide. Any other such field is the class."""
-    if field.noun:
+    if field.noun and (field.numbered or words.count_up(field.distinct)):
         return len(field.distinct) > 1
+    if field.noun and field.few:  # as in "lesion_benign" or "slide_left"
+        return False
     return field.missing_share <= MOST_MISSING and divides_a_class(field.values, labels)
 
 

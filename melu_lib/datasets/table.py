@@ -131,19 +131,25 @@ def _read(file: Path, layout: Layout, finder: Finder) -> _Table:
 
 
 def _header(sheet: Sheet, layout: Layout) -> tuple[int, int, int]:
-    """How many known headings the likeliest row has, its width, and its index."""
-    paths = [layout.path_column] if layout.path_column else _PATH + _LIKELY_PATH
-    labels = [layout.label_column] if layout.label_column else _LABEL + _LIKELY_LABEL
-    roles = [set(map(plain, names)) for names in (paths, labels)]
+    """How well known the likeliest row's headings are, its width, and its index."""
+    paths = [layout.path_column] if layout.path_column else _PATH
+    labels = [layout.label_column] if layout.label_column else _LABEL
     best = (0, 0, 0)
     for index, row in enumerate(sheet[:_HEADER_WITHIN]):
-        known = sum(not role.isdisjoint(map(plain, row)) for role in roles)
+        known = _points(row, paths, _LIKELY_PATH) + _points(row, labels, _LIKELY_LABEL)
         width = sum(map(bool, row))
         # An unnamed index column makes a header one narrower than its rows.
         wider = width > best[1] + 1 or best[1] < min(2, width)
-        if known > best[0] or (known == best[0] < 2 and wider):
+        if known > best[0] or (known == best[0] and wider):
             best = (known, width, index)
     return best
+
+
+def _points(row: list[str], sure: Sequence[str], likely: Sequence[str]) -> int:
+    headings = set(map(plain, row))
+    if not headings.isdisjoint(map(plain, sure)):
+        return 2
+    return int(not headings.isdisjoint(likely))
 
 
 def _check_quotes(file: Path, sheet: Sheet, finder: Finder) -> None:
@@ -163,6 +169,11 @@ def _path_column(table: _Table, finder: Finder) -> str:
     if found := table.find([chosen] if chosen else _PATH):
         return found[0]
     fitting = [name for name in table.headings if _names_images(table, name, finder)]
+    if any(finder.as_written(name) or finder.matches(name) for name in fitting):
+        raise ValueError(
+            f"{table.file.name} has no header. Add a first row that names its columns, "
+            "such as path,label."
+        )
     likely = [name for name in table.find(_LIKELY_PATH) if name in fitting]
     if not chosen and len(likely or fitting) == 1:
         return (likely or fitting)[0]

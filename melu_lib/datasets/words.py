@@ -79,8 +79,8 @@ def noun_in(text: str) -> str:
 
 
 def noun_of(names: Collection[str]) -> str:
-    """What every one of the names calls a group, or nothing."""
-    nouns = {noun_in(name) for name in names}
+    """What all the names call a group. "mouse" and "rat" alone are rather classes."""
+    nouns = {"" if NOUN.fullmatch(name) else noun_in(name) for name in names}
     return nouns.pop() if len(nouns) == 1 else ""
 
 

@@ -4,11 +4,20 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import REAL_DATA, TINY, class_folders, needs_real_data, noise, write_images
+from support import (
+    REAL_DATA,
+    TINY,
+    class_folders,
+    needs_real_data,
+    noise,
+    save,
+    write_images,
+)
 
 from melu_lib import Training, load_dataset
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
+from melu_lib.support.outputs import writing
 from melu_lib.support.tables import write_csv
 
 
@@ -181,3 +190,63 @@ def test_real_sets_by_name(monkeypatch, name, count, warning):
     found = " ".join(cautions(data, 96, 0))
     assert len(data) == count
     assert f"{warning} alone predicts" in found if warning else not found
+
+
+def two_levels(root, outer, inner):
+    names = [f"{one}/{other}/{one}{other}.png" for one in outer for other in inner]
+    return write_images(root, names)
+
+
+@pytest.mark.parametrize(
+    "patients",
+    [["patient1", "patient2"], ["P01", "P02", "P03"], ["8863", "9022", "10253", "12"]],
+)
+def test_patients_may_hold_the_classes(tmp_path, patients):
+    data = load_dataset(two_levels(tmp_path, patients, "01"), 8)
+    assert data.classes == ["0", "1"] and set(data.groups) == set(patients)
+
+
+@pytest.mark.parametrize("outer", ["123456", "abcdef"])
+def test_either_level_as_the_classes_is_asked_about(tmp_path, outer):
+    two_levels(tmp_path, outer, ["left", "right"])
+    with pytest.raises(ValueError, match=r"--label-column 2  if they are left, right"):
+        load_dataset(tmp_path, 8)
+    assert load_dataset(tmp_path, 8, label_column=1).classes == list(outer)
+    assert set(load_dataset(tmp_path, 8, label_column=2).groups) == set(outer)
+
+
+@pytest.mark.parametrize("test", ["test/1.png", "test/unknown/1.png"])
+def test_an_unlabelled_test_folder_is_left_out(tmp_path, test):
+    alone = load_dataset(class_folders(tmp_path / "train", count=2), 8)
+    data = load_dataset(write_images(tmp_path, [test]), 8)
+    assert data.fingerprint == alone.fingerprint and data.given_folds is None
+    assert "1 images in test" in data.notes[0]
+
+
+def test_a_class_of_unreadable_files_does_not_vanish(tmp_path):
+    class_folders(tmp_path, count=1)
+    for name in ("notes/a.txt", "notes/b.txt", "rare/1.heic", "rare/2.heic"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=r"cannot be read: rare \(2 \.heic\)\."):
+        load_dataset(tmp_path, 8)
+
+
+def test_what_melu_drew_is_no_image_of_a_class(tmp_path):
+    class_folders(tmp_path, count=1)
+    with writing(tmp_path / "dark/sheet.png") as scratch:
+        save(scratch, noise(1), format="PNG")
+    save(tmp_path / "dark/0.map.png", noise(2))
+    assert load_dataset(tmp_path, 8).paths == ["dark/0.png", "light/0.png"]
+
+
+def test_an_npz_spells_its_split_as_a_folder_may_and_names_the_rest(tmp_path):
+    arrays = {"ages": np.arange(6)}
+    for seed, split in enumerate(("testing", "valid", "train")):
+        arrays[f"{split}_images"] = noise(seed, (2, 8, 8))
+        arrays[f"{split}_labels"] = np.arange(2)
+    np.savez(tmp_path / "set.npz", **arrays)
+    data = load_dataset(tmp_path / "set.npz", 8)
+    assert data.paths[::2] == ["train/0", "valid/0", "testing/0"]
+    assert data.given_folds.tolist() == [-1, -1, -1, -1, 0, 0]
+    assert data.notes == ["Arrays not used: ages."]

@@ -119,6 +119,8 @@ def test_class_names_of_several_words_do_not_shift_the_field():
         "{label} ({n}).png",
         "patient{n}.png",
         "2024_{n}.png",
+        "lesion_{label}_{n}.png",
+        "slide_tile{n}.png",
         "row{s}_col{i}.png",
         "IMG_202403{s:02}_10150{i}.jpg",
         "Screenshot 2024-03-{s:02} at 10.15.0{i}.png",

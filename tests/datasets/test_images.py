@@ -206,3 +206,27 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
 def test_a_set_too_large_for_memory_is_refused(tmp_path):
     with pytest.raises(MemoryError, match="Lower --size"):
         load_dataset(class_folders(tmp_path), size=1_000_000)
+
+
+@pytest.mark.parametrize("suffix", ["webp", "jp2", "ppm", "tga", "pcx", "qoi"])
+def test_a_class_may_be_in_any_format_that_pillow_opens(tmp_path, suffix):
+    pixels = noise(0, (8, 8, 3))
+    save(tmp_path / "a/1.png", pixels)
+    save(tmp_path / f"b/1.{suffix}", pixels, lossless=True)
+    first, second = load_dataset(tmp_path, 8).images
+    assert first.equal(second)
+
+
+def test_a_16_bit_pgm_keeps_its_depth(tmp_path):
+    pixels = noise(0).astype(np.uint16) * 200
+    found = read_image(save(tmp_path / "1.pgm", pixels), Reading())[0]
+    assert found.dtype == np.uint16 and np.array_equal(found[..., 0], pixels)
+
+
+def test_an_animation_is_a_stack(tmp_path):
+    frames = [Image.fromarray(noise(seed)) for seed in range(3)]
+    path = save(tmp_path / "1.gif", frames[0], save_all=True, append_images=frames[1:])
+    with pytest.raises(ValueError, match="stack of 3 planes"):
+        read_image(path, Reading())
+    middle = read_image(path, Reading(projection="middle"))[0]
+    assert np.array_equal(middle[..., 0], noise(1))

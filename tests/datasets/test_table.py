@@ -1,3 +1,5 @@
+import shlex
+
 import openpyxl
 import pytest
 from support import write_images
@@ -77,7 +79,10 @@ def test_xlsx_cells_read_as_they_show(folder):
 
 
 def test_any_column_can_be_the_group_and_folds_are_read(folder):
-    text = "path,label,Patient ID,fold\nimg/1.png,a,x,1\nimg/2.png,b,y,2\nimg/10.png,a,x,train\n"
+    text = (
+        "path,label,Patient ID,fold\n"
+        "img/1.png,a,x,1\nimg/2.png,b,y,2\nimg/10.png,a,x,train\n"
+    )
     data = load(folder, text, groups="patient id")
     assert (data.groups.tolist(), data.given_folds.tolist()) == (
         ["x", "y", "x"],
@@ -154,3 +159,89 @@ def test_every_faulty_row_is_named(folder):
 def test_refusals_give_the_reason(folder, text, name, cause):
     with pytest.raises(ValueError, match=cause):
         load(folder, text, name)
+
+
+@pytest.fixture
+def contest(tmp_path):
+    names = [f"train_images/IM_{number}.jpg" for number in range(4)]
+    return write_images(tmp_path, [*names, "test_images/IM_0.jpg"])
+
+
+def published(header, row):
+    rows = [
+        row.format(n=n, dx=("MEL", "NV")[n % 2], nv=n % 2, mel=1 - n % 2)
+        for n in range(4)
+    ]
+    return "\n".join([header, *rows])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        published("lesion_id,image_id,dx,age", "L{n},IM_{n},{dx},5{nv}"),
+        published(",image_name,target", "{n},IM_{n}.jpg,{dx}"),
+        published("image,MEL,NV,UNK", "train_images/IM_{n},{mel}.0,{nv}.0,0.0"),
+        "Second round\n\n" + published("Bild;Befund", "IM_{n};{dx}"),
+    ],
+)
+def test_tables_as_competitions_publish_them(contest, text):
+    data = load(contest, text)
+    assert data.paths == [f"train_images/IM_{number}.jpg" for number in range(4)]
+    assert (data.classes, data.labels.tolist()) == (["MEL", "NV"], [0, 1, 0, 1])
+
+
+def offered(contest, text):
+    """The options of each command that the refusal prints."""
+    with pytest.raises(ValueError) as refusal:
+        load(contest, text)
+    for line in str(refusal.value).splitlines()[1:]:
+        melu, check, table, *flags = shlex.split(line)
+        assert (melu, check, table) == ("melu", "check", str(contest / "labels.csv"))
+        names = [flag[2:].replace("-", "_") for flag in flags[::2]]
+        yield dict(zip(names, flags[1::2], strict=True))
+
+
+def test_two_columns_of_classes_get_a_command_each(contest):
+    text = published("id,diagnosis,target", "IM_{n},{dx},{nv}")
+    found = [load(contest, text, **options) for options in offered(contest, text)]
+    assert [data.classes for data in found] == [["MEL", "NV"], ["0", "1"]]
+
+
+def test_two_folders_of_images_get_a_command_each(contest):
+    write_images(contest, [f"small/IM_{number}.jpg" for number in range(4)])
+    text = published("id,dx", "IM_{n},{dx}")
+    found = [load(contest, text, **options) for options in offered(contest, text)]
+    assert [data.paths[0] for data in found] == [
+        "small/IM_0.jpg",
+        "train_images/IM_0.jpg",
+    ]
+
+
+def test_images_may_lie_apart_from_their_table(contest):
+    (contest / "tables").mkdir()
+    text = published("id,dx", "IM_{n},{dx}")
+    with pytest.raises(ValueError, match="--images FOLDER"):
+        load(contest / "tables", text)
+    data = load(contest / "tables", text, images=contest / "train_images")
+    assert data.paths[0] == "IM_0.jpg"
+
+
+def test_a_namesake_elsewhere_does_not_stand_in_for_a_missing_file(contest):
+    (contest / "train_images/IM_0.jpg").unlink()
+    (contest / "test_images").rename(contest / "train_images/old")
+    with pytest.raises(ValueError, match=r"row 2: there is no file IM_0\.jpg"):
+        load(contest / "train_images", published("file,label", "IM_{n}.jpg,{dx}"))
+
+
+def test_a_table_without_a_header_does_not_lose_its_first_row(contest):
+    with pytest.raises(ValueError, match="has no header"):
+        load(contest, published("", "IM_{n},{dx}"))
+
+
+def test_one_and_one_point_zero_are_one_class_and_one_group(folder):
+    text = "path,label,group\nimg/1.png,1,7\nimg/2.png,1.0,7.0\nimg/10.png,2.0,8\n"
+    assert [row[1:] for row in rows_of(load(folder, text))] == [
+        ["1", "7"],
+        ["1", "7"],
+        ["2", "8"],
+    ]

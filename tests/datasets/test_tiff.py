@@ -1,7 +1,7 @@
 """TIFFs are read as the picture that they hold, or refused.
 
-tifffile's newest releases need a newer Python than our oldest, and treat damage differently. This file
-needs no torch, so that `make newest-tifffile` can run it with them.
+tifffile's newest releases need a newer Python than our oldest, and treat damage
+differently. This file runs without torch, so that `make newest-tifffile` can try them.
 """
 
 import logging
@@ -124,23 +124,55 @@ def test_faults_that_leave_the_pixels_whole_are_borne(path):
     assert_equal(read(path)[..., 0], GREY)
 
 
-def test_an_ome_image_in_several_files_counts_once_and_needs_them_all(tmp_path):
+def write_ome_parts(folder, pixels):
     names = [f"c{channel}.ome.tif" for channel in range(3)]
     planes = "".join(
         f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1">'
         f'<UUID FileName="{name}">urn:uuid:{c}</UUID></TiffData>'
         for c, name in enumerate(names)
     )
+    folder.mkdir(exist_ok=True)
     for channel, name in enumerate(names):
         xml = (
-            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
-            f'UUID="urn:uuid:{channel}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" '
-            f'Type="uint8" SizeX="20" SizeY="12" SizeC="3" SizeZ="1" SizeT="1">'
+            '<?xml version="1.0"?>'
+            '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{channel}"><Image ID="Image:0">'
+            '<Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" '
+            'SizeX="20" SizeY="12" SizeC="3" SizeZ="1" SizeT="1">'
             f"{planes}</Pixels></Image></OME>"
         )
         tifffile.imwrite(
-            tmp_path / name, COLOUR[..., channel], description=xml, metadata=None
+            folder / name, pixels[..., channel], description=xml, metadata=None
         )
+    return names
+
+
+def test_every_file_of_an_ome_image_is_in_the_fingerprint(tmp_path):
+    pytest.importorskip("torch")
+    from melu_lib import load_dataset
+
+    for label in "ab":
+        write_ome_parts(tmp_path / label, COLOUR)
+    before, changed = load_dataset(tmp_path, 8).fingerprint, COLOUR.copy()
+    assert load_dataset(tmp_path, 8).fingerprint == before
+    changed[0, 0, 2] ^= 1
+    write_ome_parts(tmp_path / "a", changed)
+    assert load_dataset(tmp_path, 8).fingerprint != before
+
+
+def test_a_slide_is_read_at_its_finest_level_without_its_label(path):
+    pixels = noise(64, 64, 3)
+    options = {"metadata": None, "description": "Aperio Image Library v12\n64x64"}
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(pixels, tile=(16, 16), **options)
+        tiff.write(pixels[::8, ::8], **options)
+        tiff.write(pixels[::2, ::2], tile=(16, 16), **options)
+        tiff.write(noise(9, 20, 3), subfiletype=1, **options)
+    assert_equal(read(path), pixels)
+
+
+def test_an_ome_image_in_several_files_counts_once_and_needs_them_all(tmp_path):
+    names = write_ome_parts(tmp_path, COLOUR)
     tifffile.imwrite(tmp_path / "other.ome.tif", GREY)
     listing = unlabelled_listing(tmp_path, [*names, "other.ome.tif"])
     assert (
