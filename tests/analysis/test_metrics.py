@@ -4,7 +4,14 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from melu_lib.analysis import accuracy_interval, intervals, overall_metrics
+from melu_lib.analysis import (
+    accuracy_interval,
+    calibration,
+    calibration_summary,
+    class_metrics,
+    intervals,
+    overall_metrics,
+)
 
 
 def by_scikit_learn(scores, labels):
@@ -84,3 +91,25 @@ def test_perfect_scores_and_absent_or_lone_classes_claim_little():
         one_class.loc["auc"].isna().all()
         and one_class["value"]["balanced_accuracy"] == 0.95
     )
+
+
+def test_the_metrics_of_each_class_are_scikit_learns():
+    scores, labels, _ = slides(np.random.default_rng(0))
+    precision, recall, _, images = metrics.precision_recall_fscore_support(
+        labels, scores.argmax(1)
+    )
+    auc = [metrics.roc_auc_score(labels == k, scores[:, k]) for k in range(3)]
+    np.testing.assert_allclose(
+        class_metrics(scores, labels, ["a", "b", "c"]),
+        np.column_stack([images, precision, recall, auc]),
+    )
+
+
+def test_calibration_weights_each_bin_by_its_images():
+    scores, labels = np.array([[1, 0], [0.94, 0.06], [0.45, 0.55]]), np.array([0, 1, 1])
+    np.testing.assert_allclose(
+        calibration(scores, labels), [[0.55, 1, 1], [0.97, 0.5, 2]]
+    )
+    summary = calibration_summary(scores, labels)
+    assert (summary.confidence, summary.accuracy) == pytest.approx((0.83, 2 / 3))
+    assert summary.error == pytest.approx((0.45 + 2 * 0.47) / 3)
