@@ -1,230 +1,406 @@
-"""The tables of docs/results.md and elm.md, from stored scores: python scripts/results.py [STUDY]
+"""Renews the tables of docs/results.md and the README: python scripts/results.py
 
-A dataset enters a table when the study holds the members that the table compares.
+With the folder of another study as its argument, it prints that study's tables.
+In a page, a table follows a line such as <!-- table: by_image -->.
 """
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from readout_results import readout_tables
-from scored import (
-    Column,
-    Scored,
-    by_dataset,
-    gain,
-    having,
-    interval,
-    papers_best,
-    percent,
+
+from melu_lib import Experiment, Study, resource
+from melu_lib.analysis import (
+    Basis,
+    Verdict,
+    accuracy_interval,
+    activations_against_seeds,
+    compare,
+    describe_layers,
+    ensemble_pools,
+    paper_table,
+    response,
+    size_curve,
+    sum_rule,
 )
-from seed_results import activations_or_seeds
-from tuned_results import tuned_tables
+from melu_lib.analysis.comparison import Comparison
+from melu_lib.datasets.catalogue import catalogue
+from melu_lib.members.names import QUICK_MEMBER, READOUTS
+from melu_lib.study.commands import changed_settings
 
-from melu_lib import Study, resource
-from melu_lib.analysis import describe_layers, paper_table
-from melu_lib.members.names import PAPER_MEMBERS
+ROOT = Path(__file__).parent.parent
+PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+SETS = ("cho", "kather2016", "laryngeal", "lymphoma")
+MELU = "melu8@1"
 
-SIZES = (1, 2, 3, 5, 8)
-PAIR = ("relu", "melu4@1")
-
-
-def against_the_paper(s: Scored, tuned: Scored | None) -> Column:
-    paper = papers_best(s.experiment.dataset)
-    column = {
-        "Images": f"{len(s.experiment.labels):,}",
-        "The paper's better eENS": f"{paper:.2f}",
-    }
-    for each in filter(None, (s, tuned)):
-        preset, right = each.experiment.settings["preset"], each.summed(PAPER_MEMBERS)
-        column[f"Our eENS, `{preset}`"] = (
-            f"{percent(right)} ({interval(right, each.slides)})"
-        )
-        column[f"`{preset}` minus the paper"] = f"{100 * right.mean() - paper:+.2f}"
-    return column
+Column = dict[str, str]  # cells by the name of their row
+Table = dict[str, Column]  # columns by their heading
 
 
-def members(s: Scored) -> Column:
-    pools = {f"`{m}`": [m] for m in PAPER_MEMBERS} | {
-        e: s.pools[e] for e in ("ENS@1", "ENS@255", "eENS")
-    }
-    return {
-        name: f"{percent(s.summed(p))} ({percent(s.summed(p, False))})"
-        for name, p in pools.items()
-    }
-
-
-def hats(s: Scored) -> Column:
-    column = {}
-    for member in ("melu8@1", "melu8@255"):
-        folds = np.unique(s.experiment.folds)
-        layers = pd.concat(
-            describe_layers(s.experiment.layers(member, fold)) for fold in folds
-        )
-        column[f"`{member}`: largest input"] = f"{layers.largest.max():.1f}"
-        column[f"`{member}`: inputs past a peak, in a million"] = (
-            f"{1e6 * layers.past_a_peak.mean():,.0f}"
-        )
-    return column | {
-        "`melu8@255` minus `prelu`": gain(s.summed(["melu8@255"]), s.summed(["prelu"]))
-    }
-
-
-def fewer_members(s: Scored) -> Column:
-    random, whole = np.random.default_rng(0), s.summed(PAPER_MEMBERS)
-    # Rotating each order uses every member equally often.
-    orders = [
-        np.roll(o, shift)
-        for o in map(random.permutation, [PAPER_MEMBERS] * 20)
-        for shift in range(12)
-    ]
-    return {
-        f"{size} minus all 12": gain(
-            np.mean([s.summed(order[:size]) for order in orders], axis=0), whole
-        )
-        for size in SIZES
-    }
-
-
-def views(s: Scored) -> Column:
-    plain, viewed = s.average(PAPER_MEMBERS, False), s.average(PAPER_MEMBERS)
-    whole = s.summed(PAPER_MEMBERS)
-    return {
-        "Average member, whole image": percent(plain),
-        "Views add": gain(viewed, plain),
-        "Summing the 12 then adds": gain(whole, viewed),
-        "eENS with views minus without": gain(whole, s.summed(PAPER_MEMBERS, False)),
-    }
-
-
-def past_the_paper(s: Scored) -> Column:
-    column = {}
-    if "melu8@auto" in s.scores[True]:
-        auto = s.summed(["melu8@auto"])
-        column = {
-            "`melu8@auto`": percent(auto),
-            "Minus `melu8@1`": gain(auto, s.summed(["melu8@1"])),
-        }
-    if (drawn := s.pools.get("stochastic seeds")) and len(s.seeds) >= len(drawn):
-        whole = s.summed(drawn)
-        column["Average `stochastic` network"] = percent(s.average(drawn))
-        column[f"{len(drawn)} of them summed"] = percent(whole)
-        column[f"Minus {len(drawn)} ReLU seeds"] = gain(
-            whole, s.summed(s.seeds[: len(drawn)])
-        )
-        column["Minus eENS"] = gain(whole, s.summed(PAPER_MEMBERS))
-    return column
-
-
-def folds_by_slide(everything: list[Scored]) -> dict[str, Column]:
-    """Kather's tiles split two ways. The slide is the unit of the test."""
-    kather = [s for s in having(everything, preset="laptop") if s.slides is not None]
-    splits = {
-        s.experiment.groups is not None: s
-        for s in kather
-        if set(PAIR) <= set(s.scores[True])
-    }
-    if (
-        len(splits) < 2
-        or splits[False].experiment.paths != splits[True].experiment.paths
-    ):
-        return {}
-    mixed, apart = splits[False], splits[True]
-    slides, labels = np.asarray(apart.experiment.groups), apart.experiment.labels
-    every, tissue = labels >= 0, labels != apart.experiment.classes.index("08_EMPTY")
-    rows = {f"`{member}`": ((member,), every) for member in PAIR}
-    rows |= {"Their sum": (PAIR, every), "The same, on tissue alone": (PAIR, tissue)}
-    columns: dict[str, Column] = {
-        "By tile": {},
-        "By slide": {},
-        "Difference, over slides": {},
-    }
-    for name, (pool, tiles) in rows.items():
-        by_tile, by_slide = mixed.summed(pool)[tiles], apart.summed(pool)[tiles]
-        fall = gain(by_slide, by_tile, slides[tiles])
-        for column, cell in zip(
-            columns.values(), (percent(by_tile), percent(by_slide), fall), strict=True
+def find(
+    study: Study, dataset: str, preset: str, grouped: bool = False, **changes: object
+) -> Experiment | None:
+    """The experiment that differs from its preset by just these `changes`."""
+    for experiment in study.experiments:
+        changed = changed_settings(experiment.settings)
+        # These two follow from the images.
+        changed.pop("groups", None)
+        changed.pop("size", None)
+        if (
+            experiment.dataset == dataset
+            and experiment.settings["preset"] == preset
+            and (experiment.groups is not None) == grouped
+            and changed == changes
         ):
-            column[name] = cell
-    return columns
+            return experiment
+    return None
 
 
-def paper_preset(everything: list[Scored]) -> dict[str, Column]:
-    """The paper's figures for all of `cho`, and ours on the folds that the `paper` preset has finished."""
-    ours = by_dataset(everything, preset="paper", weights="timm/resnet50.tv_in1k").get(
-        "cho"
-    )
-    laptop = by_dataset(everything, preset="laptop").get("cho")
-    if not (ours and laptop and set(PAIR) <= set(ours.scores[True])):
+def by_set(study: Study, preset: str, **changes: object) -> dict[str, Experiment]:
+    """Each set that the study has under a preset, split by image."""
+    found = {name: find(study, name, preset, **changes) for name in SETS}
+    return {name: each for name, each in found.items() if each}
+
+
+def tuned_experiments(study: Study) -> dict[str, Experiment]:
+    """By heading, with those that keep slides apart first."""
+    found = {
+        f"`{name}`, by slide": find(study, name, "tuned", grouped=True)
+        for name in ("kather2016", "kather_sample")
+    }
+    found |= {f"`{name}`": each for name, each in by_set(study, "tuned").items()}
+    return {heading: each for heading, each in found.items() if each}
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def accuracy(experiment: Experiment, name: str) -> str:
+    """The mean over the seeds of a method or an ensemble."""
+    return percent(experiment.right(name).mean())
+
+
+def with_interval(right: np.ndarray, groups: np.ndarray | None) -> str:
+    low, high = accuracy_interval(right, groups)
+    return f"{percent(right.mean())} ({percent(low)} to {percent(high)})"
+
+
+def points(test: Comparison) -> str:
+    """In bold where the interval leaves out zero."""
+    difference = f"{100 * test.difference:+z.1f}"
+    if test.basis == Basis.NONE:
+        return f"{difference}, no verdict"
+    if test.verdict != Verdict.UNCLEAR:
+        difference = f"**{difference}**"
+    return f"{difference} ({100 * test.low:+z.1f} to {100 * test.high:+z.1f})"
+
+
+def between(a: Experiment, b: Experiment, method: str) -> str:
+    """One method under two recipes, over the groups of the first."""
+    if a.paths != b.paths:
+        raise ValueError(f"{a} and {b} scored different images.")
+    seeded = a.is_seeded(method)
+    lender = max(a.most_repeated(), b.most_repeated(), key=len)
+    right = a.right(method), b.right(method)
+    return points(compare(*right, a.groups, seeded=(seeded, seeded), lender=lender))
+
+
+def has(experiment: Experiment | None, *names: str) -> bool:
+    if experiment is None:
+        return False
+    return set(names) <= {*experiment.methods(), *experiment.ensembles()}
+
+
+def without_views(experiment: Experiment, members: list[str]) -> np.ndarray:
+    scores = experiment.scores(views=False)
+    summed = sum_rule([scores[member] for member in members])
+    return summed.argmax(axis=1) == experiment.labels
+
+
+def last_loss(experiment: Experiment, member: str) -> str:
+    return f"{np.mean([curve[-1] for curve in experiment.losses(member).values()]):.2f}"
+
+
+def all_layers(experiment: Experiment, member: str) -> list[list]:
+    return [experiment.layers(member, fold) for fold in np.unique(experiment.folds)]
+
+
+def hat_coefficients(layers: list) -> list[np.ndarray]:
+    """For each layer, (hats, channels)."""
+    return [layer.parameters["coefficients"] for layer in layers]
+
+
+def turned(rows: Table) -> Table:
+    """A table that was given row by row."""
+    frame = pd.DataFrame(rows).T
+    return {str(name): column.dropna().to_dict() for name, column in frame.items()}
+
+
+def papers_best(dataset: str) -> float:
+    """The better of the paper's two eENS, in percent."""
+    code = catalogue()[dataset].code
+    return max(paper_table(number).loc["eENS", code] for number in (4, 5))
+
+
+def unseen_slides(study: Study) -> Table:
+    rows = {}
+    for dataset in ("kather2016", "kather_sample"):
+        for preset in ("quick", "tuned", "laptop"):
+            apart = find(study, dataset, preset, grouped=True)
+            mixed = find(study, dataset, preset)
+            for method in (QUICK_MEMBER, "readout_melu8", "relu"):
+                if not has(apart, method):
+                    continue
+                row = {"By slide": with_interval(apart.right(method)[0], apart.groups)}
+                if has(mixed, method):
+                    row["By tile"] = percent(mixed.right(method)[0].mean())
+                    row["Difference"] = between(apart, mixed, method)
+                rows[f"`{dataset}`, `{preset}`, `{method}`"] = row
+    return turned(rows)
+
+
+def activations(study: Study) -> Table:
+    table = {}
+    for heading, experiment in tuned_experiments(study).items():
+        compared = experiment.compare()
+        relu = compared.loc["relu"]
+        column = table[heading] = {"`relu`": percent(relu["mean"])}
+        if relu.seeds > 1:
+            column["`relu`"] += f" ± {percent(relu.sd)}"
+        seeds = compared["seeds"].reindex(["relu", "prelu", MELU], fill_value=0)
+        column["Seeds of `relu`, `prelu`, `melu8@1`"] = ", ".join(map(str, seeds))
+        for method, rival in (("prelu", "relu"), (MELU, "relu"), (MELU, "prelu")):
+            if has(experiment, method, rival):
+                test = experiment.difference(method, rival)
+                column[f"`{method}` minus `{rival}`"] = points(test)
+        if relu.seeds > 1 and has(experiment, MELU):
+            detectable = experiment.difference(MELU).detectable()
+            column["Detectable, for `melu8@1`"] = percent(detectable)
+        if relu.seeds > 1 and has(experiment, "eENS"):
+            for verdict in (Verdict.BETTER, Verdict.WORSE):
+                found = compared.index[compared["verdict"] == verdict]
+                names = ", ".join(f"`{name}`" for name in found)
+                column[f"Of all eleven, {verdict} than `relu`"] = names or "none"
+    return table
+
+
+def ensembles(study: Study) -> Table:
+    table = {}
+    for name, experiment in by_set(study, "tuned").items():
+        control = activations_against_seeds(experiment)
+        if control is None or not has(experiment, "eENS"):
+            continue
+        curve = size_curve(ensemble_pools(experiment)["ACT ENS"]).set_index("size")
+        table[f"`{name}`"] = {
+            "Networks in each ensemble": str(control.size),
+            "Different activations": percent(control.activations),
+            "Different seeds of `relu`": percent(control.seeds),
+            "Difference": points(control.test),
+            "Ensembles of 1, 3, 5 and 12 activations": ", ".join(
+                percent(curve["accuracy"][size]) for size in (1, 3, 5, 12)
+            ),
+        }
+    return table
+
+
+def by_image(study: Study) -> Table:
+    table = {}
+    for name in SETS:
+        column = table[f"`{name}`"] = {"The paper's eENS": f"{papers_best(name):.2f}"}
+        quick = find(study, name, "quick")
+        if has(quick, QUICK_MEMBER):
+            right = quick.right(QUICK_MEMBER)[0]
+            column["Read-out, `quick`"] = with_interval(right, None)
+        networks = (find(study, name, preset) for preset in ("tuned", "laptop"))
+        best = next((each for each in networks if has(each, "eENS")), None)
+        if best is not None:
+            plain = without_views(best, best.ensembles()["eENS"])
+            column["Our eENS"] = with_interval(best.right("eENS")[0], None)
+            column["The same without test views"] = with_interval(plain, None)
+            column["Its preset"] = f"`{best.settings['preset']}`"
+    return table
+
+
+def headline(study: Study) -> Table:
+    """The README's table: `by_image` without its intervals."""
+    return {
+        heading: {row: cell.partition(" (")[0] for row, cell in column.items()}
+        for heading, column in by_image(study).items()
+    }
+
+
+def recipes(study: Study) -> Table:
+    laptop, tuned = (find(study, "lymphoma", name) for name in ("laptop", "tuned"))
+    methods = ("relu", "elu", MELU)
+    if not (has(laptop, *methods) and has(tuned, *methods)):
         return {}
-    printed, tested = paper_table(4).CH, ours.experiment
-    columns = {
-        "The paper, ResNet50": {"Test images": str(len(laptop.experiment.labels))}
-    }
-    columns["The paper, ResNet50"] |= {
-        f"`{member}`": f"{printed[member]:.2f}" for member in PAIR
-    }
-    for name, s in {"`paper`, ResNet50": ours, "`laptop`, ResNet18": laptop}.items():
-        images = np.isin(s.experiment.paths, tested.paths)
-        column = columns[name] = {"Test images": str(images.sum())}
-        for member in PAIR:
-            right = s.summed([member], False)[images]
-            curve = np.mean(
-                [s.experiment.losses(member)[fold] for fold in set(tested.folds)],
-                axis=0,
-            )
-            column[f"`{member}`"] = f"{percent(right)} ({interval(right)})"
-            column[f"`{member}`: first and last training loss"] = (
-                f"{curve[0]:.2f} and {curve[-1]:.2f}"
-            )
-    return columns
+    table = {}
+    for experiment in (laptop, tuned):
+        column = {f"`{method}`": accuracy(experiment, method) for method in methods}
+        column["Last training loss of `relu`"] = last_loss(experiment, "relu")
+        networks = map(hat_coefficients, all_layers(experiment, MELU))
+        sizes = np.abs(np.hstack([np.hstack(network) for network in networks]))
+        column["Median size of a hat's coefficient"] = f"{np.median(sizes):.3f}"
+        table[f"`{experiment.settings['preset']}`"] = column
+    table["Difference"] = {f"`{m}`": between(tuned, laptop, m) for m in methods}
+    return table
 
 
-def markdown(columns: Mapping[str, Column]) -> str:
-    table = pd.DataFrame({name: column for name, column in columns.items() if column})
-    rows = [
-        ["", *table.columns],
-        ["---"] * (1 + table.shape[1]),
-        *table.fillna("").reset_index().to_numpy(),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.size else ""
+def readouts(study: Study) -> Table:
+    last = by_set(study, "quick", read_layers="last")
+    table = {}
+    for name, quick in by_set(study, "quick").items():
+        if name not in last or not has(quick, *READOUTS):
+            continue
+        column = table[f"`{name}`"] = {
+            "Every layer minus the last alone": between(
+                quick, last[name], "readout_melu8"
+            )
+        }
+        for row, rival in {
+            "MeLU minus ReLU": "readout_relu",
+            "MeLU minus PReLU": "readout_prelu",
+            "RAF kernel minus linear": QUICK_MEMBER,
+        }.items():
+            column[row] = points(quick.difference("readout_melu8", rival))
+    return table
+
+
+def shapes(study: Study) -> Table:
+    """Over every channel and fold of the first seed."""
+    table = {}
+    for name, experiment in by_set(study, "tuned").items():
+        if not has(experiment, MELU, "melu8@255"):
+            continue
+        layers = [layer for each in all_layers(experiment, MELU) for layer in each]
+        values = np.hstack([response(layer.module(), [-1, 1]) for layer in layers])
+        column = table[f"`{name}`"] = {
+            f"f({x})": f"{row.mean():z.2f} ± {row.std():.2f}"
+            for x, row in zip((-1, 1), values, strict=True)
+        }
+        for member in (MELU, "melu8@255"):
+            described = pd.concat(map(describe_layers, all_layers(experiment, member)))
+            past = described["past_a_peak"].mean()
+            column[f"Inputs past a peak of `{member}`, %"] = percent(past)
+        column["Largest input of `melu8@255`"] = f"{described['largest'].max():.0f}"
+        column |= agreement(experiment)
+    return table
+
+
+def agreement(experiment: Experiment) -> Column:
+    """The mean correlation of the hats' coefficients in two folds' networks."""
+    networks = list(map(hat_coefficients, all_layers(experiment, MELU)))
+    vectors = {
+        "channel by channel": [np.hstack(each).ravel() for each in networks],
+        "of each layer's mean": [
+            np.ravel([layer.mean(axis=1) for layer in each]) for each in networks
+        ],
+    }
+    column = {}
+    for name, each in vectors.items():
+        correlations = [np.corrcoef(a, b)[0, 1] for a, b in combinations(each, 2)]
+        column[f"Correlation of two networks, {name}"] = f"{np.mean(correlations):.2f}"
+    return column
+
+
+def frozen(study: Study) -> Table:
+    free = find(study, "lymphoma", "tuned")
+    rates = {"0.0003": {}, "0.03": {"learning_rate": 0.03, "activation_rate": 1}}
+    rows = {}
+    for rate, changes in rates.items():
+        fixed = find(study, "lymphoma", "tuned", trainable="activations", **changes)
+        for method in ("relu", MELU, "melu8@255"):
+            if has(fixed, method) and has(free, method):
+                rows[f"`{method}`, {rate}"] = {
+                    "Accuracy": accuracy(fixed, method),
+                    "Minus the same with everything trained": between(
+                        fixed, free, method
+                    ),
+                }
+    return turned(rows)
+
+
+def paper_preset(study: Study) -> Table:
+    ours = find(study, "cho", "paper", weights="timm/resnet50.tv_in1k")
+    members = ("relu", "melu4@1")
+    if not has(ours, *members):
+        return {}
+    printed = paper_table(4)["CH"]
+    return {
+        "The paper, all folds": {f"`{m}`": f"{printed[m]:.2f}" for m in members},
+        f"Here, {len(ours.labels)} images": {
+            f"`{m}`": with_interval(without_views(ours, [m]), None) for m in members
+        },
+    }
+
+
+def past_the_paper(study: Study) -> Table:
+    laptop = find(study, "lymphoma", "laptop")
+    pairs = {
+        "`melu8@auto` minus `melu8@1`": ("melu8@auto", MELU),
+        "`stochastic` minus `relu`": ("stochastic", "relu"),
+    }
+    column = {
+        row: points(laptop.difference(*pair))
+        for row, pair in pairs.items()
+        if has(laptop, *pair)
+    }
+    return {"Difference": column}
+
+
+MAKERS: dict[str, Callable[[Study], Table]] = {
+    make.__name__: make
+    for make in (
+        unseen_slides,
+        activations,
+        ensembles,
+        by_image,
+        headline,
+        recipes,
+        readouts,
+        shapes,
+        frozen,
+        paper_preset,
+        past_the_paper,
+    )
+}
+_MARKED = re.compile(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*")
+
+
+def markdown(table: Table) -> str:
+    columns = {heading: column for heading, column in table.items() if column}
+    if not columns:
+        return ""
+    names = dict.fromkeys(max(columns.values(), key=len))
+    for column in columns.values():
+        names |= dict.fromkeys(column)
+    rows = [["", *columns]]
+    for name in names:
+        rows.append([name, *(column.get(name, "") for column in columns.values())])
+    lines = [f"| {' | '.join(row)} |\n" for row in rows]
+    lines.insert(1, "|---" * len(rows[0]) + "|\n")
+    return "".join(lines)
 
 
 def tables(study: Study) -> dict[str, str]:
-    everything = [Scored(experiment) for experiment in study.experiments]
-    with_eens = [s for s in everything if "eENS" in s.pools]
-    laptop, tuned = (
-        by_dataset(with_eens, preset=preset) for preset in ("laptop", "tuned")
-    )
-    both, best = [*tuned.values(), *laptop.values()], list((laptop | tuned).values())
-    makers = {
-        activations_or_seeds: both,
-        members: both,
-        hats: best,
-        fewer_members: best,
-        views: best,
-        past_the_paper: list(laptop.values()),
-    }
-    columns = tuned_tables(everything)
-    columns["against_the_paper"] = {
-        f"`{n}`": against_the_paper(s, tuned.get(n)) for n, s in laptop.items()
-    }
-    columns |= {
-        make.__name__: {s.title: make(s) for s in scored}
-        for make, scored in makers.items()
-    }
-    columns |= {
-        make.__name__: make(everything) for make in (folds_by_slide, paper_preset)
-    }
-    columns |= readout_tables(everything)
-    return {name: markdown(table) for name, table in columns.items()}
+    """As Markdown. One for which the study has no members is empty."""
+    return {name: markdown(make(study)) for name, make in MAKERS.items()}
+
+
+def renewed(page: str, made: dict[str, str]) -> str:
+    return _MARKED.sub(lambda at: f"<!-- table: {at[1]} -->\n\n{made[at[1]]}", page)
 
 
 if __name__ == "__main__":
-    for name, table in tables(
-        Study.open(sys.argv[1] if sys.argv[1:] else resource("data/study"))
-    ).items():
-        print(
-            f"{name.replace('_', ' ')}\n\n{table or 'The study lacks the members for this.'}\n"
-        )
+    if sys.argv[1:]:
+        for name, table in tables(Study.open(sys.argv[1])).items():
+            print(name, table or "The study lacks the members for this.\n", sep="\n\n")
+    else:
+        made = tables(Study.open(resource("data/study")))
+        for path in PAGES:
+            path.write_text(renewed(path.read_text("utf-8"), made), "utf-8")

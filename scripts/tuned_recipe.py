@@ -1,18 +1,20 @@
-"""How the `tuned` preset was chosen: python scripts/tuned_recipe.py LYMPHOMA_FOLDER WORK_FOLDER
+"""How `tuned` was chosen: python scripts/tuned_recipe.py LYMPHOMA_FOLDER WORK_FOLDER
 
-Each candidate trains on two of four inner folds, cut from the images that fold 0 of the study trains on.
+Each candidate trains on two of four inner folds. Those are cut from the images that
+fold 0 of the study trains on, or from 100 of them.
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-from inner_split import inner_table
+import pandas as pd
 from sklearn.metrics import log_loss
 
-from melu_lib import Training
+from melu_lib import Training, load_dataset
+from melu_lib.datasets.folds import make_folds
 
-BASE = {
+SHARED = {
     "preset": "laptop",
     "weights": "timm/resnet18.tv_in1k",
     "folds": 4,
@@ -28,6 +30,20 @@ CANDIDATES = [
 ]
 
 
+def inner_table(source: Path, table: Path, most: int | None = None) -> Path:
+    """Writes a table of the images that fold 0 trains on, or of `most` of them."""
+    data = load_dataset(source, size=1)
+    folds, _ = make_folds(data, 5, seed=0)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(folds != 0))[:most]
+    listed = [
+        (source.resolve() / data.paths[row], data.classes[data.labels[row]])
+        for row in sorted(rows)
+    ]
+    table.parent.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(listed, columns=["path", "label"]).to_csv(table, index=False)
+    return table
+
+
 def main(source: Path, work: Path) -> None:
     tables = {
         "inner": inner_table(source, work / "inner.csv"),
@@ -40,7 +56,7 @@ def main(source: Path, work: Path) -> None:
                 work / "study",
                 activations=member,
                 only_fold=fold,
-                **BASE,
+                **SHARED,
                 **settings,
             )
             experiment = training.run()

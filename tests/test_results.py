@@ -1,41 +1,31 @@
 import re
 
+import pytest
 from support import ROOT
 
 from melu_lib import Study
-from scripts.results import tables
+from scripts.results import MAKERS, PAGES, renewed, tables
 
 
-def test_the_published_tables_follow_from_the_shipped_scores():
-    published = "".join(
-        (ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("results", "elm")
-    )
-    for name, table in tables(Study.open(ROOT / "data/study")).items():
-        assert f"\n\n{table}\n\n" in published, (
-            f"{name} is not what scripts/results.py prints"
-        )
+@pytest.fixture(scope="module")
+def made():
+    return tables(Study.open(ROOT / "data/study"))
 
 
-def test_the_readme_repeats_accuracies_that_the_tables_have():
-    findings = (
-        (ROOT / "README.md")
-        .read_text("utf-8")
-        .partition("## Findings")[2]
-        .partition("\n## ")[0]
-    )
-    published = "".join(
-        (ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("results", "elm")
-    )
-    accuracies = re.findall(r"\| \**(\d+\.\d\d)\b", findings)
-    assert (
-        accuracies
-        and [accuracy for accuracy in accuracies if accuracy not in published] == []
-    )
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_published_tables_follow_from_the_shipped_scores(page, made):
+    text = page.read_text("utf-8")
+    assert text == renewed(text, made), "run: python scripts/results.py"
+
+
+def test_every_table_is_published_once_and_has_figures(made):
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert sorted(re.findall(r"<!-- table: (\w+) -->\n\n\|", text)) == sorted(MAKERS)
+    assert [name for name, table in made.items() if not table] == []
 
 
 def test_the_shipped_study_is_small_and_holds_scores_and_settings_alone():
-    files = [
-        path for path in (ROOT / "data/study/datasets").rglob("*.*") if path.is_file()
-    ]
+    found = (ROOT / "data/study/datasets").rglob("*.*")
+    files = [path for path in found if path.is_file()]
     assert {path.suffix for path in files} == {".json", ".npz"}
     assert sum(path.stat().st_size for path in files) < 40e6
