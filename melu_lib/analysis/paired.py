@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from melu_lib.analysis.intervals import Units, as_hits
-from melu_lib.analysis.intervals import accuracy_interval as accuracy_interval
 
 
 @dataclass(frozen=True)
