@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from melu_lib.datasets.load import Dataset
 from melu_lib.members.names import Name
+from melu_lib.reports.comparison import comparison_text, recipes_text
 from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
 from melu_lib.runs.job import Job, make_job
@@ -19,8 +18,10 @@ from melu_lib.runs.parameters import overridden, whole_number
 from melu_lib.runs.plan import Plan
 from melu_lib.runs.slurm import run_on_slurm
 from melu_lib.runs.workers import run_locally
+from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
+from melu_lib.study.sweeps import sweeps
 from melu_lib.support.messages import bullets
 from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus
@@ -28,6 +29,16 @@ from melu_lib.training.inputs import load_for, reading_of
 from melu_lib.training.recipe import NUMERIC, Recipe, as_list
 
 MOST_RECIPES = 1000
+_SHOWN = {
+    "method": "",
+    "accuracy": "accuracy %",
+    "accuracy_low": "from",
+    "accuracy_high": "to",
+    "accuracy_plain": "without views %",
+    "members": "members",
+    "folds": "folds",
+    "status": "status",
+}
 
 
 def run(
@@ -74,6 +85,8 @@ def run(
     hands: dict[Path, list[Hand]] = {}
     for plan in _plans(sources, out, settings, job_for):
         folder = plan.job.out
+        if slurm is None:  # A cluster's node has other limits, and checks its own.
+            plan.check_limits()
         if not dry_run:
             refuse_unreachable_code(plan)
             plan.register()
@@ -190,7 +203,9 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
         if experiment.stored.folder.resolve() in folders
     ]
     for experiment in shown:
-        print(f"\n{experiment!r}\n{_table(experiment.summary())}")
+        print(f"\n{experiment!r}\n{_scores_text(experiment)}")
+    for sweep in sweeps(shown):
+        print(f"\n{recipes_text(sweep)}")
     if others := len(study.experiments) - len(shown):
         print(f"\nOther experiments of this study, in summary.csv: {others}")
     print(f"\nStudy: {study.folder}", flush=True)
@@ -201,18 +216,19 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
         write_report(study.folder)
 
 
-def _table(summary: pd.DataFrame) -> str:
-    shown = summary.assign(
-        method=[
-            str(Name(row.method, repeat=row.repeat)) for row in summary.itertuples()
-        ]
-    )
-    shown = shown[
-        ["kind", "method", "accuracy", "accuracy_plain", "members", "folds", "status"]
-    ]
-    shown = shown.rename(
-        columns={"accuracy": "accuracy %", "accuracy_plain": "without views %"}
-    )
-    return shown.to_string(
+def _scores_text(experiment: Experiment) -> str:
+    """The ensembles' accuracies, and the methods against the baseline."""
+    summary = experiment.summary()
+    lone = len(experiment.status()) == 1
+    if lone:
+        rows = summary[summary["kind"] == "member"]
+    else:
+        rows = summary[(summary["kind"] == "ensemble") | (summary["status"] != "ok")]
+    names = [str(Name(row.method, repeat=row.repeat)) for row in rows.itertuples()]
+    table = rows.assign(method=names)[list(_SHOWN)].rename(columns=_SHOWN)
+    text = table.to_string(
         index=False, float_format=lambda share: f"{100 * share:.2f}", na_rep="-"
     )
+    if lone or not experiment.scores():
+        return text
+    return f"{text}\n\n{comparison_text(experiment)}"

@@ -85,6 +85,7 @@ class Training:
         self._relay = Relay(job.relay) if job.relay else None
         with self._relaying_warnings():
             self._plan = Plan(job)
+        self._plan.check_limits()
         self.recipe: Recipe = job.recipe
         self.out: Path = job.out
         self.data: Dataset = self._plan.data

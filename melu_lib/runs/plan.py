@@ -75,7 +75,6 @@ class Plan:
                 self._hashes = with_plugin
         self._use(storage.locate(job.out, data, recipe, self._hashes))
         self._tested = {member: self._test_folds(asked[member]) for member in asked}
-        self._check_limits()
 
     @property
     def remarks(self) -> list[str]:
@@ -113,6 +112,15 @@ class Plan:
             for task in self.tasks()
         ]
         return pd.DataFrame(rows, columns=["member", "fold", "steps", "done"])
+
+    def check_limits(self) -> None:
+        """Refuses a member that is too large for the images or for this machine."""
+        most_images: dict[Member, int] = {}
+        for task in self.missing():
+            images = int((self.folds != task.fold).sum())
+            most_images[task.member] = max(images, most_images.get(task.member, 0))
+        for member, images in most_images.items():
+            member.check_limits(self.material, images)
 
     def register(self) -> None:
         out = self.job.out
@@ -155,14 +163,6 @@ class Plan:
             member.name.stem: known.code_of(member.name.stem, member.code(self.plugin))
             for member in self.members
         }
-
-    def _check_limits(self) -> None:
-        most_images: dict[Member, int] = {}
-        for task in self.missing():
-            images = int((self.folds != task.fold).sum())
-            most_images[task.member] = max(images, most_images.get(task.member, 0))
-        for member, images in most_images.items():
-            member.check_limits(self.material, images)
 
     def _test_folds(self, wanted: list[int] | None) -> list[int]:
         folds = [int(fold) for fold in np.unique(self.folds) if fold != TRAIN_ONLY]
