@@ -14,8 +14,8 @@ import torch
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.datasets.folds import make_folds
-from melu_lib.datasets.listing import TRAIN_ONLY
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name
@@ -67,7 +67,7 @@ class Plan:
         self.folds, notes = make_folds(
             data, recipe.folds, recipe.seed, recipe.given_folds
         )
-        risks = cautions(data, recipe.size, recipe.crop, recipe.class_weights)
+        risks = cautions(data, recipe.size, recipe.crop)
         self.notes = data.notes + notes + risks
         if self.plugin:  # A stored recipe may be named after its plugin.
             with_plugin = self._hashes | {"plugin": self.plugin.hash}

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from melu_lib.datasets.listing import TRAIN_ONLY
+from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
 from melu_lib.networks.backbones import backbone_in, folder_name
