@@ -196,11 +196,11 @@ def _raise_failures(hands: list[Hand], causes: list[str | None]) -> None:
 
 
 def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
-    folders = {folder.resolve() for folder in asked_for}
+    folders = [folder for folder in asked_for if folder.exists()]
     shown = [
         experiment
         for experiment in study.experiments
-        if experiment.stored.folder.resolve() in folders
+        if any(map(experiment.stored.folder.samefile, folders))
     ]
     for experiment in shown:
         print(f"\n{experiment!r}\n{_scores_text(experiment)}")

@@ -1,4 +1,6 @@
+import errno
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -58,7 +60,7 @@ def test_a_place_that_cannot_take_the_output_is_named(tmp_path, monkeypatch):
         settle_files([tmp_path / "a.png", tmp_path / "A.png"])
     with pytest.raises(FileExistsError, match="not empty"):
         settle_folder(tmp_path, empty=True)
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "mkdir", Mock(side_effect=OSError(errno.EROFS, "")))
     with pytest.raises(PermissionError, match="read-only"):
         settle_folder(tmp_path / "new/deeper")
 

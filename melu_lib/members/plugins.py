@@ -16,6 +16,7 @@ from melu_lib.support.files import file_hash, json_hash
 _INSTALLED = (
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
+    sysconfig.get_path("platlib"),
     str(Path(__file__).parents[1]),
 )
 _NOT_BEHAVIOUR = {
@@ -97,7 +98,9 @@ def _outline(value: Any, seen: list[Any]) -> Any:
 
 def _is_installed(value: type | FunctionType) -> bool:
     home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
-    return value.__module__ == "builtins" or home.startswith(_INSTALLED)
+    return value.__module__ == "builtins" or any(
+        map(Path(home).is_relative_to, _INSTALLED)
+    )
 
 
 def _parts(value: Any) -> Iterable[Any] | None:

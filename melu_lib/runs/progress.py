@@ -11,7 +11,7 @@ from melu_lib.runs.relay import Relay
 
 _LOGGED_SHARES = (0.02, *(tenth / 10 for tenth in range(1, 11)))
 _BAR = "|{bar:30}|"
-_ERASE_TO_THE_END = "\x1b[K"
+_WIDTH = 79  # Spaces erase a longer line on any console.
 
 
 class Progress:
@@ -38,7 +38,7 @@ class Progress:
         elif _in_notebook():
             self._update_display(self._meter(share, _BAR))
         elif sys.stderr.isatty():
-            bar = "\r" + self._meter(share, _BAR) + _ERASE_TO_THE_END
+            bar = "\r" + self._meter(share, _BAR).ljust(_WIDTH)
             print(bar, end="", file=sys.stderr, flush=True)
         elif (due := bisect(_LOGGED_SHARES, share)) > self._lines:
             self._lines = due
@@ -47,7 +47,7 @@ class Progress:
     def clear(self) -> None:
         """Makes room for a line of text."""
         if sys.stderr.isatty():
-            print("\r" + _ERASE_TO_THE_END, end="", file=sys.stderr, flush=True)
+            print("\r" + " " * _WIDTH + "\r", end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if sys.stderr.isatty() and self._has_shown:

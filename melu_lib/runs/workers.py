@@ -5,6 +5,7 @@ import queue
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import torch
 
@@ -83,7 +84,8 @@ def watch(hands: Sequence[Hand], finished: Callable[[], bool]) -> None:
     finally:
         progress.close()
         for relay, _ in relays:
-            relay.path.unlink(missing_ok=True)
+            with suppress(OSError):  # Never written, or held open on Windows.
+                relay.path.unlink()
 
 
 def _pass_on(kind: Kind, text: str) -> None:

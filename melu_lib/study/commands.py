@@ -1,13 +1,14 @@
 """Commands that a report or a lesson offers, ready to be pasted into a shell."""
 
 import os
-import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from melu_lib.members.names import Name
 from melu_lib.study.results import Stored
+from melu_lib.support.files import relative_path
+from melu_lib.support.messages import shell_line
 from melu_lib.training.recipe import preset_settings
 
 _ABOUT_THE_IMAGES = {
@@ -21,14 +22,14 @@ def command(name: str, *arguments: str | Path, **flags: Any) -> str:
     words = ["melu", name]
     for argument in map(str, arguments):
         words.append(f"./{argument}" if argument.startswith("-") else argument)
-    return f"{shlex.join(words)} {flag_text(flags)}".rstrip()
+    return f"{shell_line(words)} {flag_text(flags)}".rstrip()
 
 
 def flag_text(flags: Mapping[str, Any]) -> str:
     words = []
     for flag, value in flags.items():
         words += _flag_words(flag.replace("_", "-"), value)
-    return shlex.join(words)
+    return shell_line(words)
 
 
 def run_command(
@@ -58,7 +59,7 @@ def recipe_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
             flags["weights"] = PureWindowsPath(settings["weights"]).name
         if settings["images"]:
             flags["images"] = _beside(
-                study, os.path.relpath(settings["images"], stored.study)
+                study, relative_path(settings["images"], stored.study)
             )
     return flags
 
@@ -97,7 +98,7 @@ def unlabelled_flag(members: Iterable[str]) -> dict[str, str]:
 
 
 def _beside(study: str | Path, relative: str) -> str:
-    return os.path.normpath(os.path.join(study, relative))
+    return Path(os.path.normpath(os.path.join(study, relative))).as_posix()
 
 
 def _flag_words(flag: str, value: Any) -> list[str]:

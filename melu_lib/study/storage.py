@@ -2,7 +2,7 @@
 
 import csv
 import os
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from melu_lib.study.records import (
     RecipeRecord,
     SplitRecord,
 )
-from melu_lib.support.files import file_hash, json_hash, locked
+from melu_lib.support.files import file_hash, json_hash, locked, relative_path
 from melu_lib.support.outputs import settle_folder
 from melu_lib.training.recipe import Recipe
 
@@ -142,11 +142,9 @@ def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
 
 def source_hints(source: str, study: Path) -> list[str]:
     """Two ways to find the images, for a study that moves with them or without."""
-    hints = [source]
     if os.path.isabs(source):
-        with suppress(ValueError):  # Another drive, on Windows.
-            hints.append("./" + Path(os.path.relpath(source, study)).as_posix())
-    return hints
+        return [source, relative_path(source, study)]
+    return [source]
 
 
 def _dataset_folders(study: Path, data: Dataset) -> list[Path]:

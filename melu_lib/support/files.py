@@ -28,11 +28,23 @@ def json_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def relative_path(path: str, start: Path) -> str:
+    """As `./a/b`. One on another drive of Windows stays as it is."""
+    try:
+        return "./" + Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return path
+
+
+def scratch_in(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex[:12]}.part"
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
+    scratch = scratch_in(path.parent)
     try:
         yield scratch
         if scratch.is_file():

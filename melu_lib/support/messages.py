@@ -1,5 +1,8 @@
 """Pieces of error messages that many modules share."""
 
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -24,6 +27,19 @@ def some(names: Iterable[object], most: int = 5) -> str:
     texts = [printable(str(name)) for name in names]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """Quoted for this system's shell. Windows has no single quotes."""
+    if os.name != "nt":
+        return shlex.join(words)
+    return " ".join(map(_windows_word, words))
+
+
+def _windows_word(word: str) -> str:
+    if re.fullmatch(r"[\w.:/\\=-]+", word):
+        return word
+    return '"' + word.replace('"', '""') + '"'
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

@@ -4,13 +4,14 @@ A command replaces only what it, or another `melu` command, wrote and nobody has
 since. To know those files, each folder that gets one keeps their hashes in `LEDGER`.
 """
 
+import errno
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from melu_lib.support.files import atomic, file_hash
+from melu_lib.support.files import atomic, file_hash, scratch_in
 
 LEDGER = ".melu-outputs"
 
@@ -48,9 +49,16 @@ def settle_folder(path: str | Path, empty: bool = False) -> Path:
     nearest = next(each for each in (folder, *folder.parents) if each.exists())
     if not nearest.is_dir():
         raise NotADirectoryError(f"{nearest} is a file, and a folder is needed there.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise PermissionError(f"Cannot write in {nearest}: it is read-only.")
-    if empty and folder.exists() and any(folder.iterdir()):
+    probe = scratch_in(nearest)  # On Windows, os.access says yes to any folder.
+    try:
+        probe.mkdir()
+        probe.rmdir()
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        raise PermissionError(f"Cannot write in {nearest}: it is read-only.") from None
+    # A hidden file, or what a killed command left, is in nobody's way.
+    if empty and any(folder.glob("[!.]*")):
         raise FileExistsError(f"{folder} is not empty. Name a new folder.")
     return folder
 
@@ -70,17 +78,20 @@ def writing(path: Path) -> Iterator[Path]:
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
     """Yields a scratch folder, whose contents become those of the settled `folder`."""
-    if not folder.exists():
-        with atomic(folder) as scratch:
-            scratch.mkdir()
-            yield scratch
-        return
-    # Renaming onto it would fail on Windows, and anywhere if it is a mount point.
-    with TemporaryDirectory(".part", ".", folder) as inside:
-        yield Path(inside)
+    # Its files are moved, since renaming a folder fails on Windows while a scanner
+    # reads one of them, and anywhere onto a mount point.
+    is_new = not folder.exists()
+    scratch = scratch_in(folder)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
         # The record that marks a study or a model as whole goes last.
-        for path in sorted(Path(inside).iterdir(), key=lambda p: p.suffix == ".json"):
+        for path in sorted(scratch.iterdir(), key=lambda path: path.suffix == ".json"):
             path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def own_files(paths: Iterable[Path]) -> set[Path]:
