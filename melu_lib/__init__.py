@@ -23,7 +23,7 @@ _HOMES = {
     "load_dataset": "datasets.load",
     "fit": "models.fitting",
     "load_model": "models.loading",
-    "predict": "reports.predictions",
+    "predict": "predicting",
     "activation_cost": "networks.cost",
     "replace_activations": "networks.replace",
     "check_parameters": "runs.notebooks",
@@ -58,10 +58,10 @@ if TYPE_CHECKING:
     from melu_lib.networks.cost import activation_cost as activation_cost
     from melu_lib.networks.learned import Layer as Layer
     from melu_lib.networks.replace import replace_activations as replace_activations
+    from melu_lib.predicting import predict as predict
     from melu_lib.reports.findings import Findings as Findings
     from melu_lib.reports.layout import Page as Page
     from melu_lib.reports.page import write_report as write_report
-    from melu_lib.reports.predictions import predict as predict
     from melu_lib.runs.crossvalidation import Training as Training
     from melu_lib.runs.notebooks import check_parameters as check_parameters
     from melu_lib.study.experiment import Experiment as Experiment

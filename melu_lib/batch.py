@@ -21,7 +21,6 @@ from melu_lib.runs.workers import run_locally
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
-from melu_lib.study.sweeps import sweeps
 from melu_lib.support.messages import bullets
 from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus
@@ -204,8 +203,8 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
     ]
     for experiment in shown:
         print(f"\n{experiment!r}\n{_scores_text(experiment)}")
-    for sweep in sweeps(shown):
-        print(f"\n{recipes_text(sweep)}")
+    if side_by_side := recipes_text(shown):
+        print(f"\n{side_by_side}")
     if others := len(study.experiments) - len(shown):
         print(f"\nOther experiments of this study, in summary.csv: {others}")
     print(f"\nStudy: {study.folder}", flush=True)

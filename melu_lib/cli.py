@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         ("run", "batch:run", _run),
         ("report", "reports.page:write_report", _report),
         ("fit", "models.fitting:fit", _fit),
-        ("predict", "reports.predictions:predict_command", _predict),
+        ("predict", "predicting:predict_command", _predict),
         ("export", "models.export:export", _export),
         ("lab", "lab:open_lab", _lab),
     ):
@@ -157,10 +157,22 @@ def _predict(command: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL")
     add("images", nargs="+", metavar="IMAGES", help="files, folders or a labelled set")
     add("--out", default="predictions.csv", metavar="CSV", help="default: %(default)s")
-    add("--tile", type=int, metavar="N", help="classify in tiles of N pixels")
+    add("--tile", type=int, metavar="N", help="classify slides in tiles of N pixels")
     add("--stride", type=int, metavar="N", help="step between tiles (default: N)")
     add("--explain", metavar="DIR", help="draw where the model looks in each image")
-    add("--groups", metavar="G", help="the slides or patients, as in melu run")
+    add("--groups", metavar="G", help="patients or slides (default: as the model's)")
+    add(
+        "--new-groups",
+        action="store_true",
+        help="none was trained on, whatever its name",
+    )
+    for name in _TABLE_SETTINGS:
+        add(
+            f"--{name.replace('_', '-')}",
+            dest="image_folder" if name == "images" else name,
+            metavar="X",
+            help=Recipe.model_fields[name].description,
+        )
     add("--report", metavar="DIR", help="a new folder for a report on a labelled set")
     _add_shared(command, "--plugin", "--device")
 
