@@ -19,6 +19,7 @@ _HOMES = {
     "reference_path": "activations",
     "register_activation": "activations",
     "run": "batch",
+    "Bench": "bench",
     "Dataset": "datasets.load",
     "load_dataset": "datasets.load",
     "fit": "models.fitting",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from melu_lib.activations import reference_path as reference_path
     from melu_lib.activations import register_activation as register_activation
     from melu_lib.batch import run as run
+    from melu_lib.bench import Bench as Bench
     from melu_lib.datasets.load import Dataset as Dataset
     from melu_lib.datasets.load import load_dataset as load_dataset
     from melu_lib.models.fitting import fit as fit
