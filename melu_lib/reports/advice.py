@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import entropy
 
+from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.groups import grouping_in_paths
 from melu_lib.reports.comparison import settling_command
 from melu_lib.study.commands import (
     command,
@@ -29,6 +31,7 @@ from melu_lib.support.messages import some
 
 class Advice(Enum):
     FINISH = "Train the folds that are missing."
+    GROUP = "Keep the images of each {} in one fold, for the accuracy on new ones."
     LEAVE_LAPTOP = (
         "The preset laptop can leave a network half trained, and the activations in "
         "the wrong order. Train under tuned."
@@ -52,7 +55,7 @@ class Advice(Enum):
 @dataclass(frozen=True)
 class Reason:
     advice: Advice
-    names: tuple[str, ...] = ()  # the members or classes that it is about
+    names: tuple[str, ...] = ()  # what it is about, such as members or classes
 
     def __str__(self) -> str:
         return self.advice.value.format(some(self.names))
@@ -77,6 +80,7 @@ def training_steps(
     if experiment.outside:
         return
     yield from _finish(experiment)
+    yield from _keep_groups_apart(experiment)
     yield from _leave_laptop(experiment)
     yield from _slow_down(experiment)
     yield from _train_longer(experiment)
@@ -111,10 +115,26 @@ def _finish(experiment: Experiment) -> Iterator[Step]:
         yield Step(Reason(Advice.FINISH), _run(experiment))
 
 
+def ignored_grouping(experiment: Experiment) -> Grouping | None:
+    """The groups in the file names of a set whose folds were dealt by image."""
+    stored = experiment.stored
+    if stored.split.groups or stored.split.given or experiment.simulated:
+        return None
+    labels = [experiment.classes[label] for label in stored.dataset.labels]
+    return grouping_in_paths(stored.dataset.paths, labels)
+
+
+def _keep_groups_apart(experiment: Experiment) -> Iterator[Step]:
+    grouping = ignored_grouping(experiment)
+    if grouping and _tried(experiment, "groups") <= {None, "none"}:
+        reason = Reason(Advice.GROUP, (grouping.noun,))
+        yield Step(reason, _run(experiment, groups=None))
+
+
 def _leave_laptop(experiment: Experiment) -> Iterator[Step]:
     trains_networks = any(map(experiment.losses, experiment.status()))
     laptop = experiment.stored.recipe.preset == "laptop"
-    if laptop and trains_networks and not _tried(experiment, "preset", "tuned"):
+    if laptop and trains_networks and "tuned" not in _tried(experiment, "preset"):
         yield Step(Reason(Advice.LEAVE_LAPTOP), _run(experiment, preset="tuned"))
 
 
@@ -162,7 +182,7 @@ def _mend_classes(experiment: Experiment, never_named: list[str]) -> Iterator[St
     counts = np.bincount(stored.dataset.labels)
     tolerated = 1.5 if never_named else 3
     unbalanced = counts.max() > tolerated * counts.min()
-    if unbalanced and not _tried(experiment, "class_weights", True):
+    if unbalanced and True not in _tried(experiment, "class_weights"):
         yield Step(Reason(Advice.WEIGH), _run(experiment, class_weights=True))
     elif never_named:
         study = stored.study.name
@@ -175,12 +195,10 @@ def _settle(experiment: Experiment, baseline: str | None) -> Iterator[Step]:
         yield Step(Reason(Advice.SETTLE), run)
 
 
-def _tried(experiment: Experiment, setting: str, value: object) -> bool:
-    """Whether this or any other recipe of the dataset has it."""
+def _tried(experiment: Experiment, setting: str) -> set[object]:
+    """The values that it has in this and the other recipes of the dataset."""
     recipes = experiment.stored.folder.parents[1].glob("*/recipe.json")
-    return any(
-        RecipeRecord.read(path).settings.get(setting) == value for path in recipes
-    )
+    return {RecipeRecord.read(path).settings.get(setting) for path in recipes}
 
 
 def _run(experiment: Experiment, **changes: Any) -> str:

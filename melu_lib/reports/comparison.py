@@ -1,7 +1,7 @@
 """`experiment.compare()` in words, for the terminal, the report and the notebooks."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from melu_lib.members.names import Name
 from melu_lib.reports.tables import as_text, points
 from melu_lib.study.commands import run_command
 from melu_lib.study.experiment import Experiment
+from melu_lib.study.sweeps import compare_recipes, sweeps
 from melu_lib.support.messages import printable, some
 
 _NAMED = 15  # methods in one sentence: a default run has twelve or thirteen
@@ -25,13 +26,28 @@ def comparison_text(experiment: Experiment, baseline: str | None = None) -> str:
     >>> "Holm's p" in comparison_text(study.experiment("lymphoma", "laptop"))
     True
     """
-    table = for_reading(experiment.compare(baseline)).drop(columns="basis")
-    table = table.dropna(axis=1, how="all").reset_index()
-    lines = [as_text(table).to_string(index=False)]
+    lines = [_printed(experiment.compare(baseline))]
     lines += [textwrap.fill(text, 88) for text in verdicts(experiment, baseline)]
     if settling := settling_command(experiment, baseline, experiment.stored.study):
         lines += ["To settle it, run:", f"    {settling}"]
     return printable("\n".join(lines))
+
+
+def recipes_text(experiments: Sequence[Experiment]) -> str:
+    """A table for each sweep among the experiments, to be printed."""
+    tables = [
+        f"The recipes of {sweep[0].title}, {sweep[0].backbone}, against the first:\n"
+        + _printed(recipes_table(sweep))
+        for sweep in sweeps(experiments)
+    ]
+    return printable("\n\n".join(tables))
+
+
+def recipes_table(sweep: Sequence[Experiment]) -> pd.DataFrame:
+    """The recipes side by side, for the methods that several of them have."""
+    table = compare_recipes(sweep)
+    shared = table.index.get_level_values("method").duplicated(keep=False)
+    return table[shared] if shared.any() else table
 
 
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
@@ -87,6 +103,12 @@ def difference_sentence(subject: str, rival: str, test: Comparison) -> str:
     return f"{subject} {relation} {rival}: {gain} ({interval}, p = {test.pvalue:.2g})."
 
 
+def _printed(comparisons: pd.DataFrame) -> str:
+    """Without the columns that are empty or that the verdicts put into words."""
+    table = for_reading(comparisons).drop(columns="basis").dropna(axis=1, how="all")
+    return as_text(table.reset_index()).to_string(index=False)
+
+
 def _outcomes(rows: pd.DataFrame, rival: str) -> Iterator[str]:
     def having(verdict: Verdict) -> str:
         return some(rows.index[rows["verdict"] == verdict], _NAMED)
@@ -107,7 +129,7 @@ def _outcomes(rows: pd.DataFrame, rival: str) -> Iterator[str]:
     if unsettled := having(Verdict.NONE):
         yield (
             f"No verdict on {unsettled}: no seed was repeated, so the luck of training "
-            "is unknown, and could explain any difference."
+            "is unknown."
         )
 
 

@@ -19,7 +19,7 @@ from melu_lib.members import kind_of
 from melu_lib.members.names import Name, headline_ensemble
 from melu_lib.networks.learned import Layer
 from melu_lib.reports import examples
-from melu_lib.reports.advice import Step, training_steps, using_steps
+from melu_lib.reports.advice import Step, ignored_grouping, training_steps, using_steps
 from melu_lib.reports.comparison import (
     difference_sentence,
     for_reading,
@@ -156,8 +156,8 @@ class Findings:
             found.append(f"No image was called {some(self._never_named)}.")
         if self._asked and self._asked != self.baseline:
             found.append(f"{self._asked} has no results here, so is not the baseline.")
-        if experiment.groups is None and not stored.split.given:
-            found += self._split_by_image()
+        if not (stored.split.groups or stored.split.given or experiment.simulated):
+            found.append(self._split_by_image())
         return found + experiment.notes
 
     # Members and ensembles
@@ -391,13 +391,17 @@ class Findings:
         grouping = self.experiment.grouping
         return grouping.noun if grouping else "group"
 
-    def _split_by_image(self) -> list[str]:
-        if self.experiment.simulated:
-            return []
-        return [
+    def _split_by_image(self) -> str:
+        if grouping := ignored_grouping(self.experiment):
+            return (
+                f"The folds were split by image, though {grouping.origin} give "
+                f"{grouping.noun}s: {grouping.example}. So these figures are likely to "
+                f"be too high for a new {grouping.noun}."
+            )
+        return (
             "The folds were split by image. If several images come from one patient, "
             "slide or well, these figures are too high: say which with --groups."
-        ]
+        )
 
     def _against_seeds(self) -> str:
         control = activations_against_seeds(self.experiment)

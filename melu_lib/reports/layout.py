@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 
 from melu_lib.analysis.export import table_bytes
 from melu_lib.reports.advice import in_order
-from melu_lib.reports.comparison import for_reading
+from melu_lib.reports.comparison import for_reading, recipes_table
 from melu_lib.reports.export import FIGURE_SUFFIXES, folder_of, named_sweeps
 from melu_lib.reports.findings import Findings
 from melu_lib.reports.tables import as_html, as_text
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.sweeps import compare_recipes
 from melu_lib.support.messages import printable
 from melu_lib.support.outputs import settle_file, writing
 from melu_lib.support.tables import csv_bytes
@@ -113,7 +112,7 @@ class Page:
             if len(found) > 1:
                 title = f"{sweep[0].title}, {sweep[0].backbone}"
                 _display(f"<h3>{escape(title)}</h3>", "lead")
-            self.show(name, for_reading(compare_recipes(sweep)))
+            self.show(name, for_reading(recipes_table(sweep)))
 
     def next_steps(self, fitted: bool = False) -> None:
         """One list for all the experiments."""

@@ -22,9 +22,8 @@ def unsigned_points(share: float) -> str:
 
 _HEADINGS = METRICS | {
     "difference": "difference in points",
-    "sd": "SD in points",
+    "sd": "SD",
     "p_holm": "Holm's p",
-    "detectable": "detectable in points",
     "share": "share of the label",
 }
 _PERCENT = "{:.1%}".format

@@ -115,6 +115,15 @@ def test_groups_are_named_and_scored_and_the_worst_is_found(patients, study, ans
     assert "split by image" not in str(found.caveats())
 
 
+def test_a_split_by_image_names_the_groups_that_it_ignored(patients, study):
+    found = Findings(Training(patients, study, groups="none", **QUICK).run())
+    assert "too high for a new patient" in found.caveats()[0]
+    reason, command = found.next_steps()[0]
+    assert "each patient in one fold" in reason and "--groups" not in command
+    Training(patients, study, **QUICK).run()
+    assert "each patient" not in str(found.next_steps())
+
+
 def test_groups_of_mixed_labels_get_no_answer_of_their_own(images, study):
     found = Findings(Training(images, study, groups=r"(\d)\.png", **QUICK).run())
     assert len(found.grouping()) == 1 and len(found.groups()) == 8
