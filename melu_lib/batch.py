@@ -9,7 +9,7 @@ from typing import Any
 
 from melu_lib.datasets.load import Dataset
 from melu_lib.members.names import Name
-from melu_lib.reports.comparison import comparison_text
+from melu_lib.reports.comparison import comparison_text, recipes_text
 from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
 from melu_lib.runs.job import Job, make_job
@@ -203,6 +203,8 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
     ]
     for experiment in shown:
         print(f"\n{experiment!r}\n{_scores_text(experiment)}")
+    if side_by_side := recipes_text(shown):
+        print(f"\n{side_by_side}")
     if others := len(study.experiments) - len(shown):
         print(f"\nOther experiments of this study, in summary.csv: {others}")
     print(f"\nStudy: {study.folder}", flush=True)
