@@ -128,7 +128,7 @@ def _keep_groups_apart(experiment: Experiment) -> Iterator[Step]:
     grouping = ignored_grouping(experiment)
     if grouping and _tried(experiment, "groups") <= {None, "none"}:
         reason = Reason(Advice.GROUP, (grouping.noun,))
-        yield Step(reason, _run(experiment, groups=None))
+        yield Step(reason, _run(experiment, groups=grouping.option))
 
 
 def _leave_laptop(experiment: Experiment) -> Iterator[Step]:

@@ -35,12 +35,14 @@ def comparison_text(experiment: Experiment, baseline: str | None = None) -> str:
 
 def recipes_text(experiments: Sequence[Experiment]) -> str:
     """A table for each sweep among the experiments, to be printed."""
-    tables = [
-        f"The recipes of {sweep[0].title}, {sweep[0].backbone}, against the first:\n"
-        + _printed(recipes_table(sweep))
-        for sweep in sweeps(experiments)
-    ]
-    return printable("\n\n".join(tables))
+    lines = []
+    for sweep in sweeps(experiments):
+        first = sweep[0]
+        lines.append(f"The recipes of {first.title}, {first.backbone}, side by side:")
+        lines.append(_printed(recipes_table(sweep)))
+        if settling := settling_recipes(sweep, first.stored.study):
+            lines += ["To settle it, run:", f"    {settling}"]
+    return printable("\n".join(lines))
 
 
 def recipes_table(sweep: Sequence[Experiment]) -> pd.DataFrame:
@@ -87,6 +89,16 @@ def settling_command(
         return run_command(experiment.stored, [rival], study)
     # A read-out has no seeds to lend, so the networks need their own.
     return run_command(experiment.stored, unsettled, study, repeats=BASELINE_SEEDS)
+
+
+def settling_recipes(sweep: Sequence[Experiment], study: str | Path) -> str | None:
+    """As `settling_command`. One repeated network lends its spread to a whole sweep."""
+    table = compare_recipes(sweep)
+    unsettled = table[(table["verdict"] == Verdict.NONE) & table["difference"].notna()]
+    if unsettled.empty:
+        return None
+    _, method = unsettled.index[0]
+    return run_command(sweep[0].stored, [method], study, repeats=BASELINE_SEEDS)
 
 
 def difference_sentence(subject: str, rival: str, test: Comparison) -> str:

@@ -17,6 +17,7 @@ from melu_lib.analysis import (
 )
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name, headline_ensemble
+from melu_lib.models.record import ModelRecord
 from melu_lib.networks.learned import Layer
 from melu_lib.reports import examples
 from melu_lib.reports.advice import Step, ignored_grouping, training_steps, using_steps
@@ -104,10 +105,10 @@ class Findings:
         images = "simulated images" if experiment.simulated else "images"
         if experiment.outside:
             images += " of an outside set"
-        elif experiment.groups is None:
-            images += " that it had not seen"
-        else:
+        elif self._kept_apart:
             images += f" from {self._group}s that it had not seen"
+        else:
+            images += " that it had not seen"
         count = len(experiment.labels)
         return (
             f"{who} gave the right class for {row.accuracy:.1%} of {count:,} {images} "
@@ -128,7 +129,7 @@ class Findings:
         else:
             path, group = experiment.stored.dataset.paths[0], split.groups[0]
             origin = f"The images come from {count:,} groups: {path} is of {group}."
-        if not experiment.outside:
+        if self._kept_apart and not experiment.outside:
             origin += f" The images of one {self._group} were kept in one fold."
         metrics = self.group_metrics()
         if metrics is None:
@@ -314,18 +315,23 @@ class Findings:
             raise LookupError("The study holds none, so they need a fitted model.")
         return examples.stored_evidence(experiment, self.mapped_member, source)
 
-    def about_evidence(self, fitted: bool) -> str:
-        """Whose maps `evidence` gives, with a `fitted` model or without one."""
-        if not fitted:
-            return (
-                f"These are the exact maps of {self.mapped_member}, whose score is a "
-                "mean over the image. It had not been trained on these images."
-            )
+    def about_evidence(self, model: str | Path | None = None) -> str:
+        """Whose maps `evidence` gives, and how they are made."""
+        exact = "The score is a mean over the image, so these maps of it are exact."
+        if model is None:
+            return f"{self.mapped_member} had not been trained on these images. {exact}"
         if self.experiment.outside:
-            return "The maps are the model's, which had not seen these images."
+            whose = "The model had not been trained on these images."
+        else:
+            whose = (
+                "The names are those given in cross-validation. The maps are the "
+                "fitted model's, which has been trained on these images."
+            )
+        if ModelRecord.read(Path(model).expanduser() / "model.json").has_exact_maps:
+            return f"{whose} {exact}"
         return (
-            "The names are those given in cross-validation. The maps are the fitted "
-            "model's, which has been trained on these images."
+            f"{whose} One part of an image after another is hidden, and the map shows "
+            "how far the odds of the class fall (occlusion; Zeiler and Fergus, 2014)."
         )
 
     # Training
@@ -384,6 +390,15 @@ class Findings:
         """Those of several members."""
         pools = self.experiment.ensembles()
         return [name for name, members in pools.items() if len(members) > 1]
+
+    @cached_property
+    def _kept_apart(self) -> bool:
+        """In a stored study, a set's own split may cut through its groups."""
+        split = self.experiment.stored.split
+        if split.groups is None:
+            return False
+        places = set(zip(split.groups, split.folds, strict=True))
+        return len(places) == len(set(split.groups))
 
     @property
     def _group(self) -> str:

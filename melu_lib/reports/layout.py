@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from melu_lib.analysis.export import table_bytes
 from melu_lib.reports.advice import in_order
-from melu_lib.reports.comparison import for_reading, recipes_table
+from melu_lib.reports.comparison import for_reading, recipes_table, settling_recipes
 from melu_lib.reports.export import FIGURE_SUFFIXES, folder_of, named_sweeps
 from melu_lib.reports.findings import Findings
 from melu_lib.reports.tables import as_html, as_text
@@ -113,6 +113,9 @@ class Page:
                 title = f"{sweep[0].title}, {sweep[0].backbone}"
                 _display(f"<h3>{escape(title)}</h3>", "lead")
             self.show(name, for_reading(recipes_table(sweep)))
+            if settling := settling_recipes(sweep, sweep[0].stored.study.name):
+                self.say("No seed was repeated. For a verdict, run:", style="lead")
+                self.command(settling)
 
     def next_steps(self, fitted: bool = False) -> None:
         """One list for all the experiments."""

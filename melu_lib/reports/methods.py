@@ -24,7 +24,7 @@ from melu_lib.training.views import scoring_views
 
 def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
     """How the images were read and split, and how these members were trained."""
-    stored = experiment.stored
+    stored, methods = experiment.stored, experiment.methods()
     entry = catalogue().get(stored.dataset.sources[0])
     text = render(
         "methods.jinja",
@@ -38,8 +38,8 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
         scored_folds=len(np.unique(experiment.folds)),
         network=_network(stored.recipe),
         members=members,
-        seeds={name: len(seeds) for name, seeds in experiment.methods().items()},
-        seeded=any(map(experiment.is_seeded, experiment.methods())),
+        compared=len(methods) > 1,
+        repeated={name: len(seeds) for name, seeds in methods.items() if seeds[1:]},
         weights=_weights(stored.recipe),
         views=len(scoring_views(stored.recipe)),
         versions=_versions(_abouts(experiment, members)),

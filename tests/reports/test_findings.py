@@ -1,3 +1,4 @@
+import shlex
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ from support import TINY, class_folders, noise, save
 
 from melu_lib import Findings, Study, Training, resource
 from melu_lib.analysis import accuracy_interval, activations_against_seeds
-from melu_lib.reports.comparison import comparison_text, verdicts
+from melu_lib.reports.comparison import comparison_text, recipes_text, verdicts
 from melu_lib.reports.tables import points
 
 QUICK = TINY | {"activations": "readout_melu4_linear"}
@@ -32,7 +33,6 @@ def test_a_finding_from_some_of_the_folds_counts_only_their_images(tmp_path, ans
     images = class_folders(tmp_path / "cells", count=9)
     settings = QUICK | {"folds": 3}
     experiment = Training(images, tmp_path / "study", only_fold=1, **settings).run()
-    experiment = Study.open(tmp_path / "study").experiment()
     answer(experiment, "readout_melu4_linear", np.array([0, 0, 1, 1, 1, 1]))
     found = Findings(experiment)
     assert "83.3% of 6 images" in found.headline()
@@ -115,18 +115,29 @@ def test_groups_are_named_and_scored_and_the_worst_is_found(patients, study, ans
     assert "split by image" not in str(found.caveats())
 
 
+@pytest.mark.filterwarnings("ignore:This run starts a new experiment")
 def test_a_split_by_image_names_the_groups_that_it_ignored(patients, study):
     found = Findings(Training(patients, study, groups="none", **QUICK).run())
     assert "too high for a new patient" in found.caveats()[0]
     reason, command = found.next_steps()[0]
-    assert "each patient in one fold" in reason and "--groups" not in command
-    Training(patients, study, **QUICK).run()
+    assert "each patient in one fold" in reason
+    words = shlex.split(command)
+    groups = words[words.index("--groups") + 1]
+    assert len(set(Training(patients, study, groups=groups, **QUICK).run().groups)) == 8
     assert "each patient" not in str(found.next_steps())
 
 
 def test_groups_of_mixed_labels_get_no_answer_of_their_own(images, study):
     found = Findings(Training(images, study, groups=r"(\d)\.png", **QUICK).run())
     assert len(found.grouping()) == 1 and len(found.groups()) == 8
+
+
+def test_groups_that_a_stored_split_cuts_are_not_called_unseen(patients, study):
+    experiment = Training(patients, study, **QUICK).run()
+    assert "kept in one fold" in Findings(experiment).grouping()[0]
+    experiment.stored.split.groups[:] = ["left", "right"] * 12
+    found = Findings(experiment)
+    assert "kept" not in found.grouping()[0] and "patients" not in found.headline()
 
 
 def test_a_lone_read_out_goes_by_its_name_and_has_maps_without_a_model(images, study):
@@ -187,6 +198,19 @@ def test_a_verdict_needs_a_repeated_seed_and_says_when_it_borrows(
     assert unclear.startswith("Cannot be told apart from relu: prelu.")
     assert "relu's 3 seeds: elu, prelu." in borrowed
     assert "melu run" not in comparison_text(repeated)
+
+
+@pytest.mark.filterwarnings("ignore:This run starts a new experiment")
+def test_a_sweep_without_a_repeated_seed_gets_the_run_that_settles_it(images, study):
+    def sweep_after(**changes):
+        Training(images, study, activations="relu", **TINY | changes).run()
+        return recipes_text(Study.open(study).experiments)
+
+    assert sweep_after(epochs=1) == ""
+    text = sweep_after(epochs=2)
+    assert "no verdict" in text and "--epochs 1 " in text and "--repeats 5" in text
+    text = sweep_after(epochs=1, repeats=2)
+    assert "epochs=2" in text and "no verdict" not in text and "melu run" not in text
 
 
 def test_confidence_says_which_way_it_errs(images, study, answer):
