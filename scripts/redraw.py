@@ -42,6 +42,8 @@ def for_any_viewer(output: nbformat.NotebookNode) -> list[nbformat.NotebookNode]
         # Warnings name this machine's folders, so they stay out.
         print(output.text, file=sys.stderr)
         return []
+    if " so far, " in data.get("text/plain", ""):
+        return []  # a progress bar, with this machine's times
     if "melu-still" not in data.get("text/html", ""):
         return [] if WIDGET in data else [output]
     caption = "".join(
