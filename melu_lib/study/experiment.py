@@ -147,15 +147,13 @@ class Experiment:
 
     def right(self, name: str) -> np.ndarray:
         """Where a method or a named ensemble is right, as (seeds, images)."""
-        rows = []
-        for members in self._seeds_of(name):
-            summed = sum_rule([self._scores_of(member) for member in members])
-            rows.append(summed.argmax(axis=1) == self.labels)
+        rows = [self._right[seed] for seed in self._seeds_of(name)]
         return np.array(rows, dtype=bool).reshape(len(rows), len(self.labels))
 
     def is_seeded(self, name: str) -> bool:
         """Whether a method or ensemble has a network, and so the luck of training."""
-        return any(_is_network(m) for members in self._seeds_of(name) for m in members)
+        seeds = self._seeds_of(name)
+        return any(_is_network(member) for seed in seeds for member in self._sums[seed])
 
     def most_repeated(self) -> np.ndarray:
         """`right` of the network with most seeds, which lends lone ones its spread."""
@@ -194,7 +192,7 @@ class Experiment:
                     f"{baseline} cannot be the baseline: it diverged or is unfinished."
                 )
         others = [method for method in methods if method != baseline]
-        if baseline in methods or baseline in self.ensembles():
+        if baseline in methods or baseline in self._sums:
             baselines = [baseline]
             tests = {method: self.difference(method, baseline) for method in others}
         else:
@@ -298,18 +296,28 @@ class Experiment:
             scores[self.folds == fold] = result.arrays[array]
         return scores
 
-    def _seeds_of(self, name: str) -> list[list[str]]:
-        """The members to sum for each seed that a method or ensemble has."""
+    @cached_property
+    def _sums(self) -> dict[str, list[str]]:
+        """All that has scores, with the members that are summed for it."""
+        return {member: [member] for member in self._sound} | self.ensembles()
+
+    @cached_property
+    def _right(self) -> dict[str, np.ndarray]:
+        scores, right = self.scores(), {}
+        for name, members in self._sums.items():
+            summed = sum_rule([scores[member] for member in members])
+            right[name] = summed.argmax(axis=1) == self.labels
+        return right
+
+    def _seeds_of(self, name: str) -> list[str]:
+        """The seeds of a method or ensemble, or the one that `relu#3` names."""
         name = self._full_name(name)
-        sums = {member: [member] for member in self._sound} | self.ensembles()
-        if Name.parse(name).repeat:
-            return [sums[name]] if name in sums else []
-        return [sums[each] for each in sums if Name.parse(each).method == name]
+        return [each for each in self._sums if name in (each, Name.parse(each).method)]
 
     def _full_name(self, name: str) -> str:
         members = list(self.stored.results)
         methods = [Name.parse(member).method for member in members]
-        known = dict.fromkeys([*methods, *self.ensembles()])
+        known = dict.fromkeys([*methods, *self._sums])
         full = self.stored.full_name(name)
         if full not in known and full not in members:
             raise unknown("method", name, known)
