@@ -1,5 +1,7 @@
 """Unpacks zip and tar archives, whole or not at all, and only inside their folder."""
 
+import os
+import re
 import shutil
 import tarfile
 import zipfile
@@ -11,6 +13,10 @@ from melu_lib.support.files import atomic
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 MAX_UNPACKED_BYTES = 100 * 2**30
 MAX_ENTRIES = 2_000_000
+# Windows would take these for a hidden stream or a device.
+_NOT_ON_WINDOWS = re.compile(
+    r'(?i)[<>:"|?*]|(^|/)(con|prn|aux|nul|com\d|lpt\d)([./]|$)'
+)
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError)
 
 
@@ -21,20 +27,36 @@ class _Gate:
         self.name, self.place = archive.name, folder.parent
         self.room = shutil.disk_usage(folder).free
         self.count = self.total = 0
+        self.ignores_case = folder.with_name(folder.name.swapcase()).exists()
+        self.spellings: dict[str, str] = {}
 
     def admit(self, name: str, size: int) -> None:
         self.count += 1
         self.total += size
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-            raise ValueError(
-                f"{self.name} is refused: {name!r} would lie outside its folder."
-            )
+        self._check_name(name)
         if self.count > MAX_ENTRIES or self.total > MAX_UNPACKED_BYTES:
             limits = f"{MAX_UNPACKED_BYTES >> 30} GiB or {MAX_ENTRIES:,} files"
             raise ValueError(f"{self.name} unpacks to more than the limit of {limits}.")
         if self.total > self.room:
             free = f"{self.room / 2**30:.1f} GiB free in {self.place}"
             raise OSError(f"{self.name} unpacks to more than the {free}.")
+
+    def _check_name(self, name: str) -> None:
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise ValueError(
+                f"{self.name} is refused: {name!r} would lie outside its folder."
+            )
+        if os.name == "nt" and _NOT_ON_WINDOWS.search(name):
+            raise ValueError(
+                f"{self.name} holds {name!r}, a name that Windows forbids."
+            )
+        if self.ignores_case:
+            first = self.spellings.setdefault(name.casefold(), name)
+            if first != name:
+                raise ValueError(
+                    f"{self.name} holds {first} and {name}, which this disk cannot "
+                    "tell apart. Rename one."
+                )
 
 
 def unpack(archive: Path, folder: Path) -> Path:

@@ -9,9 +9,10 @@ from pathlib import Path
 import pooch
 
 from melu_lib.datasets.archives import unpack
-from melu_lib.datasets.folders import find_images, list_folder
+from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.groups import groups_from_pattern
 from melu_lib.datasets.listing import Layout, Listing
+from melu_lib.datasets.walk import find_images
 from melu_lib.support.files import json_hash, locked
 from melu_lib.support.resources import resource
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from melu_lib.datasets.pixels import Reading, check_size, project, refuse_stack
 
-# pydicom would need a further package for these, the commonest in hospitals' archives.
-_LOSSLESS_JPEG = {
-    "1.2.840.10008.1.2.4.57": "jpeg_decode",
+# pydicom would need a further package for these kinds of JPEG.
+_DECODERS = {
+    "1.2.840.10008.1.2.4.51": "jpeg_decode",  # 12 bits
+    "1.2.840.10008.1.2.4.57": "jpeg_decode",  # lossless
     "1.2.840.10008.1.2.4.70": "jpeg_decode",
     "1.2.840.10008.1.2.4.80": "jpegls_decode",
     "1.2.840.10008.1.2.4.81": "jpegls_decode",
@@ -40,7 +41,7 @@ def read_dicom(path: Path, reading: Reading) -> np.ndarray:
     from pydicom.pixels import apply_color_lut
 
     tags = pydicom.dcmread(path, defer_size="1 MB")
-    if not any(f"{kind}PixelData" in tags for kind in ("", "Float", "DoubleFloat")):
+    if "Rows" not in tags:
         raise ValueError("is a DICOM file that holds no image")
     count = int(tags.get("NumberOfFrames") or 1)
     shape = (count, tags.Rows, tags.Columns, tags.SamplesPerPixel)
@@ -60,8 +61,8 @@ def read_dicom(path: Path, reading: Reading) -> np.ndarray:
 def _stored_values(tags: Any) -> np.ndarray:
     from pydicom.encaps import generate_frames
 
-    decoder = _LOSSLESS_JPEG.get(tags.file_meta.get("TransferSyntaxUID"))
-    if decoder is None or tags.SamplesPerPixel > 1:
+    decoder = _DECODERS.get(tags.file_meta.get("TransferSyntaxUID"))
+    if decoder is None or tags.PhotometricInterpretation.startswith("YBR"):
         return tags.pixel_array
     count = int(tags.get("NumberOfFrames") or 1)
     encoded = generate_frames(tags.PixelData, number_of_frames=count)
@@ -77,6 +78,8 @@ def _as_grey(frame: np.ndarray, tags: Any) -> np.ndarray:
     from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
 
     values = apply_modality_lut(frame, tags)
+    black: float
+    white: float
     if tags.get("VOILUTSequence"):
         values = apply_voi(np.rint(values).astype(np.int64), tags)
         black, white = 0, 2 ** tags.VOILUTSequence[0].LUTDescriptor[2] - 1

@@ -14,8 +14,7 @@ from melu_lib.datasets.candidates import FEW
 from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.masks import find_masks, masks_note
 from melu_lib.datasets.splits import is_split_name, is_training, number_folds
-from melu_lib.datasets.walk import find_images as find_images
-from melu_lib.datasets.walk import is_clutter
+from melu_lib.datasets.walk import find_images, is_clutter
 from melu_lib.support.messages import bullets, printable, some
 from melu_lib.support.outputs import own_files
 
@@ -54,7 +53,7 @@ def list_folder(root: Path, layout: Layout | None = None) -> Listing:
     paths = ["/".join(row) for row in tree.rows]
     folds, rows = _take_off_split(tree)
 
-    found = _class_level(rows, getattr(layout, "label_column", None))
+    found = _class_level(rows, layout.label_column if layout else None)
     level = found or 0
     labels = [normalize("NFC", printable(row[level])) for row in rows]
     subfolders = [row[1 - level] if len(row) > 2 else "" for row in rows]

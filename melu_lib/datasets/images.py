@@ -21,8 +21,7 @@ from melu_lib.datasets.pixels import (
 )
 from melu_lib.datasets.tiff import is_tiff, read_tiff
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
-VENDOR_SUFFIXES = {".czi", ".nd2", ".lif"}  # listed, so that they are refused by name
+_VENDOR_SUFFIXES = {".czi", ".nd2", ".lif"}  # listed, so that they are refused by name
 _SLIDE_SUFFIXES = {".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".btf"}
 _DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
 # Pillow only recognises these, or would run another program on them.
@@ -40,7 +39,7 @@ def _pillow_formats() -> tuple[str, ...]:
 def _picture_suffixes() -> set[str]:
     known = Image.registered_extensions().items()
     pillows = {suffix for suffix, name in known if name in (*_pillow_formats(), "MPO")}
-    return pillows | _SLIDE_SUFFIXES | VENDOR_SUFFIXES
+    return pillows | _SLIDE_SUFFIXES | _VENDOR_SUFFIXES
 
 
 def may_be_dicom(path: str | Path) -> bool:
@@ -59,7 +58,7 @@ def is_image_file(path: str | Path) -> bool:
 
 def read_image(path: Path, reading: Reading) -> tuple[np.ndarray, str]:
     """Pixels as (height, width, channels), and the format that the file really has."""
-    if path.suffix.lower() in VENDOR_SUFFIXES:
+    if path.suffix.lower() in _VENDOR_SUFFIXES:
         raise ValueError(
             f"{path.suffix[1:].upper()} files are not read; export OME-TIFF, for "
             "example with Fiji"

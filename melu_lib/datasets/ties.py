@@ -12,9 +12,11 @@ from melu_lib.datasets.words import without_view
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 _SKETCH = 32  # pixels a side
 _NEIGHBOURS = 16
-# Of the fine detail of two sketches, the share in which a copy saved again may differ.
+# Of a sketch's detail, the share in which a copy may differ from it. JPEG at quality 75
+# leaves about 0.1, and the likest two patches of the laryngeal set differ by 0.25.
 _RESAVED = 0.2
-_LEAST_DETAIL = 1.5  # grey levels; below it, two empty tiles look alike
+_LEAST_DETAIL = 1  # grey levels; below it, two empty tiles look alike
+_MOST_UNTURNED = 2  # More such likenesses come from a pattern, as of a phantom.
 
 
 def pixel_hash(pixels: np.ndarray) -> str:
@@ -101,33 +103,31 @@ def _alike(sketches: np.ndarray) -> list[tuple[int, int]]:
         measures, _NEIGHBOURS + 1, distance_upper_bound=4 * _SKETCH
     )
     pairs = []
-    for row, (near, within) in enumerate(
-        zip(nearest, np.isfinite(distances), strict=True)
-    ):
-        others = near[within & (near != row)]
-        same = others[_are_copies(sketches[row], sketches[others])]
-        if len(same) < _NEIGHBOURS:  # More would be a template, as in drawn shapes.
+    for row, near in enumerate(nearest):
+        others = near[np.isfinite(distances[row]) & (near != row)]
+        if len(others):
+            same = others[_are_copies(sketches[row], sketches[others])]
             pairs += [(row, other) for other in same]
     return pairs
 
 
 def _are_copies(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    if not len(others):
-        return np.zeros(0, bool)
-    own = _detail(np.array(_turns(one))).reshape(8, -1)
+    turns = np.array(_turns(_detail(one))).reshape(8, -1)
     theirs = _detail(others).reshape(len(others), -1)
-    energy = (own[0] ** 2).sum()
-    gaps = energy + (theirs**2).sum(1) - 2 * (own @ theirs.T).max(0)
-    has_detail = energy >= _LEAST_DETAIL**2 * own.shape[1]
-    return has_detail & (gaps <= _RESAVED**2 * energy)
+    energy = (turns[0] ** 2).sum()
+    gaps = energy + (theirs**2).sum(1) - 2 * turns @ theirs.T
+    alike = gaps <= _RESAVED**2 * energy
+    if energy < _LEAST_DETAIL**2 * one.size or alike[0].sum() > _MOST_UNTURNED:
+        return np.zeros(len(others), bool)
+    return alike.any(0)
 
 
 def _detail(sketches: np.ndarray) -> np.ndarray:
-    """Each inner pixel less the mean of its four neighbours."""
+    """Without the broad shading, which pictures of one kind have in common."""
+    from scipy.ndimage import gaussian_filter
+
     grey = sketches.astype(np.float32)
-    above, below = grey[:, :-2, 1:-1], grey[:, 2:, 1:-1]
-    left, right = grey[:, 1:-1, :-2], grey[:, 1:-1, 2:]
-    return grey[:, 1:-1, 1:-1] - (above + below + left + right) / 4
+    return grey - gaussian_filter(grey, 2, axes=(-2, -1))
 
 
 def _turns(pixels: np.ndarray) -> list[np.ndarray]:

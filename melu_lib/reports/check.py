@@ -29,7 +29,7 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
     """Prints all that it finds, then raises if the set cannot be trained on."""
     source, recipe = source_and_recipe(source, settings)
     listing = list_source(source, recipe.groups, layout=layout_of(recipe))
-    inputs = [source, *(listing.root / path for path in listing.paths)]
+    inputs = [Path(source), *(listing.root / path for path in listing.paths)]
     sheet = settle_file(_sheet_path(source, out), inputs)
     decoded = decode(listing, *reading_of(recipe))
     faults = [decoded.complaint] if decoded.broken else []

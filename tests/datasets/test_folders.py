@@ -67,7 +67,7 @@ def test_names_in_latin_1_can_be_printed_and_saved(tmp_path):
     data = load_dataset(tmp_path / "set", 8)
     assert set(data.classes) == {"a", r"\xe9"} and r"\xb5.png" in data.notes[0]
     write_csv(pd.DataFrame({"path": data.paths}, dtype=object), tmp_path / "paths.csv")
-    assert r"a/10\xb5m.png" in (tmp_path / "paths.csv").read_text()
+    assert r"a/10\xb5m.png" in (tmp_path / "paths.csv").read_text(encoding="utf-8-sig")
 
 
 def test_a_study_may_lie_beside_the_images_but_not_in_their_place(tmp_path):

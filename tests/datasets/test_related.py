@@ -62,6 +62,14 @@ def test_turned_copies_share_a_fold_even_if_saved_again(tmp_path, suffix):
     assert by_image.ties is None and len(set(by_image.units)) == 40
 
 
+def test_pictures_of_one_pattern_are_no_copies(tmp_path):
+    stripes = np.uint8(200) * (np.arange(32) // 4 % 2).astype(np.uint8)
+    for seed in range(12):
+        pixels = stripes + noise(seed, (32, 32), high=20)
+        save(tmp_path / f"{'ab'[seed % 2]}/{seed}.jpg", pixels)
+    assert load_dataset(tmp_path, 8).ties is None
+
+
 @pytest.mark.parametrize(
     "name", ["{}_{}.png", "{1}-{0}.png", "{1}/{0}.png", "{}_{} enhanced.png"]
 )
