@@ -117,7 +117,7 @@ def _as_images(values: Tensor) -> Tensor:
 def _sample(layer: nn.Module) -> Tensor:
     """Inputs near zero, and as far as the layer's own bends reach."""
     near = torch.linspace(-4.5, 4.5, 24)
-    far = near * float(getattr(layer, "max_input", None) or 2)
+    far = near * float(getattr(layer, "max_input", 2))
     x = _as_images(torch.cat([near, far]))
     return (x + 0.1 * torch.randn_like(x)).reshape(-1, _CHANNELS, 2, 2)
 

@@ -28,7 +28,8 @@ class Formula(Based):
     def __init__(self, formula: Factory, channels: int, /, **arguments: Any) -> None:
         super().__init__(channels)
         self.formula = formula
-        self.max_input = arguments.pop("max_input", _defaults(formula).get("max_input"))
+        if uses_max_input(formula):
+            self.max_input = arguments.pop("max_input", _defaults(formula)["max_input"])
         for name, default in _learned(formula).items():
             start = float(arguments.pop(name, default))
             self.register_parameter(name, nn.Parameter(torch.full((channels,), start)))
@@ -36,7 +37,7 @@ class Formula(Based):
 
     def _activate(self, x: Tensor) -> Tensor:
         wide, arguments = widened(x), dict(self.fixed_arguments)
-        if self.max_input is not None:
+        if hasattr(self, "max_input"):
             arguments["max_input"] = self.max_input
         for name, parameter in self._parameters.items():
             if parameter is not None:

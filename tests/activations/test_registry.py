@@ -136,7 +136,8 @@ def test_a_function_of_torchs_is_a_formula():
     x = torch.linspace(-2, 2, 6).reshape(2, 3)
     for function in (torch.tanh, F.softsign, F.hardswish):
         register_activation("stock", function)
-        assert torch.equal(make_activation("stock", 3)(x), function(x))
+        layer = make_activation("stock", 3)
+        assert torch.equal(layer(x), function(x)) and not hasattr(layer, "max_input")
 
 
 def test_a_formula_of_another_letter_is_told_to_use_x():
