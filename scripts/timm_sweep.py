@@ -17,6 +17,7 @@ import torch
 
 from melu_lib import Recipe
 from melu_lib.networks.backbones import resolve_backbone
+from melu_lib.networks.copies import copy_of
 from melu_lib.networks.states import separate_tensors
 from melu_lib.networks.timm_models import TIMM, outline
 from melu_lib.training.layers import install, network_with_sites
@@ -34,7 +35,8 @@ def small_model(family: str) -> tuple[str, int]:
     """Of the three whose names sound smallest, the one with the fewest parameters."""
 
     def rank(name: str) -> int:
-        words = re.split("[_.]", name)
+        architecture = name.partition(".")[0]
+        words = architecture.split("_") + re.findall("[a-z]+", architecture)
         ranks = [rank for rank, word in enumerate(SMALL_WORDS) if word in words]
         return min(ranks, default=len(SMALL_WORDS))
 
@@ -61,6 +63,7 @@ def steps(name: str) -> Iterator[str]:
         outputs = network.eval()(images)
 
     yield "replacing"
+    untrained = copy_of(network)
     layers = [layer | {"activation": "melu4"} for layer in layers]
     with torch.no_grad():
         assert_same(install(network, layers).eval()(images), outputs)
@@ -74,7 +77,7 @@ def steps(name: str) -> Iterator[str]:
 
     yield "saving and loading"
     file = safetensors.torch.save(separate_tensors(network.state_dict()))
-    loaded = install(network_with_sites(recipe, 2, None)[0], layers)
+    loaded = install(untrained, layers)
     loaded.load_state_dict(safetensors.torch.load(file))
     with torch.no_grad():
         assert_same(loaded.eval()(images), network.eval()(images))

@@ -16,6 +16,7 @@ from melu_lib.networks.states import State, check_whole, read_state
 from melu_lib.networks.timm_models import FOLDER, TIMM
 
 _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 _WORD = r"\w+([.-]\w+)*"  # never "--" or "..", so that a name makes a folder's name
 _TIMM_NAME = re.compile(
     rf"{TIMM}\w+(\.[\w-]+)?|({TIMM})?{HUB}{_WORD}/{_WORD}(@{_WORD})?|{FOLDER}.+"
@@ -110,8 +111,22 @@ def resolve_backbone(backbone: str, weights: str, size: int) -> Resolved:
             f"Give {weights} as the backbone, not as weights: "
             "it has a normalisation of its own."
         )
-    nearest = timm_models.nearest_size(name, size, pretrained=weights != "none")
-    return Resolved(name, weights, nearest)
+    size = timm_models.nearest_size(name, size)
+    return Resolved(name, weights, _size_that_fits(name, weights, size))
+
+
+def _size_that_fits(backbone: str, weights: str, size: int) -> int:
+    """The published size, for the families whose weights timm cannot resize."""
+    if weights == "none" or not timm_models.has_other_shapes_at(backbone, size):
+        return size
+    if resolve_weights(backbone, weights) == backbone:
+        state = timm_models.stand_in_weights(backbone)
+    else:
+        state = fetch_weights(backbone, weights) or {}
+    for side in (size, timm_models.published_size(backbone)):
+        if timm_models.weights_fit(backbone, side, state):
+            return side
+    return size  # No size helps, and loading them will say why.
 
 
 def folder_name(backbone: str) -> str:
@@ -137,7 +152,7 @@ def is_relu_network(backbone: str) -> bool:
     """Whether ReLU is its only activation, so that `relu` leaves it intact."""
     if backbone in BACKBONES:
         return True
-    size = timm_models.configuration(backbone).input_size[-1]
+    size = timm_models.published_size(backbone)
     return functions_of(timm_models.outline(backbone), (2, 3, size, size)) == {"relu"}
 
 
@@ -206,12 +221,14 @@ def _weights_path(backbone: str, weights: str) -> Path:
     if is_weights_file(weights):
         return Path(weights)
     if weights != backbone:
-        return hub_file(weights, "model.safetensors")
+        return hub_file(weights, *_HUB_FILES)
     published = timm_models.configuration(backbone)
     repository = backbone if backbone.startswith(HUB) else published.hf_hub_id
     if not repository:
         raise LookupError("timm has none for it on Hugging Face.")
-    return hub_file(repository, published.hf_hub_filename or "model.safetensors")
+    if published.hf_hub_filename:
+        return hub_file(repository, published.hf_hub_filename)
+    return hub_file(repository, *_HUB_FILES)
 
 
 def build_backbone(

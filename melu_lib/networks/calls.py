@@ -17,7 +17,6 @@ from torch.utils._pytree import tree_leaves
 
 from melu_lib.activations.bases import Fixed, plain_name
 from melu_lib.networks.axes import CHANNEL_AXES, ChannelAxes
-from melu_lib.networks.copies import copy_of as copy_of
 from melu_lib.networks.routing import called_function
 from melu_lib.networks.trails import Trail, trail_since
 

@@ -1,7 +1,7 @@
 """A network's tensors by name: reading them, and seeing that they load whole."""
 
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,18 +50,16 @@ def separate_tensors(state: Mapping[str, Tensor]) -> State:
     }
 
 
-def check_whole(
-    model: nn.Module, missing: Iterable[str], unexpected: Iterable[str]
-) -> None:
+def check_whole(model: nn.Module, missing: list[str], unexpected: list[str]) -> None:
     """Judges what `load_state_dict` left out, for a model without its classifier."""
     tensors, absent = model.state_dict(keep_vars=True), set(missing)
     # A tensor that several layers share needs only one of its names in the file.
     loaded = {id(value) for key, value in tensors.items() if key not in absent}
     lacking = [key for key, value in tensors.items() if id(value) not in loaded]
     if lacking:
-        raise ValueError(
-            f"{len(lacking)} of its {len(tensors)} tensors are missing: {some(lacking)}"
-        )
+        cause = f"{len(lacking)} of its {len(tensors)} tensors are missing"
+        instead = f"; the weights have {unexpected[0]}" if unexpected else ""
+        raise ValueError(f"{cause}: {some(lacking, 3)}{instead}")
     # A whole further part, such as a second classifier, does no harm. Further tensors
     # inside the network mean a deeper one, whose weights would not work here.
     parts = {key.partition(".")[0] for key in tensors}

@@ -111,27 +111,25 @@ def configuration(backbone: str) -> Any:
 def outline(backbone: str, size: int | None = None) -> Any:
     """The model with shapes but no numbers, which is quick to build and to run."""
     with torch.device("meta"):
-        return _create(backbone, size or configuration(backbone).input_size[-1]).eval()
+        return _create(backbone, size or published_size(backbone)).eval()
+
+
+def published_size(backbone: str) -> int:
+    return configuration(backbone).input_size[-1]
 
 
 @cache
-def nearest_size(backbone: str, size: int, pretrained: bool = True) -> int:
-    """`size`, or else the nearest one that the model and its weights take whole."""
-    published = configuration(backbone)
-    own = published.input_size[-1]
+def nearest_size(backbone: str, size: int) -> int:
+    """`size`, or else the nearest that the model takes without dropping pixels."""
+    own = published_size(backbone)
     if size == own:
         return size
     model = outline(backbone)
-    step = _step_of_sizes(model, published.fixed_input_size)
+    step = _step_of_sizes(model, configuration(backbone).fixed_input_size)
     near = range(max(8, size - _SEARCHED_PIXELS), size + _SEARCHED_PIXELS + 1)
     for side in sorted(near, key=lambda side: (abs(side - size), -side)):
-        if side == own:
-            break
-        if side % step or not _runs_at(backbone, side, model):
-            continue
-        if pretrained and not _weights_fit(backbone, side, model):
-            break  # timm cannot resize them, so no other size would do either
-        return side
+        if side == own or (side % step == 0 and _runs_at(backbone, side, model)):
+            return side
     return own
 
 
@@ -154,16 +152,24 @@ def _runs_at(backbone: str, size: int, model: nn.Module) -> bool:
     return True
 
 
-def _weights_fit(backbone: str, size: int, published: nn.Module) -> bool:
-    if _shapes(outline(backbone, size)) == _shapes(published):
-        return True
-    stand_ins = {
-        key: torch.zeros(value.shape, dtype=value.dtype)
-        for key, value in published.state_dict().items()
-    }
+@cache
+def has_other_shapes_at(backbone: str, size: int) -> bool:
+    """Whether its published weights would have to be resized."""
+    if not configuration(backbone).fixed_input_size:
+        return False
+    return _shapes(outline(backbone, size)) != _shapes(outline(backbone))
+
+
+def stand_in_weights(backbone: str) -> State:
+    """Zeros in the shapes of the published weights, which spare their download."""
+    tensors = outline(backbone).state_dict()
+    return {key: torch.zeros_like(x, device="cpu") for key, x in tensors.items()}
+
+
+def weights_fit(backbone: str, size: int, state: State) -> bool:
     try:
         with torch.random.fork_rng([]):
-            _loaded(backbone, size, stand_ins)
+            _loaded(backbone, size, state)
     except ValueError:
         return False
     return True

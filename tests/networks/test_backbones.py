@@ -72,7 +72,7 @@ def test_weights_that_cannot_be_had_are_an_error_not_random(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(OSError, match=r"(?s)timm/resnet18\.a1_in1k.*local file"):
         fetch_weights("resnet18", "auto")
-    assert asked == [True, False]
+    assert asked == [True, True, False]
 
 
 def test_hugging_face_weights_load_into_torchvisions_resnet():
@@ -142,9 +142,13 @@ def test_the_nearest_size_drops_no_pixels_and_survives_the_pooling():
     assert [nearest_size("timm/test_convnext", size) for size in (30, 33)] == [32, 33]
 
 
-def test_a_size_is_one_that_the_weights_fit():
+def test_a_size_is_one_that_the_weights_fit(tmp_path):
     assert resolve_backbone("timm/convit_tiny", "auto", 96).size == 224
     assert resolve_backbone("timm/convit_tiny", "none", 96).size == 96
+    torch.save(
+        timm.create_model("convit_tiny", img_size=96).state_dict(), tmp_path / "w"
+    )
+    assert resolve_backbone("timm/convit_tiny", str(tmp_path / "w"), 96).size == 96
 
 
 def test_a_deeper_networks_weights_are_refused_though_each_tensor_fits():
@@ -253,6 +257,20 @@ def test_a_model_on_the_hub_has_its_own_shape_and_is_rebuilt_without_it(
     monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
     rebuilt = build_backbone(described_in(backbone, tmp_path), 2, None, size)
     rebuilt.load_state_dict(network.state_dict())
+
+
+def test_a_repository_without_safetensors_gives_its_older_file(tmp_path, monkeypatch):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "pytorch_model.bin")
+
+    def download(filename, local_files_only=False, **_):
+        if local_files_only:
+            raise FileNotFoundError(filename)
+        if not (tmp_path / filename).exists():
+            raise huggingface_hub.errors.EntryNotFoundError(filename)
+        return tmp_path / filename
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert list(fetch_weights("resnet18", "lab/older")) == ["weight"]
 
 
 class GatedHub(BaseHTTPRequestHandler):

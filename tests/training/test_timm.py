@@ -67,12 +67,10 @@ def test_a_model_keeps_its_normalisation_and_predicts_without_the_hub(
             load_file(model / f"{name}.safetensors")["normalise.std"].flatten().tolist()
             == [0.5] * 3
         )
-    monkeypatch.setattr(
-        "melu_lib.reports.predictions.write_report", lambda *_, **__: None
-    )
-    light = predict(model, folder / "cells", report=folder / "outside").groupby(
-        "label"
-    )["p_light"]
+    monkeypatch.setattr("melu_lib.predicting.write_report", lambda *_, **__: None)
+    new_images = class_folders(folder / "new", seed=1)
+    predict(model, new_images, report=folder / "outside")
+    light = predict(model, folder / "cells").groupby("label")["p_light"]
     assert (
         Study.open(folder / "outside").experiment().backbone
         == "timm/test_vit.r160_in1k"
