@@ -15,9 +15,7 @@ _TOO_DIM = 0.04
 _BLANK = 0.002  # of white: half a step of an 8-bit image
 
 
-def cautions(
-    data: Dataset, size: int, crop: int, class_weights: bool = False
-) -> list[str]:
+def cautions(data: Dataset, size: int, crop: int) -> list[str]:
     return [
         *_not_pictures(data),
         *_shrunk(data.files, size, crop),

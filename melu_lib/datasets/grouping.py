@@ -1,12 +1,11 @@
 """Where the groups of a set came from. Studies and models store this value."""
 
-import shlex
 from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from melu_lib.support.messages import bullets, printable
+from melu_lib.support.messages import bullets, printable, shell_line
 
 
 class Grouping(BaseModel):
@@ -23,7 +22,7 @@ class Grouping(BaseModel):
 
     @property
     def flag(self) -> str:
-        return f"--groups {shlex.quote(self.option)}"
+        return shell_line(["--groups", self.option])
 
     @property
     def origin(self) -> str:

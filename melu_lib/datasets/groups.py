@@ -114,7 +114,19 @@ def _take(listing: Listing, found: Candidate, automatic: bool) -> Listing:
     else:
         pairs = zip(found.values, listing.paths, strict=True)
         groups = [value or path for value, path in pairs]
-    return replace(listing, groups=groups, grouping=grouping, notes=notes)
+    return replace(
+        listing, groups=_one_name_each(groups), grouping=grouping, notes=notes
+    )
+
+
+def _one_name_each(groups: list[str]) -> list[str]:
+    """P7, p7 and P07 are one patient, under the spelling that comes first."""
+    first: dict[str, str] = {}
+    names = {}
+    for name in dict.fromkeys(groups):
+        key = re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
+        names[name] = first.setdefault(key, name)
+    return [names[name] for name in groups]
 
 
 def _is_like(found: Candidate, earlier: Grouping, listing: Listing) -> bool:

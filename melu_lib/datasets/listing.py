@@ -10,7 +10,6 @@ import numpy as np
 
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.masks import find_masks, masks_note
-from melu_lib.datasets.splits import TRAIN_ONLY as TRAIN_ONLY
 from melu_lib.datasets.tiff import companions
 
 

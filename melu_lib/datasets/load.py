@@ -197,12 +197,7 @@ def assemble(
         given_folds=None if listing.folds is None else np.array(listing.folds),
         files=files.drop(columns="sketch"),
         scaling=decoded.scaling,
-        notes=[
-            *listing.notes,
-            *_alike_notes("classes", classes),
-            *_alike_notes("groups", sorted(set(listing.groups or ()))),
-            *_no_data_notes(files),
-        ],
+        notes=[*listing.notes, *_alike_notes(classes), *_no_data_notes(files)],
         grouping=listing.grouping,
         other_groupings=listing.other_groupings,
     )
@@ -245,12 +240,12 @@ def _mend_given_split(data: Dataset) -> Dataset:
     return replace(data, given_folds=first, notes=[*data.notes, note])
 
 
-def _alike_notes(kind: str, names: list[str]) -> list[str]:
+def _alike_notes(names: list[str]) -> list[str]:
     spellings = Counter(name.casefold() for name in names)
     alike = some((name for name in names if spellings[name.casefold()] > 1), 10)
     if not alike:
         return []
-    return [f"These {kind} differ only in capitals, and are kept apart: {alike}."]
+    return [f"These classes differ only in capitals, and are kept apart: {alike}."]
 
 
 def _no_data_notes(files: pd.DataFrame) -> list[str]:

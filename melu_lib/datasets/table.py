@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -14,7 +13,7 @@ from melu_lib.datasets.locate import Finder, SeveralFolders
 from melu_lib.datasets.sheets import Sheet, is_workbook, read_sheets
 from melu_lib.datasets.splits import number_folds
 from melu_lib.datasets.words import noun_in, plain
-from melu_lib.support.messages import bullets, some
+from melu_lib.support.messages import bullets, shell_line, some
 
 # Of each of these, the first heading that a table has is taken.
 _PATH = ("path", "filepath", "imagepath", "file", "filename", "image")
@@ -208,7 +207,6 @@ def _label_columns(table: _Table, path_column: str, needed: bool) -> list[str]:
 
     taken = {"", path_column, *table.find((*_FOLD, "group"))}
     others = [name for name in table.headings if name not in taken]
-    repeating = [name for name in others if _may_hold_classes(table.column(name))]
     ticked = [name for name in others if _ticks(table.column(name)) is not None]
     likely = [[name] for name in table.find(_LIKELY_LABEL)]
     if len(ticked) > 1 and all(_labels(table, ticked)):
@@ -220,9 +218,16 @@ def _label_columns(table: _Table, path_column: str, needed: bool) -> list[str]:
     if not needed:
         return []
 
-    offered = [",".join(names) for names in likely] + repeating or ["COLUMN"]
-    choices = [Layout(path_column, name) for name in dict.fromkeys(offered)]
-    problem = f"There is no column {chosen!r}." if chosen else "Which has the classes?"
+    offered = table.find(_LIKELY_LABEL)
+    if len(ticked) > 1:
+        offered.append(",".join(ticked))
+    offered += [name for name in others if _may_hold_classes(table.column(name))]
+    choices = [
+        Layout(path_column, name) for name in dict.fromkeys(offered or ["COLUMN"])
+    ]
+    problem = "Which column holds the classes?"
+    if chosen:
+        problem = f"There is no column {chosen!r}."
     raise table.refusal(problem, *choices)
 
 
@@ -319,4 +324,4 @@ def _command(file: Path, given: Layout, choice: Layout) -> str:
     for name, value in vars(choice).items():
         if value := value or getattr(given, name):
             arguments += [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join(arguments)
+    return shell_line(arguments)

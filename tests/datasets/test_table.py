@@ -90,8 +90,14 @@ def test_any_column_can_be_the_group_and_folds_are_read(folder):
     )
 
 
-def test_names_that_differ_only_in_capitals_are_pointed_out(folder):
-    assert "P1, p1" in load(folder, CLEAN.replace("p2", "P1")).notes[0]
+def test_classes_that_differ_only_in_capitals_are_pointed_out(folder):
+    assert "NA, na" in load(folder, CLEAN.replace("007", "na")).notes[0]
+
+
+@pytest.mark.parametrize("spelling", ["P1", "p01"])
+def test_a_patient_spelt_in_two_ways_is_one_group(folder, spelling):
+    text = CLEAN.replace("007,p1", f"007,{spelling}")
+    assert load(folder, text).groups.tolist() == ["p1", "p1", "p2"]
 
 
 @pytest.mark.parametrize("separator", ",;\t")
