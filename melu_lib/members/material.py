@@ -46,10 +46,6 @@ class Material:
     def images(self) -> Tensor:
         return move_if_room(self.data.images, self.device)
 
-    @property
-    def groups(self) -> np.ndarray:
-        return self.data.units
-
     def held_out_together(self, rows: np.ndarray) -> np.ndarray:
         """A number for each row. A member's search leaves equal ones out together."""
         units = self.data.units[rows]

@@ -45,10 +45,6 @@ class Name:
         return cls(match[1], match[2] or "", match[3] or "", int(match[4] or 0))
 
     @property
-    def base(self) -> str:
-        return self.stem
-
-    @property
     def method(self) -> str:
         """What its repeats have in common."""
         return str(replace(self, repeat=0))
