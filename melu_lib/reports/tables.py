@@ -11,7 +11,9 @@ from melu_lib.analysis.metrics import METRICS
 
 def points(share: float) -> str:
     """A difference near zero keeps a digit, which shows on which side it lies."""
-    if 0 < abs(share) < 0.001:
+    if abs(share) < 1e-12:  # Round-off has no side.
+        return "+0.0"
+    if abs(share) < 0.001:
         return f"{100 * share:+.1g}"
     return f"{100 * share:+.1f}"
 

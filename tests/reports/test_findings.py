@@ -238,5 +238,5 @@ def test_the_methods_state_the_settings_that_were_used(images, study):
 
 
 def test_a_difference_near_zero_keeps_its_side():
-    shares = 0.0004, -0.00002, 0, 0.123
+    shares = 0.0004, -0.00002, -3e-17, 0.123
     assert list(map(points, shares)) == ["+0.04", "-0.002", "+0.0", "+12.3"]
