@@ -1,12 +1,13 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
 
-from melu_lib import make_activation, plots
+from melu_lib import make_activation, plots, register_activation
 from melu_lib.activations import canonical_name
 from melu_lib.analysis import (
     describe_layers,
@@ -64,6 +65,8 @@ def test_an_activation_has_one_colour_of_its_own():
         lambda table: plots.plot_activations(
             {name: make_activation("elu", 1) for name in table}
         ),
+        lambda table: plots.plot_lines(table, "$x_$"),
+        lambda table: plots.plot_tests({name: [] for name in table}),
         lambda table: plots.plot_pvalues(table.corr().abs(), "$x_$"),
         lambda table: plots.plot_critical_difference(friedman(table)),
         lambda table: plots.plot_differences(
@@ -139,6 +142,15 @@ def test_a_layer_is_drawn_over_its_inputs(small_study):
     assert list(crosses.get_xdata()) == [layer.edges[-1] for layer in layers]
     with pytest.raises(ValueError, match="has channels 0 to"):
         plots.plot_learned(layers[0], channel=1000)
+
+
+def test_a_learned_formula_is_drawn(small_study):
+    register_activation("lifted", lambda x, height=0.0: x.relu() + height)
+    stored = small_study.experiment().layers("melu8@1")[0]
+    heights = np.full(stored.channels, 0.5, np.float32)
+    layer = replace(stored, activation="lifted", parameters={"height": heights})
+    difference = plots.plot_learned(layer).axes[1].lines[-1].get_ydata()
+    assert difference == pytest.approx(0.5, abs=1e-5)
 
 
 def test_the_gallery_shows_every_layer_unmagnified(small_study):

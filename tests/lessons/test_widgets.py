@@ -136,6 +136,23 @@ def test_an_activation_of_ones_own_is_shown_alone_and_whole():
     assert height(alone, 0, "ReLU", 2) == 2
 
 
+def test_a_bare_formula_gets_a_slider_for_each_argument():
+    @register_activation("gbump")
+    def gbump(x, height=0.0):
+        return x.relu() + height * torch.exp(-x * x)
+
+    alone = explorers.activation_explorer("gbump", menu=False)
+    assert shown_sliders(alone) == ["gbump height"]
+    move(alone, **{"gbump height": 1.5})
+    assert height(alone, 0, "gbump", 0) == pytest.approx(1.5)
+
+
+def test_a_read_out_is_never_trained_without_a_class(images):
+    tiles = explorers.PooledImages(images, backbone="small", size=16)
+    with pytest.raises(ValueError, match="training has no image of light"):
+        tiles.classify(training=tiles.data.labels == 0)
+
+
 def test_a_kept_drawing_comes_back_and_another_file_is_left_alone(tmp_path):
     path = tmp_path / "drawing.json"
     drawing = explorers.melu_explorer(keep=path)
