@@ -1,10 +1,11 @@
 """Opens a fitted model."""
 
+from hashlib import sha256
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,7 +15,6 @@ from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
 from melu_lib.models.record import PYTHON, ModelRecord
 from melu_lib.networks.timm_models import described_in
-from melu_lib.support.files import file_hash
 from melu_lib.support.version import __version__
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
@@ -99,13 +99,15 @@ class Members(nn.Module):
         path, checksums = self.folder / f"{name}.safetensors", self.record.checksums
         if not path.is_file():
             raise FileNotFoundError(f"{path} is missing. Copy the whole folder again.")
-        if checksums and file_hash(path) != checksums.get(path.name):
+        # Not load_file, whose mapping would lock the folder on Windows.
+        content = path.read_bytes()
+        if checksums and sha256(content).hexdigest() != checksums.get(path.name):
             raise ValueError(
                 f"{path} is damaged: its checksum is not that in model.json. "
                 "Copy it again."
             )
         try:
-            return load_file(path)
+            return safetensors.torch.load(content)
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
 

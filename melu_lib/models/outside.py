@@ -77,10 +77,10 @@ def find_listing(experiment: Experiment, source: str | Path | None = None) -> Li
     if not experiment.outside:
         found = find_dataset(experiment, 1, source).source
         return list_source(found, "none", layout=layout).subset(stored.rows)
-    hints = stored.dataset.sources
+    hints, plain = stored.dataset.sources, Layout(images=layout.images)
     for hint in [source] if source else [str(stored.study / hints[-1]), hints[0]]:
         with suppress(FileNotFoundError, ValueError, KeyError):
-            listing = list_one(hint, experiment.classes, layout, Layout())
+            listing = list_one(hint, experiment.classes, layout, plain)
             rows = {path: row for row, path in enumerate(listing.paths)}
             return listing.subset(rows[path] for path in experiment.paths)
     raise FileNotFoundError(

@@ -145,10 +145,3 @@ def _count(names: pd.Series, noun: str) -> str:
 
 def _things(predictions: Predictions) -> str:
     return "tiles" if predictions.tiled else "images"
-
-
-def __getattr__(name: str) -> object:
-    """Until `cli` and `melu_lib` name the new home of these two."""
-    if name not in ("predict", "predict_command"):
-        raise AttributeError(name)
-    return getattr(__import__("melu_lib.predicting").predicting, name)

@@ -8,8 +8,7 @@ import tifffile
 from PIL import Image
 from support import class_folders, noise, save
 
-import melu_lib.predicting as predicting
-from melu_lib import Findings, Study, load_dataset, predict
+from melu_lib import Findings, Study, load_dataset, predict, predicting
 from melu_lib.cli import main
 from melu_lib.models import classifying, prediction
 
