@@ -142,7 +142,7 @@ def test_the_lessons_are_true_of_a_small_study(study, missing, request):
     assert missing in printed
 
 
-@pytest.mark.parametrize("dataset", [None, "cho", "kather2016"])
+@pytest.mark.parametrize("dataset", [None, "laryngeal", "kather2016"])
 def test_one_rule_chooses_the_experiment_of_every_lesson(dataset):
     for number in CHECKS:
         beginning, rest = prepared(number)
