@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: tuned-study demo test lint gpu-check newest-tifffile lab site figures study
+.PHONY: demo test lint gpu-check newest-tifffile lab site figures study
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -20,7 +20,7 @@ lint: .venv/.installed
 
 # Needs uv. The newest tifffile wants a newer Python than our oldest, and these tests need no torch.
 newest-tifffile:
-	uv run --no-project --isolated --upgrade --python 3.12 --with tifffile,imagecodecs,pillow,pytest \
+	uv run --no-project --isolated --upgrade --python 3.12 --with tifffile,imagecodecs,pillow,pytest,pydantic,natsort,filelock \
 	  python -m pytest --noconftest tests/datasets/test_tiff.py
 
 # Installs nothing, since a GPU's node often has a torch of its own and no internet.
@@ -39,28 +39,35 @@ figures: .venv/.installed
 
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
-TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)"
-FROZEN = $(TRAIN) lymphoma --preset tuned --trainable activations --no-report
-study: tuned-study
-	$(TRAIN) cho laryngeal lymphoma --repeats 12 --no-report
-	$(TRAIN) kather2016 --no-report
-	$(TRAIN) kather2016 --activations relu,melu4@1 --groups 'CRC-Prim-HE-(\d+)' --no-report
-	$(TRAIN) lymphoma --activations stochastic --repeats 12 --no-report
-	$(TRAIN) lymphoma --activations melu8@auto --no-report
-	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.a1_in1k --only-fold 0 --no-report
-	$(TRAIN) cho laryngeal lymphoma kather2016 --preset quick --no-report
-	$(TRAIN) cho laryngeal lymphoma kather2016 --preset quick --activations readout_melu8 --read-layers last --no-report
-	$(TRAIN) kather2016 --preset quick --activations readout_relu,readout_melu8 --groups 'CRC-Prim-HE-(\d+)'
-
-tuned-study: .venv/.installed
-	$(TRAIN) lymphoma --preset tuned --repeats 12 --no-report
-	$(TRAIN) lymphoma --preset tuned --activations prelu,melu8@1 --repeats 3 --no-report
+TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)" --no-report
+FROZEN = $(TRAIN) lymphoma --trainable activations
+LAPTOP = $(TRAIN) --preset laptop
+QUICK = $(TRAIN) --preset quick
+PAPER = $(TRAIN) cho --preset paper --activations relu,melu4@1 --only-fold 0
+SETS = cho laryngeal lymphoma kather2016 --groups none
+READOUTS = readout_relu,readout_prelu,readout_melu4,readout_melu8,readout_melu8_linear
+study: .venv/.installed
+	$(TRAIN) lymphoma --repeats 12
+	$(TRAIN) lymphoma --activations prelu,melu8@1 --repeats 3
+	$(TRAIN) laryngeal
+	$(TRAIN) kather2016 --groups none --activations relu,melu8@1
+	$(TRAIN) kather_sample --activations relu --repeats 5
+	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 3
 	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1
-	$(TRAIN) laryngeal --preset tuned --repeats 5 --no-report
-	$(TRAIN) kather2016 --preset tuned --activations relu,melu8@1 --no-report
-	$(TRAIN) cho --activations relu,melu4@1 --preset paper --weights timm/resnet50.tv_in1k --only-fold 0 --no-report
+	$(LAPTOP) cho laryngeal lymphoma --repeats 12
+	$(LAPTOP) kather2016 --groups none --repeats 1
+	$(LAPTOP) kather2016 --activations relu,melu4@1
+	$(LAPTOP) lymphoma --activations stochastic --repeats 12
+	$(LAPTOP) lymphoma --activations melu8@auto
+	$(PAPER) --weights timm/resnet50.tv_in1k
+	$(PAPER) --weights timm/resnet50.a1_in1k
+	$(QUICK) $(SETS) --activations $(READOUTS)
+	$(QUICK) $(SETS) --activations readout_melu8 --read-layers last
+	$(QUICK) kather2016 --activations readout_relu,readout_melu8
+	$(QUICK) kather_sample
+	$(QUICK) kather_sample --groups none
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
