@@ -146,7 +146,8 @@ from melu_lib.training.hardware import seeded
 
 def state():
     now = backends.cudnn
-    return now.fp32_precision, now.conv.fp32_precision, now.deterministic, now.benchmark, now.enabled
+    precisions = now.fp32_precision, now.conv.fp32_precision
+    return *precisions, now.deterministic, now.benchmark, now.enabled
 
 for setting in (
     "backends.cudnn.benchmark = True",
