@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members.names import Name
 from melu_lib.reports.comparison import comparison_text, recipes_text
 from melu_lib.reports.page import is_current, write_report
@@ -126,9 +127,10 @@ def _plans(
     job_for: Callable[..., Job],
 ) -> Iterator[Plan]:
     """One for each source and recipe. All go into the study of the first."""
-    listed = [sources] if isinstance(sources, str | Path) else sources or [None]
+    if isinstance(sources, str | Path):
+        sources = [sources]
     own_study = out is not None
-    for source in listed:
+    for source in sources or [SIMULATED]:
         images = _LastImages()
         for number, combination in enumerate(_combinations(settings)):
             plan = Plan(job_for(source, out, combination), images.load)

@@ -1,9 +1,10 @@
 """Where in an image a model finds the evidence for a class."""
 
 from itertools import product
+from typing import cast
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from melu_lib.members.evidence import exact_evidence
 from melu_lib.models.loading import Members
@@ -16,7 +17,8 @@ def evidence(members: Members, image: Tensor, label: int) -> np.ndarray:
     """A map over a decoded image, in log odds: exact if it can be, or by occlusion."""
     maps = None
     if members.record.has_exact_maps:
-        maps = exact_evidence(members.members[0].eval(), image[None])
+        readout = cast(nn.Sequential, members.members[0])
+        maps = exact_evidence(readout.eval(), image[None])
     if maps is None:
         return _by_occlusion(members, image, label)
     return (maps[0, label] - maps[0].mean(0)).cpu().numpy()

@@ -23,7 +23,7 @@ def shortened(names: Sequence[str], width: int = 28) -> list[str]:
     sharing = defaultdict(list)
     for name in names:
         sharing[_ends(name, width)].append(name)
-    labels = {}
+    labels: dict[str, str] = {}
     for label, alike in sharing.items():
         apart = [label] if len(alike) == 1 else _where_they_differ(alike, width)
         labels |= dict(zip(alike, apart, strict=True))

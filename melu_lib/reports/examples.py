@@ -56,7 +56,7 @@ def pictures_of(experiment: Experiment, rows: pd.Index, source: Source) -> np.nd
 
 def stored_maps(experiment: Experiment, member: str) -> dict[int, np.ndarray]:
     """By scored image. A linear read-out keeps a few with each fold that it scores."""
-    maps = {}
+    maps: dict[int, np.ndarray] = {}
     for result in experiment.stored.results[member].values():
         if "evidence" in result.arrays:
             rows = experiment.stored.rows.searchsorted(result.arrays["evidence_rows"])

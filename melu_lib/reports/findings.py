@@ -138,7 +138,7 @@ class Findings:
         return [
             origin,
             f"Each {self._group} has one label. With the probabilities of its images "
-            f"averaged, {right:.1%} of {len(set(experiment.groups)):,} {self._group}s "
+            f"averaged, {right:.1%} of {len(self.groups()):,} {self._group}s "
             f"got the right class (95% interval {low:.1%} to {high:.1%}).",
         ]
 
@@ -227,6 +227,8 @@ class Findings:
 
     def groups(self) -> pd.DataFrame:
         """The images and accuracy of each group, the worst first."""
+        if self.experiment.groups is None:
+            raise ValueError(f"The images of {self.experiment.title} have no groups.")
         right = self.scores.argmax(1) == self.experiment.labels
         return group_accuracies(right, self.experiment.groups).rename_axis(self._group)
 

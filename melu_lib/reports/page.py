@@ -5,7 +5,6 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from melu_lib import __version__
 from melu_lib.datasets.load import resolve_source
 from melu_lib.models.record import ModelRecord
 from melu_lib.reports.export import planned_files
@@ -21,6 +20,7 @@ from melu_lib.support.messages import printable
 from melu_lib.support.outputs import settle_files, writing
 from melu_lib.support.resources import resource
 from melu_lib.support.tables import write_csv
+from melu_lib.support.version import __version__
 
 
 def write_report(

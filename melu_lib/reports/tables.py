@@ -100,6 +100,6 @@ def _cell(row: dict, name: str) -> Cell:
         return Cell(str(value), is_words=isinstance(value, str))
     form = _FORMS.get(name, _PERCENT)
     low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
-    if pd.isna(low):
+    if high is None or low is None or pd.isna(low):
         return Cell(form(value))
     return Cell(form(value), f"{form(low)} to {form(high)}")

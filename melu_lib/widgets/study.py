@@ -99,7 +99,7 @@ def ensemble_explorer(study: Source = None, dataset: str | None = None) -> Explo
     """
     experiment = open_experiments(study, dataset)[0]
     scores = experiment.scores()
-    ensembles = experiment.ensembles() | {"none": []}
+    ensembles: dict[str, list[str]] = experiment.ensembles() | {"none": []}
     correct = pd.DataFrame(
         {name: s.argmax(axis=1) == experiment.labels for name, s in scores.items()}
     )

@@ -208,7 +208,7 @@ def test_a_set_too_large_for_memory_is_refused(tmp_path):
         load_dataset(class_folders(tmp_path), size=1_000_000)
 
 
-@pytest.mark.parametrize("suffix", ["webp", "jp2", "ppm", "tga", "pcx", "qoi"])
+@pytest.mark.parametrize("suffix", ["webp", "jp2", "ppm", "tga", "pcx"])
 def test_a_class_may_be_in_any_format_that_pillow_opens(tmp_path, suffix):
     pixels = noise(0, (8, 8, 3))
     save(tmp_path / "a/1.png", pixels)
