@@ -46,7 +46,7 @@ class Bench:
     Other keyword arguments are fields of `Recipe`. It trains in this process, so the
     activation may have been registered in a cell.
 
-    >>> bench = Bench("swish", "simulated", "study", rivals="prelu", seeds=2)
+    >>> bench = Bench("swish", "simulated", "study", rivals="prelu", seeds=3)
     >>> bench.rivals
     ['relu', 'prelu']
     """
@@ -58,7 +58,7 @@ class Bench:
         out: str | Path = "studies/bench",
         *,
         rivals: Any = ("prelu", "melu8@1"),
-        seeds: int = 3,
+        seeds: int = 2,
         device: str | None = None,
         **settings: Any,
     ) -> None:

@@ -142,7 +142,7 @@ def _choices(members: int, size: int, seed: int) -> np.ndarray:
     if comb(members, size) <= _MOST_ENSEMBLES:
         return np.array(list(combinations(range(members), size)))
     random = np.random.default_rng(seed)
-    choices = []
+    choices: list[np.ndarray] = []
     while len(choices) < _MOST_ENSEMBLES:
         order = random.permutation(members)
         choices += [np.roll(order, shift)[:size] for shift in range(members)]

@@ -33,7 +33,7 @@ def test_the_notebook_finds_a_harmful_activation_worse(cells, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     (tmp_path / "mine.py").write_text(PLUGIN)
     parameters = {"activation": "noisy", "plugin": "mine.py", "dataset": str(cells)}
-    parameters |= {"rivals": "prelu", "settings": SETTINGS}
+    parameters |= {"rivals": "prelu", "seeds": 3, "settings": SETTINGS}
     done = papermill.execute_notebook(
         ROOT / "notebooks/bench.ipynb",
         None,
@@ -55,7 +55,7 @@ def test_the_notebook_finds_a_harmful_activation_worse(cells, tmp_path, monkeypa
 
 def test_relu_by_another_name_is_not_told_apart_until_its_code_changes(cells, study):
     register_activation("mine", lambda x: x.clamp(min=0))
-    bench = Bench("mine", cells, study, rivals=None, **SETTINGS)
+    bench = Bench("mine", cells, study, rivals=None, seeds=3, **SETTINGS)
     (answer,) = bench.answers(bench.race())
     assert answer.startswith("mine against relu: cannot be told apart.")
 
@@ -86,5 +86,5 @@ def test_a_file_of_the_users_stops_the_race_before_it_starts(cells, study):
 def test_with_no_data_only_the_users_activation_has_to_train(study, monkeypatch):
     monkeypatch.setattr("melu_lib.Training.run", lambda training: training.plan())
     plan = Bench("elu", out=study).race()
-    assert list(plan["member"][~plan["done"]].unique()) == ["elu", "elu#1", "elu#2"]
-    assert plan["done"].sum() == 5 * (5 + 3 + 3)
+    assert list(plan["member"][~plan["done"]].unique()) == ["elu", "elu#1"]
+    assert plan["done"].sum() == 5 * (5 + 2 + 2)
