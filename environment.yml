@@ -11,7 +11,7 @@ dependencies:
   - imagecodecs>=2024.9.22
   - ipykernel>=6.29
   - ipywidgets>=8.1
-  - jinja2>=3.1
+  - jinja2>=3.1.2
   - jupyterlab>=4.2
   - llvmlite>=0.45
   - matplotlib-base>=3.10
@@ -20,22 +20,22 @@ dependencies:
   - nh3>=0.3
   - numpy>=2
   - openpyxl>=3.1
-  - pandas>=2.2
+  - pandas>=2.2.2
   - papermill>=2.6
   - pillow>=11
   - pooch>=1.8
-  - psutil>=6
-  - pydantic>=2.9
+  - psutil>=7
+  - pydantic>=2.10
   - pydicom>=3
-  - pytorch>=2.9
+  - pytorch>=2.9.1
   - safetensors>=0.4
   - scikit-learn>=1.6
   - scipy>=1.15
   - seaborn>=0.13
   - statsmodels
-  - tifffile>=2024.8
+  - tifffile>=2024.8.10
   - timm>=1.0.21
-  - torchvision>=0.24
+  - torchvision>=0.24.1
   - tqdm>=4.66
   - pip
   - pip:

@@ -23,7 +23,7 @@ from melu_lib.networks.timm_models import TIMM, outline
 from melu_lib.training.layers import install, network_with_sites
 
 SIZE = 32
-MOST_PARAMETERS = 150e6
+MOST_PARAMETERS, MOST_PIXELS = 150e6, 512  # to stay within a laptop's memory
 # The words by which timm's names tell a model's size, smallest first.
 SMALL_WORDS = (
     *("test", "zepto", "atto", "femto", "pico", "nano", "xxs", "xxtiny", "xs", "tiny"),
@@ -50,10 +50,9 @@ def small_model(family: str) -> tuple[str, int]:
     return min(counts.items(), key=lambda item: item[1])
 
 
-def steps(name: str) -> Iterator[str]:
+def steps(name: str, size: int) -> Iterator[str]:
     """Names each step just before it takes it."""
-    yield "size"
-    backbone, _, size = resolve_backbone(TIMM + name, "auto", SIZE)
+    backbone = TIMM + name
     recipe, images = Recipe(backbone=backbone, size=size), torch.rand(2, 3, size, size)
 
     yield "loading weights and finding sites"
@@ -70,7 +69,8 @@ def steps(name: str) -> Iterator[str]:
 
     yield "training"
     network.train()(images).square().mean().backward()
-    torch.optim.SGD(network.parameters(), 1e-6).step()
+    # Batch norm over two tiny images gives huge gradients, and Adam bounds the step.
+    torch.optim.Adam(network.parameters(), 1e-6).step()
     sites = [network.get_submodule(layer["name"]) for layer in layers]
     if all(site.slope.grad is None for site in sites):
         raise RuntimeError("no activation got a gradient")
@@ -96,7 +96,11 @@ def outcome(family: str) -> tuple[str, str]:
         name, parameters = small_model(family)
         if parameters > MOST_PARAMETERS:
             return name, f"not tried: {parameters / 1e6:.0f} million parameters"
-        for next_step in steps(name):
+        step = "finding a size"
+        size = resolve_backbone(TIMM + name, "auto", SIZE).size
+        if size > MOST_PIXELS:
+            return name, f"not tried: it needs {size} pixels"
+        for next_step in steps(name, size):
             step = next_step
     except Exception as error:
         return name, f"fails at {step}: {' '.join(repr(error).split())[:250]}"

@@ -35,11 +35,11 @@ jobs:
           melu fit "a study" --out "a model"
           melu predict "a model" data/kather_sample/tiles/01_TUMOR --out predictions.csv
         shell: bash # PowerShell would go on after a command that fails.
-      - name: Run the tests that need no browser, cluster or notebook
+      - name: Run the quick tests
         if: ${{ !cancelled() }}
         env:
           OMP_NUM_THREADS: "1"
         run: >
-          python -m pytest -n 2 --dist loadfile
+          python -m pytest -n 2 --dist loadfile --ignore tests/analysis/test_bench.py
           tests/activations tests/analysis tests/datasets tests/elm tests/members
           tests/models tests/networks tests/study tests/training

@@ -164,7 +164,7 @@ def _gradients_are_true(layer: nn.Module) -> _Outcome:
     with torch.no_grad():  # At a start of zero, a wrong term would not show.
         for parameter in _learnable(layer).values():
             scale = torch.where(parameter == 0, 1, parameter)
-            parameter += scale * (0.05 + 0.1 * torch.rand_like(parameter))
+            parameter.add_(scale * (0.05 + 0.1 * torch.rand_like(parameter)))
     mixture = torch.randn_like(x)
 
     def loss() -> Tensor:

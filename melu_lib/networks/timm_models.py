@@ -61,7 +61,7 @@ def full_name(backbone: str) -> str:
         raise unknown("timm model", architecture, timm.list_models())
     if not tag:
         default = timm.models.get_pretrained_cfg(architecture)
-        tag = default.tag if default else ""
+        tag = (default and default.tag) or ""
     if not tag:
         return TIMM + architecture
     name = f"{architecture}.{tag}"
@@ -100,7 +100,8 @@ def configuration(backbone: str) -> Any:
         return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     try:
         with torch.device("meta"):
-            return timm.models.PretrainedCfg(**timm.create_model(name).pretrained_cfg)
+            model: Any = timm.create_model(name)
+        return timm.models.PretrainedCfg(**model.pretrained_cfg)
     except (KeyError, RuntimeError, TypeError) as error:
         raise ValueError(
             f"The {_DESCRIPTION} of {backbone} does not describe a model that timm "
