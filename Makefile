@@ -52,7 +52,7 @@ study: .venv/.installed
 	$(TRAIN) laryngeal
 	$(TRAIN) kather2016 --groups none --activations relu,melu8@1
 	$(TRAIN) kather_sample --activations relu --repeats 5
-	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 3
+	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 2
 	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1

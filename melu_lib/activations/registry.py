@@ -3,7 +3,9 @@
 import difflib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -40,6 +42,7 @@ _RESERVED = re.compile(
 _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?")
 _registered: dict[str, Factory] = {}
 registrations: list[Factory] = []  # in order, to tell a plugin's from a notebook's
+_any_name = ContextVar("any_name", default=False)
 
 
 class _Name(NamedTuple):
@@ -119,6 +122,16 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     return factory
 
 
+@contextmanager
+def allowing_taken_names() -> Iterator[None]:
+    """For a stored model's plugin, whose names the library may since have taken."""
+    token = _any_name.set(True)
+    try:
+        yield
+    finally:
+        _any_name.reset(token)
+
+
 def _check_free(name: str) -> None:
     if not isinstance(name, str):
         raise TypeError(
@@ -129,6 +142,8 @@ def _check_free(name: str) -> None:
             "An activation's name is lower-case letters, digits and underscores, "
             f"got {name!r}"
         )
+    if _any_name.get():
+        return
     advice = "register yours under another name"
     if name in _BUILT_IN or _ANY_K.fullmatch(name):
         raise ValueError(f"{name!r} is a built-in activation; {advice}")

@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from melu_lib.activations import registrations
+from melu_lib.activations.registry import allowing_taken_names
 from melu_lib.support.files import file_hash, json_hash
 
 _INSTALLED = (
@@ -69,9 +70,14 @@ def run_checked_plugin(
             f"This {owner} was made with a plugin. If you trust that file, give it "
             f"with --plugin.{hint}"
         )
-    if path and expected and file_hash(path) != expected:
+    if not path:
+        return None
+    if not expected:
+        return run_plugin(path)
+    if file_hash(path) != expected:
         raise ValueError(f"{path} is not the plugin that this {owner} was made with.")
-    return run_plugin(path) if path else None
+    with allowing_taken_names():
+        return run_plugin(path)
 
 
 def code_hash(factory: Callable[..., Any], plugin: Plugin | None) -> str:

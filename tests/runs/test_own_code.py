@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from support import ROOT, TINY, result_files
 
-from melu_lib import Study, Training, fit, predict, run
+from melu_lib import Study, Training, fit, make_activation, predict, run
+from melu_lib.members.plugins import run_checked_plugin, run_plugin
+from melu_lib.support.files import file_hash
 
 STORED = ROOT / "tests/study/format1"
 CELL = """
@@ -119,6 +121,14 @@ def test_a_study_named_after_its_plugin_opens_resumes_and_fits(study, tmp_path):
     )
     model = fit(study, tmp_path / "model", plugin=STORED / "plugin.py")
     assert len(predict(model, STORED / "images", plugin=model / "plugin.py")) == 6
+
+
+def test_a_stored_models_plugin_keeps_a_name_that_is_now_built_in(plugin):
+    plugin.write_text(plugin.read_text().replace('"gain"', '"gelu"'))
+    with pytest.raises(ValueError, match="built-in"):
+        run_plugin(plugin)
+    run_checked_plugin(plugin, file_hash(plugin), "model")
+    assert make_activation("gelu", 3).gain.shape == (3,)
 
 
 def test_a_new_activation_joins_a_copy_of_a_stored_study(study, plugin):
