@@ -15,7 +15,7 @@ import melu_lib
 
 def test_type_checkers_see_the_names_that_load_on_first_use():
     imports = re.findall(
-        r"from melu_lib\.(\S+) import (\w+) as",
+        r"    from melu_lib\.(\S+) import (\w+) as",
         (ROOT / "melu_lib/__init__.py").read_text(),
     )
     assert {name: home for home, name in imports} == melu_lib._HOMES

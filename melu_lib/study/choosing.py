@@ -94,7 +94,7 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
     >>> print(describe_gaps(open_experiments(dataset="lymphoma")[0], ["relu", "swish"]))
     Not in this study: swish.
     Copy the folder melu_lib.resource("data/study") to one named study, then run:
-        melu run lymphoma --out study --activations swish --preset tuned
+        melu run lymphoma --out study --activations swish --preset tuned --groups none
     """
     status, stored = experiment.status(), experiment.stored
     absent = [member for member in wanted if stored.full_name(member) not in status]

@@ -1,3 +1,5 @@
+import errno
+import os
 import re
 import shutil
 import subprocess
@@ -79,10 +81,15 @@ def test_an_export_onto_a_users_file_is_refused_before_any_work(
     table.write_text("\n".join(["path,label", *rows]))
     Training(table, study, **READ_OUT).run()
     table.with_name(name).touch()
-    before = {path: path.stat().st_mtime_ns for path in study.parent.rglob("*")}
+    before = files_below(study.parent)
     with pytest.raises(FileExistsError, match=f"{name} .*{cause}"):
         write_report(study, export=study.parent)
-    assert before == {path: path.stat().st_mtime_ns for path in study.parent.rglob("*")}
+    assert before == files_below(study.parent)
+
+
+def files_below(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: path.stat().st_mtime_ns for path in files}
 
 
 def test_a_page_replaces_its_own_files_until_the_user_changes_one(tmp_path):
@@ -99,7 +106,14 @@ def test_a_read_only_study_is_named_and_can_be_exported(images, study, monkeypat
     Training(images, study, **READ_OUT).run()
     before = sorted(study.rglob("*"))
     # The tests may run as root, for whom no folder is read-only.
-    monkeypatch.setattr("os.access", lambda path, mode: path != study)
+    make_folder = os.mkdir
+
+    def make_outside_the_study(path, *mode):
+        if os.path.dirname(path) == str(study):
+            raise OSError(errno.EROFS, "Read-only file system")
+        make_folder(path, *mode)
+
+    monkeypatch.setattr(os, "mkdir", make_outside_the_study)
     with pytest.raises(PermissionError, match=r"read-only.*--export"):
         write_report(study)
     write_report(study, export=study.with_name("paper"))
