@@ -24,9 +24,7 @@ def refuse_unreachable_code(plan: Plan) -> None:
     """A worker is a new process. It runs the plugin, and knows nothing of this one."""
     for task in plan.missing():
         code = task.member.code(plan.plugin)
-        if code not in ("", "builtin") and not (
-            plan.plugin and code == plan.plugin.code
-        ):
+        if code and not (plan.plugin and code == plan.plugin.code):
             raise ValueError(
                 f"{task.member.name.stem} is registered in this process only, and "
                 "run() trains in others. Train it here with Training(...).run(), or "
