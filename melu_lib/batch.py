@@ -130,9 +130,10 @@ def _plans(
     if isinstance(sources, str | Path):
         sources = [sources]
     own_study = out is not None
+    combinations = _combinations(settings)
     for source in sources or [SIMULATED]:
         images = _LastImages()
-        for number, combination in enumerate(_combinations(settings)):
+        for number, combination in enumerate(combinations):
             plan = Plan(job_for(source, out, combination), images.load)
             out = plan.job.out
             if number == 0:

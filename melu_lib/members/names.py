@@ -50,6 +50,11 @@ class Name:
         return str(replace(self, repeat=0))
 
     @property
+    def as_asked(self) -> str:
+        """Without the hashes, which a study adds by itself."""
+        return str(replace(self, unlabelled="", code=""))
+
+    @property
     def rank(self) -> tuple[bool, int, str, int]:
         """Sorts the paper's members first, and repeats last."""
         position = (*PAPER_MEMBERS, *READOUTS, self.method).index(self.method)

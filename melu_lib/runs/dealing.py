@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from melu_lib.members.names import Name
 from melu_lib.runs.job import Job
 from melu_lib.runs.plan import Plan, Task
 
@@ -22,11 +21,11 @@ class Hand:
 
 def refuse_unreachable_code(plan: Plan) -> None:
     """A worker is a new process. It runs the plugin, and knows nothing of this one."""
-    for task in plan.missing():
-        code = task.member.code(plan.plugin)
+    for member in dict.fromkeys(task.member for task in plan.missing()):
+        code = member.code(plan.plugin)
         if code and not (plan.plugin and code == plan.plugin.code):
             raise ValueError(
-                f"{task.member.name.stem} is registered in this process only, and "
+                f"{member.name.stem} is registered in this process only, and "
                 "run() trains in others. Train it here with Training(...).run(), or "
                 "save its code in a file and pass that as plugin=."
             )
@@ -55,8 +54,7 @@ def _lots(tasks: list[Task]) -> list[list[Task]]:
 def _hand(plan: Plan, tasks: list[Task], device: str | None) -> Hand:
     members: dict[str, list[int]] = {}
     for task in tasks:
-        name = Name(task.member.name.stem, repeat=task.member.name.repeat)
-        members.setdefault(str(name), []).append(task.fold)
+        members.setdefault(task.member.name.as_asked, []).append(task.fold)
     when = f"{datetime.now():%Y%m%d-%H%M%S}"
     stem = "_".join([*plan.folder.parts[-3:], when, uuid.uuid4().hex[:6]])
     notebook = plan.job.out / "executed" / f"{stem}.ipynb"

@@ -7,7 +7,7 @@ from typing import Any
 
 from melu_lib.members.names import Name
 from melu_lib.study.results import Stored
-from melu_lib.support.files import relative_path
+from melu_lib.support.files import path_from, relative_path
 from melu_lib.support.messages import shell_line
 from melu_lib.training.recipe import preset_settings
 
@@ -41,8 +41,8 @@ def run_command(
     so are the other paths, since a page that is shared must hold nobody's folders.
     """
     members = list(members)
-    names = (Name(name.stem, repeat=name.repeat) for name in map(Name.parse, members))
-    flags = {"out": study, "activations": list(dict.fromkeys(map(str, names)))}
+    names = [Name.parse(member).as_asked for member in members]
+    flags = {"out": study, "activations": list(dict.fromkeys(names))}
     flags |= recipe_flags(stored, study)
     flags |= plugin_flag(stored, members) | unlabelled_flag(members)
     return command("run", source_of(stored, study), **flags | changes)
@@ -58,9 +58,8 @@ def recipe_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
         if "weights" in stored.record.hashes:
             flags["weights"] = PureWindowsPath(settings["weights"]).name
         if settings["images"]:
-            flags["images"] = _beside(
-                study, relative_path(settings["images"], stored.study)
-            )
+            images = relative_path(settings["images"], stored.study)
+            flags["images"] = path_from(study, images)
     return flags
 
 
@@ -72,8 +71,7 @@ def image_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
 
 def source_of(stored: Stored, study: str | Path) -> str:
     """Where the images are, from the folder in which the study has the path `study`."""
-    source = stored.dataset.sources[-1]
-    return _beside(study, source) if source.startswith("./") else source
+    return path_from(study, stored.dataset.sources[-1])
 
 
 def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -95,10 +93,6 @@ def unlabelled_flag(members: Iterable[str]) -> dict[str, str]:
     if any(Name.parse(member).unlabelled for member in members):
         return {"unlabelled": "YOUR_FOLDER"}
     return {}
-
-
-def _beside(study: str | Path, relative: str) -> str:
-    return Path(os.path.normpath(os.path.join(study, relative))).as_posix()
 
 
 def _flag_words(flag: str, value: Any) -> list[str]:

@@ -1,6 +1,5 @@
 """Finds again the images that an experiment was trained on."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from melu_lib.datasets.catalogue import needs_download
 from melu_lib.datasets.load import Dataset
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.results import Stored
+from melu_lib.support.files import path_from
 from melu_lib.training.inputs import load_for
 
 
@@ -21,8 +20,8 @@ def find_dataset(
     They have the groups that the study stored. Nothing is downloaded.
     """
     stored, fault = experiment.stored, "are not there"
-    places = [str(source)] if source else _last_places(stored)
-    for place in places:
+    last_seen = [path_from(stored.study, hint) for hint in stored.dataset.sources]
+    for place in [str(source)] if source else last_seen:
         if needs_download(place):
             continue
         try:
@@ -56,10 +55,3 @@ def load_as_in(
         return replace(data, groups=None, grouping=None)
     grouping = split.grouping or data.grouping
     return replace(data, groups=np.array(split.groups), grouping=grouping)
-
-
-def _last_places(stored: Stored) -> list[str]:
-    return [
-        os.path.normpath(stored.study / hint) if hint.startswith("./") else hint
-        for hint in stored.dataset.sources
-    ]

@@ -36,6 +36,13 @@ def relative_path(path: str, start: Path) -> str:
         return path
 
 
+def path_from(start: str | Path, path: str) -> str:
+    """Undoes `relative_path`. Any other path or name stays as it is."""
+    if not path.startswith("./"):
+        return path
+    return Path(os.path.normpath(os.path.join(start, path))).as_posix()
+
+
 def scratch_in(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex[:12]}.part"
 
