@@ -50,13 +50,14 @@ study: .venv/.installed
 	$(TRAIN) lymphoma --repeats 12
 	$(TRAIN) lymphoma --activations prelu,melu8@1 --repeats 3
 	$(TRAIN) laryngeal
+	$(TRAIN) cho --repeats 1
 	$(TRAIN) kather2016 --groups none --activations relu,melu8@1
 	$(TRAIN) kather_sample --activations relu --repeats 5
 	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 2
 	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1
-	$(LAPTOP) cho laryngeal lymphoma --repeats 12
+	$(LAPTOP) lymphoma --repeats 12
 	$(LAPTOP) kather2016 --groups none --repeats 1
 	$(LAPTOP) kather2016 --activations relu,melu4@1
 	$(LAPTOP) lymphoma --activations stochastic --repeats 12
