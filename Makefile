@@ -40,6 +40,7 @@ figures: .venv/.installed
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)" --no-report
+BY_TILE = $(TRAIN) kather2016 --groups none
 FROZEN = $(TRAIN) lymphoma --trainable activations
 LAPTOP = $(TRAIN) --preset laptop
 QUICK = $(TRAIN) --preset quick
@@ -47,19 +48,19 @@ PAPER = $(TRAIN) cho --preset paper --activations relu,melu4@1 --only-fold 0
 SETS = cho laryngeal lymphoma kather2016 --groups none
 READOUTS = readout_relu,readout_prelu,readout_melu4,readout_melu8,readout_melu8_linear
 study: .venv/.installed
-	$(TRAIN) lymphoma --repeats 12
-	$(TRAIN) lymphoma --activations prelu,melu8@1 --repeats 3
+	$(TRAIN) cho lymphoma --repeats 12
 	$(TRAIN) laryngeal
-	$(TRAIN) cho --repeats 1
-	$(TRAIN) kather2016 --groups none --activations relu,melu8@1
+	$(TRAIN) cho laryngeal lymphoma --activations prelu,melu8@1 --repeats 3
+	$(TRAIN) kather2016 --activations relu,prelu,melu8@1
+	$(BY_TILE) --repeats 3
+	$(BY_TILE) --activations relu --only-fold 0 --max-steps 0
+	$(BY_TILE) --activations relu --only-fold 0 --size 150
 	$(TRAIN) kather_sample --activations relu --repeats 5
 	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 2
 	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1
 	$(LAPTOP) lymphoma --repeats 12
-	$(LAPTOP) kather2016 --groups none --repeats 1
-	$(LAPTOP) kather2016 --activations relu,melu4@1
 	$(LAPTOP) lymphoma --activations stochastic --repeats 12
 	$(LAPTOP) lymphoma --activations melu8@auto
 	$(PAPER) --weights timm/resnet50.tv_in1k

@@ -47,9 +47,9 @@ def find(
     """The experiment that differs from its preset by just these `changes`."""
     for experiment in study.experiments:
         changed = changed_settings(experiment.settings)
-        # These two follow from the images.
         changed.pop("groups", None)
-        changed.pop("size", None)
+        if preset == "quick":  # Its size follows from the images.
+            changed.pop("size", None)
         if (
             experiment.dataset == dataset
             and experiment.settings["preset"] == preset
@@ -150,7 +150,7 @@ def papers_best(dataset: str) -> float:
 def unseen_slides(study: Study) -> Table:
     rows = {}
     for dataset in ("kather2016", "kather_sample"):
-        for preset in ("quick", "tuned", "laptop"):
+        for preset in ("quick", "tuned"):
             apart = find(study, dataset, preset, grouped=True)
             mixed = find(study, dataset, preset)
             for method in (QUICK_MEMBER, "readout_melu8", "relu"):
@@ -216,13 +216,11 @@ def by_image(study: Study) -> Table:
         if has(quick, QUICK_MEMBER):
             right = quick.right(QUICK_MEMBER)[0]
             column["Read-out, `quick`"] = with_interval(right, None)
-        networks = (find(study, name, preset) for preset in ("tuned", "laptop"))
-        best = next((each for each in networks if has(each, "eENS")), None)
-        if best is not None:
-            plain = without_views(best, best.ensembles()["eENS"])
-            column["Our eENS"] = with_interval(best.right("eENS")[0], None)
+        tuned = find(study, name, "tuned")
+        if has(tuned, "eENS"):
+            plain = without_views(tuned, tuned.ensembles()["eENS"])
+            column["Our eENS, `tuned`"] = with_interval(tuned.right("eENS")[0], None)
             column["The same without test views"] = with_interval(plain, None)
-            column["Its preset"] = f"`{best.settings['preset']}`"
     return table
 
 
@@ -232,6 +230,27 @@ def headline(study: Study) -> Table:
         heading: {row: cell.partition(" (")[0] for row, cell in column.items()}
         for heading, column in by_image(study).items()
     }
+
+
+def more_training(study: Study) -> Table:
+    """ReLU on the first fold of Kather's tiles, with more steps or more pixels."""
+    usual = find(study, "kather2016", "tuned")
+    if not has(usual, "relu"):
+        return {}
+    seeds = usual.right("relu")[:, usual.folds == 0]
+    rows = {"3 epochs at 96 pixels, as in `tuned`": {"Accuracy": percent(seeds.mean())}}
+    for row, changes in {
+        "12 epochs at 96 pixels": {"max_steps": 0},
+        "3 epochs at 150 pixels": {"size": 150},
+    }.items():
+        changed = find(study, "kather2016", "tuned", **changes)
+        if has(changed, "relu"):
+            right = changed.right("relu")[:, changed.folds == 0]
+            rows[row] = {
+                "Accuracy": percent(right.mean()),
+                "Difference": points(compare(right, seeds)),
+            }
+    return turned(rows)
 
 
 def recipes(study: Study) -> Table:
@@ -361,6 +380,7 @@ MAKERS: dict[str, Callable[[Study], Table]] = {
         ensembles,
         by_image,
         headline,
+        more_training,
         recipes,
         readouts,
         shapes,
