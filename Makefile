@@ -51,7 +51,8 @@ study: .venv/.installed
 	$(TRAIN) cho lymphoma --repeats 12
 	$(TRAIN) laryngeal
 	$(TRAIN) cho laryngeal lymphoma --activations prelu,melu8@1 --repeats 3
-	$(TRAIN) kather2016 --activations relu,prelu,melu8@1
+	$(TRAIN) kather2016 --activations relu --repeats 3
+	$(TRAIN) kather2016 --activations prelu,melu8@1
 	$(BY_TILE) --repeats 3
 	$(BY_TILE) --activations relu --only-fold 0 --max-steps 0
 	$(BY_TILE) --activations relu --only-fold 0 --size 150
