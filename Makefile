@@ -46,7 +46,7 @@ LAPTOP = $(TRAIN) --preset laptop
 QUICK = $(TRAIN) --preset quick
 PAPER = $(TRAIN) cho --preset paper --activations relu,melu4@1 --only-fold 0
 SETS = cho laryngeal lymphoma kather2016 --groups none
-READOUTS = readout_relu,readout_prelu,readout_melu4,readout_melu8,readout_melu8_linear
+READOUTS = readout_relu,readout_prelu,readout_melu8,readout_melu8_linear
 study: .venv/.installed
 	$(TRAIN) cho lymphoma --repeats 12
 	$(TRAIN) laryngeal
@@ -65,7 +65,6 @@ study: .venv/.installed
 	$(LAPTOP) lymphoma --activations stochastic --repeats 12
 	$(LAPTOP) lymphoma --activations melu8@auto
 	$(PAPER) --weights timm/resnet50.tv_in1k
-	$(PAPER) --weights timm/resnet50.a1_in1k
 	$(QUICK) $(SETS) --activations $(READOUTS)
 	$(QUICK) $(SETS) --activations readout_melu8 --read-layers last
 	$(QUICK) kather2016 --activations readout_relu,readout_melu8

@@ -29,7 +29,7 @@ from melu_lib.analysis import (
 )
 from melu_lib.analysis.comparison import Comparison
 from melu_lib.datasets.catalogue import catalogue
-from melu_lib.members.names import QUICK_MEMBER, READOUTS
+from melu_lib.members.names import QUICK_MEMBER
 from melu_lib.study.commands import changed_settings
 
 ROOT = Path(__file__).parent.parent
@@ -271,21 +271,22 @@ def recipes(study: Study) -> Table:
 
 
 def readouts(study: Study) -> Table:
+    rivals = {
+        "MeLU minus ReLU": "readout_relu",
+        "MeLU minus PReLU": "readout_prelu",
+        "RAF kernel minus linear": QUICK_MEMBER,
+    }
     last = by_set(study, "quick", read_layers="last")
     table = {}
     for name, quick in by_set(study, "quick").items():
-        if name not in last or not has(quick, *READOUTS):
+        if name not in last or not has(quick, "readout_melu8", *rivals.values()):
             continue
         column = table[f"`{name}`"] = {
             "Every layer minus the last alone": between(
                 quick, last[name], "readout_melu8"
             )
         }
-        for row, rival in {
-            "MeLU minus ReLU": "readout_relu",
-            "MeLU minus PReLU": "readout_prelu",
-            "RAF kernel minus linear": QUICK_MEMBER,
-        }.items():
+        for row, rival in rivals.items():
             column[row] = points(quick.difference("readout_melu8", rival))
     return table
 
