@@ -48,8 +48,7 @@ PAPER = $(TRAIN) cho --preset paper --activations relu,melu4@1 --only-fold 0
 SETS = cho laryngeal lymphoma kather2016 --groups none
 READOUTS = readout_relu,readout_prelu,readout_melu8,readout_melu8_linear
 study: .venv/.installed
-	$(TRAIN) cho lymphoma --repeats 12
-	$(TRAIN) laryngeal
+	$(TRAIN) cho laryngeal lymphoma --repeats 12
 	$(TRAIN) cho laryngeal lymphoma --activations prelu,melu8@1 --repeats 3
 	$(TRAIN) kather2016 --activations relu --repeats 3
 	$(TRAIN) kather2016 --activations prelu,melu8@1
