@@ -53,6 +53,7 @@ study: .venv/.installed
 	$(TRAIN) kather2016 --activations relu --repeats 3
 	$(TRAIN) kather2016 --activations prelu,melu8@1
 	$(BY_TILE) --repeats 3
+	$(BY_TILE) --activations prelu,melu8@1 --repeats 3
 	$(BY_TILE) --activations relu --only-fold 0 --max-steps 0
 	$(BY_TILE) --activations relu --only-fold 0 --size 150
 	$(TRAIN) kather_sample --activations relu --repeats 5
