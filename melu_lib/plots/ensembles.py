@@ -72,7 +72,7 @@ def plot_disagreement(
         ax.text(
             column,
             row,
-            f"{percent[row, column]:.0f}",
+            f"{percent[row, column]:.1f}",
             color=tint,
             ha="center",
             va="center",
@@ -121,20 +121,22 @@ def _draw_accuracies(
 
 
 def _draw_votes(ax: Axes, ticked: pd.DataFrame, ensemble: np.ndarray) -> None:
-    ax.set(xlabel="share of ticked members that are right (%)", ylabel="images (%)")
-    ax.set(xlim=(-8, 108), ylim=(0, 100))
+    """Images that all get right are left out: their bar would dwarf the others."""
+    ax.set(xlabel="share of ticked members that are right (%)", xlim=(-8, 108))
+    ax.set(ylabel="images that some miss (%)", ylim=(0, 1))
     if ticked.empty:
         return
     count, votes = len(ticked.columns), ticked.sum(axis=1).to_numpy()
     # Two filled outlines draw several times faster than a rectangle for each bar.
     width = min(12, 85 / count)
-    steps = np.add.outer(np.linspace(0, 100, count + 1), [-width / 2, width / 2])
+    steps = np.add.outer(100 * np.arange(count) / count, [-width / 2, width / 2])
     for shown, tint, label in (
         (votes, ORANGE, "the sum is wrong"),
         (votes[ensemble], BLUE, "the sum is right"),
     ):
-        shares = 100 * np.bincount(shown, minlength=count + 1) / len(votes)
-        heights = np.column_stack([shares, np.zeros(count + 1)]).ravel()
+        shares = 100 * np.bincount(shown, minlength=count)[:count] / len(votes)
+        ax.set_ylim(top=max(ax.get_ylim()[1], 1.1 * shares.max()))
+        heights = np.column_stack([shares, np.zeros(count)]).ravel()
         ax.fill_between(
             steps.ravel(), heights, step="post", color=tint, lw=0, label=label
         )

@@ -91,7 +91,7 @@ def plot_learned(
         title="The activation",
         ylim=(min(values.min(), 0) - 0.1 * span, values.max() + 0.1 * span),
     )
-    right.set(title=f"Its difference from {own}, magnified", ylim=(-reach, reach))
+    right.set(title=f"Its difference from {own}", ylim=(-reach, reach))
     left.legend(loc="upper left")
     return figure_of(left)
 

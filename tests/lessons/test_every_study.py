@@ -101,6 +101,9 @@ def check_beside_the_paper(run):
         differences = 100 * experiment.compare()["difference"].dropna()
         for method in differences.index.intersection(gains):
             assert gains[method] == pytest.approx(differences[method])
+    for name in {"ENS@1", "ENS@255", "eENS"} & set(experiment.ensembles()):
+        said = numbers(rf"{name} against relu: (\S+) points", run)
+        assert said == pytest.approx([gains[name]], abs=0.051)
 
 
 CHECKS = {

@@ -17,6 +17,7 @@ from melu_lib.analysis import (
     paper_table,
     response,
 )
+from melu_lib.plots.ensembles import draw_ensemble
 
 NAMES = ["$x_$", "<b>", "_first"]
 
@@ -160,3 +161,19 @@ def test_the_gallery_shows_every_layer_unmagnified(small_study):
     assert all(ax.get_xlim() == ax.get_ylim() and ax.get_aspect() == 1 for ax in axes)
     x, y = axes[-1].lines[0].get_data()
     assert y == pytest.approx(np.median(response(layers[-1].module(), x), axis=1))
+
+
+def test_the_few_images_that_members_miss_fill_their_panel():
+    members = pd.DataFrame(True, index=range(200), columns=["relu", "elu"])
+    members.loc[:5, "relu"] = members.loc[:1, "elu"] = False
+    axes = plots.new_figure(1, 2)[1]
+    draw_ensemble(axes, members, ["relu", "elu"], members.elu.to_numpy())
+    missed, mended = (bars.get_paths()[0].vertices for bars in axes[1].collections)
+    assert set(missed[:, 1]) == {0, 1, 2} and set(mended[:, 1]) == {0, 2}
+    assert 2 < axes[1].get_ylim()[1] < 3
+
+
+def test_small_disagreements_are_told_apart():
+    shares = pd.DataFrame([[0, 0.003, 0.026], [0.003, 0, 0.034], [0.026, 0.034, 0]])
+    ax, _ = plots.plot_disagreement(shares.rename(index=str, columns=str)).axes
+    assert {text.get_text() for text in ax.texts} == {"0.3", "2.6", "3.4"}

@@ -54,15 +54,16 @@ export default scene((root, { title, members, labels, ensembles, right, wrong },
       if (!values[name]) dots.area.prepend(dot); // behind the ticked ones
       dot.onclick = () => change({ [name]: !values[name] });
     });
-    bars.clear("Images (%); orange where the sum is wrong", [-8, 108], [0, 100]);
+    // Images that all get right are left out: their bar would dwarf the others.
+    const votes = labels.map((_, i) => chosen.reduce((sum, m) => sum + alone[m][i], 0));
+    const heights = chosen.map((_, count) => 100 * mean(votes.map((n) => n === count)));
+    bars.clear("Images that some miss (%); orange: the sum too", [-8, 108], [0, 1.1 * Math.max(1, ...heights)]);
     if (!chosen.length) return;
     dots.line([100 * summed, 100 * summed], ys, { stroke: INK });
     dots.line([100 * average, 100 * average], ys, { stroke: INK, "stroke-width": 1, "stroke-dasharray": 4 });
-    const votes = labels.map((_, i) => chosen.reduce((sum, m) => sum + alone[m][i], 0));
     const width = bars.x(Math.min(12, 85 / chosen.length)) - bars.x(0);
-    for (let count = 0; count <= chosen.length; count++) {
+    for (const [count, all] of heights.entries()) {
       const at = Array(2).fill((100 * count) / chosen.length);
-      const all = 100 * mean(votes.map((n) => n === count));
       const won = 100 * mean(votes.map((n, i) => n === count && together[i]));
       bars.line(at, [0, won], { stroke: right, "stroke-width": width });
       bars.line(at, [won, all], { stroke: wrong, "stroke-width": width });
