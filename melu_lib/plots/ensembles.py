@@ -127,15 +127,17 @@ def _draw_votes(ax: Axes, ticked: pd.DataFrame, ensemble: np.ndarray) -> None:
     if ticked.empty:
         return
     count, votes = len(ticked.columns), ticked.sum(axis=1).to_numpy()
+    in_bar = votes[:, None] == np.arange(count)  # (images, bars)
+    missed = 100 * in_bar.sum(axis=0) / len(votes)
+    mended = 100 * in_bar[ensemble].sum(axis=0) / len(votes)
+    ax.set_ylim(top=max(1, 1.1 * missed.max()))
     # Two filled outlines draw several times faster than a rectangle for each bar.
     width = min(12, 85 / count)
     steps = np.add.outer(100 * np.arange(count) / count, [-width / 2, width / 2])
-    for shown, tint, label in (
-        (votes, ORANGE, "the sum is wrong"),
-        (votes[ensemble], BLUE, "the sum is right"),
+    for shares, tint, label in (
+        (missed, ORANGE, "the sum is wrong"),
+        (mended, BLUE, "the sum is right"),
     ):
-        shares = 100 * np.bincount(shown, minlength=count)[:count] / len(votes)
-        ax.set_ylim(top=max(ax.get_ylim()[1], 1.1 * shares.max()))
         heights = np.column_stack([shares, np.zeros(count)]).ravel()
         ax.fill_between(
             steps.ravel(), heights, step="post", color=tint, lw=0, label=label
