@@ -30,19 +30,31 @@ class Formula(Based):
         self.formula = formula
         if uses_max_input(formula):
             self.max_input = arguments.pop("max_input", _defaults(formula)["max_input"])
+        self._learned_names = tuple(_learned(formula))
         for name, default in _learned(formula).items():
-            start = float(arguments.pop(name, default))
-            self.register_parameter(name, nn.Parameter(torch.full((channels,), start)))
+            start = torch.tensor(
+                arguments.pop(name, default), dtype=torch.get_default_dtype()
+            )
+            start = start[..., None].repeat_interleave(channels, -1)
+            self.register_parameter(name, nn.Parameter(start))
         self.fixed_arguments = arguments
 
     def _activate(self, x: Tensor) -> Tensor:
         wide, arguments = widened(x), dict(self.fixed_arguments)
         if hasattr(self, "max_input"):
             arguments["max_input"] = self.max_input
-        for name, parameter in self._parameters.items():
-            if parameter is not None:
+        for name in self._learned_names:
+            parameter = getattr(self, name)  # DataParallel's replicas have no other way
+            if parameter.ndim == 1:
                 arguments[name] = per_channel(parameter, x)
-        return rebased(self.formula(wide, **arguments), wide, self.base).to(x.dtype)
+            else:
+                arguments[name] = tuple(per_channel(row, x) for row in parameter)
+        y = self.formula(wide, **arguments)
+        if y is None:
+            raise TypeError("The formula returns nothing. Is a `return` missing?")
+        if not isinstance(y, Tensor):
+            raise TypeError(f"The formula returns {type(y).__name__}, not a tensor.")
+        return rebased(y, wide, self.base).to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{getattr(self.formula, '__name__', 'formula')}, {super().extra_repr()}"
@@ -53,7 +65,15 @@ def build(factory: Factory, channels: int, /, **arguments: Any) -> nn.Module:
     if _is_formula(factory):
         return Formula(factory, channels, **arguments)
     first = [channels] if _takes_channels(factory) else []
-    layer = factory(*first, **arguments)
+    try:
+        layer = factory(*first, **arguments)
+    except (AttributeError, TypeError) as error:
+        if not (first and inspect.isfunction(factory)):
+            raise
+        raise TypeError(
+            f"{factory.__name__} was given the number of channels, and failed: "
+            f"{error}. If it is a formula, call its first argument x."
+        ) from error
     if not isinstance(layer, nn.Module):
         raise TypeError(
             f"{factory!r} returned {layer!r}, not an nn.Module. "
@@ -127,15 +147,16 @@ def _is_formula(factory: Factory) -> bool:
     return not isinstance(factory, type) and names[:1] in (["x"], ["input"])
 
 
-def _learned(formula: Factory) -> dict[str, float]:
-    """Arguments whose default is a number, but for `max_input` and those after *."""
+def _learned(formula: Factory) -> dict[str, Any]:
+    """Arguments that default to numbers, but for `max_input` and those after *."""
     # PyTorch's own functions, such as F.elu, take their settings as plain numbers.
     if getattr(formula, "__module__", None) == "torch.nn.functional":
         return {}
     learned = {}
     for argument in _arguments(formula)[1:]:
         default = argument.default
-        is_number = isinstance(default, Real) and not isinstance(default, bool)
+        values = default if isinstance(default, tuple) and default else [default]
+        is_number = all(isinstance(v, Real) and not isinstance(v, bool) for v in values)
         is_fixed = argument.kind is argument.KEYWORD_ONLY
         if is_number and not is_fixed and argument.name != "max_input":
             learned[argument.name] = default

@@ -255,7 +255,10 @@ class Swish(_Gated):
 
 
 class Mish(_Gated):
-    """x tanh(softplus(beta x)), with a learnable `beta` (C,) that starts at 1."""
+    """x tanh(softplus(beta x)), with a learnable `beta` (C,) that starts at 1.
+
+    Mish as it was published learns nothing. Its name is `mish_fixed`.
+    """
 
     def _activate(self, x: Tensor) -> Tensor:
         return formulas.mish(widened(x), self.beta).to(x.dtype)

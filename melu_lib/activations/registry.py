@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from torch import nn
 
+from . import published
+from .ablations import ABLATIONS, ablated, settled
 from .factories import Factory, build, check_factory, defaults_of, uses_max_input
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish
 
@@ -31,6 +33,34 @@ _BUILT_IN: dict[str, Factory] = {
     "gelu": nn.GELU,
     "silu": nn.SiLU,
 }
+# Under its class's name in lower case. `prelu` and `mish` mean the library's own.
+_PYTORCH = (
+    nn.CELU,
+    nn.Hardshrink,
+    nn.Hardsigmoid,
+    nn.Hardtanh,
+    nn.LogSigmoid,
+    nn.ReLU6,
+    nn.Softshrink,
+    nn.Softsign,
+    nn.Tanhshrink,
+)
+_PUBLISHED = (
+    published.mish_fixed,
+    published.sigmoid,
+    published.tanh,
+    published.softplus,
+    published.hardswish,
+    published.squared_relu,
+    published.snake,
+    published.aconc,
+    published.pau,
+    published.spline,
+)
+# Users' plugins have long had such names, so a registered one comes before these.
+_REPLACEABLE: dict[str, Factory] = {
+    factory.__name__.lower(): factory for factory in (*_PUBLISHED, *_PYTORCH)
+}
 _ANY_K = re.compile(r"(melu|galu)([1-9][0-9]*)")
 _MOST_PIECES = 256  # A fused kernel's code, and its time to compile, grow with each.
 # Names by which a study means another kind of member, an ensemble or a model's file,
@@ -49,18 +79,21 @@ class _Name(NamedTuple):
     stem: str
     arguments: dict[str, Any]  # those that differ from their defaults
     max_input: float | str | None  # a number, "auto", or None if it takes none
+    ablations: dict[str, list[str]]  # the parameters that are "frozen" and "shared"
 
 
 def activation_names() -> list[str]:
     """The built-in names, then the registered ones. `meluK` exists for other K too."""
-    return list(_BUILT_IN | _registered)
+    return list(_known())
 
 
 def canonical_name(name: str) -> str:
     """The name under which results are stored. It ends in `@m` if m is used."""
-    written, arguments, max_input = _parse(name)
+    written, arguments, max_input, ablations = _parse(name)
     for key, value in sorted(arguments.items()):
         written += f"-{key.lower()}={_text(value)}"
+    for ablation, parameters in ablations.items():
+        written += "".join(f"-{ablation}={parameter}" for parameter in parameters)
     if max_input is not None:
         written += f"@{str(max_input).removesuffix('.0')}"
     return written
@@ -71,6 +104,11 @@ def registered_factory(name: str) -> Factory | None:
     return _registered.get(_parse(name).stem)
 
 
+def is_replaceable(name: str) -> bool:
+    """Whether the library has this name, and lets a plugin take it."""
+    return _parse(name).stem in _REPLACEABLE
+
+
 def make_activation(name: str, channels: int) -> nn.Module:
     """A new activation for tensors of shape (N, channels, ...), from its name.
 
@@ -78,8 +116,11 @@ def make_activation(name: str, channels: int) -> nn.Module:
     MeLU(64, k=8, max_input=255)
     >>> make_activation("leaky_relu-negative_slope=0.2", 64)
     LeakyReLU(negative_slope=0.2)
+    >>> layer = make_activation("melu4-frozen=slope-shared=coefficients", 64)
+    >>> layer.slope.requires_grad, layer.coefficients.shape
+    (False, torch.Size([3, 1]))
     """
-    stem, arguments, max_input = _parse(name)
+    stem, arguments, max_input, ablations = _parse(name)
     if max_input == "auto":
         raise ValueError(
             f"{name!r} has no maxInput yet: training measures one for each layer, as "
@@ -88,7 +129,7 @@ def make_activation(name: str, channels: int) -> nn.Module:
         )
     if max_input is not None:
         arguments["max_input"] = max_input
-    return build(_factory(stem), channels, **arguments)
+    return ablated(partial(build, _factory(stem), **arguments), channels, **ablations)
 
 
 @overload
@@ -99,7 +140,8 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     """Give a name to a formula or to an `nn.Module` class.
 
     A formula is a function whose first argument is `x`. Each further argument that has
-    a number as its default is learned for each channel, and starts at that number.
+    a number or a tuple of numbers as its default is learned for each channel, and
+    starts there.
     A class may take the number of channels first. Either may take `max_input`.
 
     Registering a name again replaces it, so that a notebook cell can be run twice.
@@ -109,9 +151,9 @@ def register_activation(name: str, factory: F | None = None) -> F | Callable[[F]
     ...     return x.relu() + height * x.sin()
     >>> make_activation("ripple", 64).height.shape
     torch.Size([64])
-    >>> _ = register_activation("softplus", nn.Softplus)
-    >>> make_activation("softplus-beta=2", 64)
-    Softplus(beta=2.0, threshold=20.0)
+    >>> _ = register_activation("rrelu", nn.RReLU)
+    >>> make_activation("rrelu-upper=0.5", 64)
+    RReLU(lower=0.125, upper=0.5)
     """
     _check_free(name)
     if factory is None:
@@ -158,18 +200,23 @@ def _parse(name: str) -> _Name:
         )
     written, at, suffix = name.strip().lower().partition("@")
     stem, *settings = re.split(r"-(?=\w+=)", written)
-    arguments = _arguments(stem, settings)
+    factory = _factory(stem)
+    arguments, asked = _arguments(stem, settings)
     if stem == "aplu" and "hinges" in arguments:
         _check_pieces(written, arguments["hinges"])
-    if not uses_max_input(_factory(stem)):
+    make = partial(build, factory, **arguments)
+    if uses_max_input(factory):
+        make = partial(make, max_input=1.0)
+    ablations = {key: settled(stem, make, each) for key, each in asked.items() if each}
+    if not uses_max_input(factory):
         if at:
             raise ValueError(
                 f"{stem!r} has no maxInput, so {name!r} means nothing; "
                 f"write {written!r}"
             )
-        return _Name(stem, arguments, None)
+        return _Name(stem, arguments, None, ablations)
     if suffix == "auto":
-        return _Name(stem, arguments, suffix)
+        return _Name(stem, arguments, suffix, ablations)
     try:
         max_input = float(suffix) if at else 1.0
     except ValueError:
@@ -178,7 +225,7 @@ def _parse(name: str) -> _Name:
         raise ValueError(
             f"In {name!r}, the maxInput after '@' must be a number above 0, or 'auto'"
         )
-    return _Name(stem, arguments, max_input)
+    return _Name(stem, arguments, max_input, ablations)
 
 
 def _check_pieces(name: str, count: float) -> None:
@@ -189,27 +236,34 @@ def _check_pieces(name: str, count: float) -> None:
         )
 
 
-def _arguments(stem: str, settings: list[str]) -> dict[str, Any]:
-    """Those of a name's `key=value` settings that differ from their defaults."""
+def _arguments(
+    stem: str, settings: list[str]
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The `key=value` settings that differ from their defaults, and the ablations."""
     defaults = defaults_of(_factory(stem))
     hidden = (
         ["max_input"] if stem in _registered else ["max_input", "k", "axis", "base"]
     )
     known = {key.lower(): key for key in defaults if key not in hidden}
     arguments = {}
+    ablations: dict[str, list[str]] = {key: [] for key in ABLATIONS}
     for setting in settings:
         written, _, text = setting.partition("=")
-        if written not in known:
+        if written in known:
+            key = known[written]
+            arguments[key] = _value(written, text, defaults[key])
+        elif written in ablations:
+            ablations[written].append(text)
+        else:
             listed = ", ".join(known) or "none"
             raise ValueError(f"{stem!r} has no argument {written!r}. It has: {listed}.")
-        key = known[written]
-        arguments[key] = _value(written, text, defaults[key])
-    return {key: value for key, value in arguments.items() if value != defaults[key]}
+    changed = {key: value for key, value in arguments.items() if value != defaults[key]}
+    return changed, ablations
 
 
 def _value(key: str, text: str, default: Any) -> Any:
     """A number, a truth value or a word: whichever the argument's default is."""
-    if _NUMBER.fullmatch(text) and not isinstance(default, bool | str):
+    if _NUMBER.fullmatch(text) and not isinstance(default, bool | str | tuple):
         number = float(text)
         if number.is_integer() and not isinstance(default, float):
             return int(number)
@@ -225,11 +279,15 @@ def _text(value: Any) -> str:
     return str(value).lower().removesuffix(".0").replace("e+", "e")
 
 
+def _known() -> dict[str, Factory]:
+    return _BUILT_IN | _REPLACEABLE | _registered
+
+
 def _factory(stem: str) -> Factory:
     if match := _ANY_K.fullmatch(stem):
         _check_pieces(stem, int(match[2]))
         return partial(MeLU if match[1] == "melu" else GaLU, k=int(match[2]))
-    known = _BUILT_IN | _registered
+    known = _known()
     if stem in known:
         return known[stem]
     family = [name for name in known if name.rstrip("0123456789") == stem]

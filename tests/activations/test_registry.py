@@ -45,6 +45,10 @@ class Scaled(Plain):
         ("elu-alpha=1e-7", "elu-alpha=1e-07"),
         ("elu-alpha=1e20", "elu-alpha=1e20"),
         ("aplu-hinges=5.0@auto", "aplu-hinges=5@auto"),
+        ("melu4-shared=slope-frozen=slope", "melu4-frozen=slope-shared=slope@1"),
+        ("aconc-frozen=p2-frozen=P1-beta=2", "aconc-beta=2-frozen=p1-frozen=p2"),
+        ("pau-shared=numerator-shared=denominator", "pau-shared=all"),
+        ("swish-frozen=all", "swish-frozen=beta"),
     ],
 )
 def test_canonical_names(name, stored):
@@ -60,6 +64,9 @@ def test_canonical_names(name, stored):
         ("melu", "Did you mean 'melu4' or 'melu8'"),
         ("elu-beta=2", "no argument 'beta'. It has: alpha, inplace"),
         ("melu4-k=8", "no argument 'k'"),
+        ("melu4-frozen=slop", "no parameter 'slop'. Choose from: coefficients, slope"),
+        ("gelu-shared=all", "learns nothing"),
+        ("spline-heights=1", "is no value for heights"),
         *(
             (f"elu-alpha={value}", "is no value for alpha")
             for value in ("", "big", "nan", "../x", "1,2")

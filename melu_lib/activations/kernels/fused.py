@@ -33,7 +33,11 @@ def applies_to(x: Tensor) -> bool:
 def activate(
     x: Tensor, parameters: Sequence[Tensor], family: str, max_input: float = 1.0
 ) -> Tensor:
-    table = torch.vstack(list(parameters)).to(
+    widest = max(parameter.shape[-1] for parameter in parameters)
+    rows = [
+        p.expand(*p.shape[:-1], widest) if p.shape[-1] == 1 else p for p in parameters
+    ]
+    table = torch.vstack(rows).to(
         torch.float64 if x.dtype == torch.float64 else torch.float32
     )
     if table.device != x.device:
