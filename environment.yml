@@ -9,11 +9,11 @@ dependencies:
   - filelock>=3.30
   - huggingface_hub>=0.30
   - imagecodecs>=2024.9.22
-  - ipykernel>=6.29
-  - ipywidgets>=8.1
+  - ipykernel>=6.17.1
+  - ipywidgets>=7.7.1
   - jinja2>=3.1.2
   - jupyterlab>=4.2
-  - llvmlite>=0.45
+  - llvmlite>=0.44
   - matplotlib-base>=3.10
   - natsort>=8
   - nbconvert-core>=7.16.5
@@ -24,7 +24,7 @@ dependencies:
   - papermill>=2.6
   - pillow>=11
   - pooch>=1.8
-  - psutil>=7
+  - psutil>=5.9.5
   - pydantic>=2.10
   - pydicom>=3
   - pytorch>=2.9.1
