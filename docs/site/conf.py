@@ -60,7 +60,7 @@ html_show_copyright = html_copy_source = False
 LIVE = Template("""<div id="$id"><style>$css</style><div></div>
 <script type="module">
 const state = $state;
-const model = { get: (name) => state[name], set() {}, save_changes() {}, on() {} };
+const model = { get: (name) => state[name], set() {}, save_changes() {}, send() {}, on() {} };
 const source = new Blob([state._esm], { type: "text/javascript" });
 const widget = await import(URL.createObjectURL(source));
 widget.default.render({ model, el: document.getElementById("$id").children[1] });
