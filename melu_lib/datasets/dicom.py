@@ -1,7 +1,7 @@
 """Reads a DICOM file as a viewer shows it. No tag is kept but the patient's id."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -24,15 +24,26 @@ def is_dicom(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def patient_id(path: Path) -> str:
-    """Empty if the file has none, or is no DICOM file."""
+class DicomIds(NamedTuple):
+    patient: str = ""
+    study: str = ""
+    series: str = ""
+
+
+def dicom_ids(path: Path) -> DicomIds:
+    """Each is empty if the file has none, or is no DICOM file."""
     import pydicom
 
+    names = ["PatientID", "StudyInstanceUID", "SeriesInstanceUID"]
     try:
-        tags = pydicom.dcmread(path, specific_tags=["PatientID"])
-        return str(tags.get("PatientID") or "").strip()
+        tags = pydicom.dcmread(path, specific_tags=names)
+        return DicomIds(*(str(tags.get(name) or "").strip() for name in names))
     except Exception:  # Reading the image will say what is wrong with it.
-        return ""
+        return DicomIds()
+
+
+def patient_id(path: Path) -> str:
+    return dicom_ids(path).patient
 
 
 def read_dicom(path: Path, reading: Reading) -> np.ndarray:
