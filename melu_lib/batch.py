@@ -13,15 +13,15 @@ from melu_lib.members.names import Name
 from melu_lib.reports.comparison import comparison_text, recipes_text
 from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
-from melu_lib.runs.job import Job, make_job
+from melu_lib.runs.job import Job, make_job, overridden
 from melu_lib.runs.other_results import warn_of_other_results
-from melu_lib.runs.parameters import overridden, whole_number
 from melu_lib.runs.plan import Plan
 from melu_lib.runs.slurm import run_on_slurm
 from melu_lib.runs.workers import run_locally
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
+from melu_lib.support.arguments import whole_number
 from melu_lib.support.messages import bullets
 from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus

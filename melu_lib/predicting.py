@@ -26,7 +26,7 @@ from melu_lib.reports.predictions import (
     describe_metrics,
     notes,
 )
-from melu_lib.runs.parameters import absolute
+from melu_lib.support.arguments import absolute
 from melu_lib.support.messages import some
 from melu_lib.support.outputs import (
     own_files,

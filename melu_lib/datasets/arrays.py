@@ -6,6 +6,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import (
     TEST,
     fold_key,
@@ -42,7 +43,7 @@ def list_npz(path: Path) -> Listing:
             f"Its arrays are: {some(stored, 12)}."
         )
     folds = number_folds(split_names) if len(set(split_names)) > 1 else None
-    notes = [f"Arrays not used: {some(stored, 12)}."] if stored else []
+    notes = [Note.of("unused_arrays", stored, most=12)] if stored else []
     return Listing(path, paths, labels, folds=folds, notes=notes, arrays=arrays)
 
 

@@ -12,6 +12,7 @@ from melu_lib.datasets.archives import unpack
 from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.groups import groups_from_pattern
 from melu_lib.datasets.listing import Layout, Listing
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.walk import find_images
 from melu_lib.support.files import json_hash, locked
 from melu_lib.support.resources import resource
@@ -55,7 +56,8 @@ def list_catalogued(name: str, layout: Layout) -> Listing:
     entry = catalogue()[name]
     if entry.shipped:
         listing = list_folder(resource(entry.shipped), layout)
-        listing.notes.append(f"These images are {entry.citation}; {entry.licence}.")
+        credit = Note.of("credit", citation=entry.citation, licence=entry.licence)
+        listing.notes.append(credit)
         return listing
     folder = _obtain(name, entry)
     flat = next(folder.glob(f"**/{entry.subfolder}"), None) if entry.subfolder else None

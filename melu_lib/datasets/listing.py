@@ -10,6 +10,7 @@ import numpy as np
 
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.masks import find_masks, masks_note
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.tiff import companions
 
 
@@ -29,7 +30,7 @@ class Listing:
     labels: list[str]
     groups: list[str] | None = None
     folds: list[int] | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     # For a source that holds pixels, not files.
     arrays: Sequence[np.ndarray] | None = None
     # A table's other columns, by their headings.
@@ -85,8 +86,6 @@ def without_companions(listing: Listing) -> Listing:
             taken |= {(part, label) for part in parts}
     further = {row for row in files if (files[row], listing.labels[row]) in taken}
     if further:
-        listing.notes.append(
-            f"{len(further)} files are further parts of OME images, read with them."
-        )
+        listing.notes.append(str(Note.of("ome_parts", further, most=0)))
     rows = range(len(listing.paths))
     return listing.subset(row for row in rows if row not in further)

@@ -17,6 +17,7 @@ from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.groups import with_groups
 from melu_lib.datasets.listing import Layout, Listing, without_companions
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.sheets import TABLE_SUFFIXES
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
@@ -113,7 +114,7 @@ def list_source(
             r"pattern, put the part that varies in brackets, as in 'patient(\d+)'."
         )
     if listing.columns and not (groups or found or listing.doubt):
-        listing.notes.append(f"Columns not used: {some(listing.columns)}.")
+        listing.notes.append(Note.of("unused_columns", listing.columns))
     return listing
 
 
@@ -167,7 +168,7 @@ def load_dataset(
     layout = Layout(path_column, str(label_column) if label_column else None, images)
     listing = list_source(source, groups, layout=layout)
     if listing.doubt:
-        raise ValueError(listing.doubt)
+        raise ValueError(str(listing.doubt))
     decoded = decode(listing, size, Reading(tuple(channels or ()), projection, crop))
     decoded.refuse_broken()
     return assemble(source, listing, decoded, by_image=groups == "none")
@@ -197,7 +198,11 @@ def assemble(
         given_folds=None if listing.folds is None else np.array(listing.folds),
         files=files.drop(columns="sketch"),
         scaling=decoded.scaling,
-        notes=[*listing.notes, *_alike_notes(classes), *_no_data_notes(files)],
+        notes=[
+            *map(str, listing.notes),
+            *_alike_notes(classes),
+            *_no_data_notes(files),
+        ],
         grouping=listing.grouping,
         other_groupings=listing.other_groupings,
     )

@@ -31,6 +31,8 @@ _GRID = Grid(
 
 class ElmMember(Member):
     prefixes = ELM_MEMBERS
+    has_seeds = False
+    shares_pass = True
 
     def __init__(self, name: Name) -> None:
         if name.stem not in ELM_MEMBERS:

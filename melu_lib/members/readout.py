@@ -43,6 +43,8 @@ class Design:
 
 class ReadoutMember(Member):
     prefixes = ("readout_relu", "readout_prelu", "readout_melu")
+    has_seeds = False
+    shares_pass = True
     shared_steps = 20
 
     def __init__(self, name: Name) -> None:

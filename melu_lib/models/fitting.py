@@ -15,6 +15,7 @@ from melu_lib.datasets.grouping import Grouping
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name, headline_ensemble
+from melu_lib.members.network import NetworkMember
 from melu_lib.members.plugins import Plugin, run_checked_plugin
 from melu_lib.members.protocol import About, Member
 from melu_lib.models.card import CARD, card_text
@@ -22,7 +23,6 @@ from melu_lib.models.record import PYTHON, ModelRecord, group_hashes, image_hash
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.states import separate_tensors
 from melu_lib.networks.timm_models import save_description
-from melu_lib.runs.progress import Progress
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import find_dataset, load_as_in
 from melu_lib.study.reader import Study
@@ -31,6 +31,7 @@ from melu_lib.study.storage import weights_hash
 from melu_lib.support.files import file_hash
 from melu_lib.support.messages import unknown
 from melu_lib.support.outputs import filling, settle_folder
+from melu_lib.support.progress import Progress
 from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
 from melu_lib.training.recipe import Recipe, as_list
 
@@ -154,8 +155,8 @@ def _train_all(
     material: Material, members: list[Member], folder: Path
 ) -> dict[str, About]:
     rows, recipe = np.arange(len(material.data)), material.recipe
-    closed_form = all(member.closed_form for member in members)
-    print(describe_hardware(material.device, None if closed_form else recipe.precision))
+    networks = any(isinstance(member, NetworkMember) for member in members)
+    print(describe_hardware(material.device, recipe.precision if networks else None))
     steps = sum(kind.shared_steps for kind in {type(member) for member in members})
     steps += sum(member.steps(recipe, len(rows)) for member in members)
     progress = Progress("Fitting", steps)

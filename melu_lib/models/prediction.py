@@ -17,7 +17,7 @@ from melu_lib.models.inputs import NewImages
 from melu_lib.models.loading import Members
 from melu_lib.models.record import ModelRecord
 from melu_lib.models.tiles import TiledImage, Tiling, classify_tiles
-from melu_lib.runs.progress import Progress
+from melu_lib.support.progress import Progress
 
 
 @dataclass(frozen=True)

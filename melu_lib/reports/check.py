@@ -14,7 +14,7 @@ from melu_lib.datasets.folds import duplicate_notes, fold_sizes, make_folds
 from melu_lib.datasets.load import Dataset, assemble, list_source, source_name
 from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.plots.report import plot_images
-from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.runs.job import source_and_recipe
 from melu_lib.support.messages import bullets, some
 from melu_lib.support.outputs import settle_file, writing
 from melu_lib.training.inputs import layout_of, reading_of

@@ -16,7 +16,9 @@ from melu_lib.analysis import (
     sum_rule,
 )
 from melu_lib.members import kind_of
+from melu_lib.members.elm import ElmMember
 from melu_lib.members.names import Name, headline_ensemble
+from melu_lib.members.readout import ReadoutMember
 from melu_lib.models.record import ModelRecord
 from melu_lib.networks.learned import Layer
 from melu_lib.reports import examples
@@ -210,7 +212,8 @@ class Findings:
         rival = _BASELINE_WORDS.get(self.baseline, self.baseline)
         test = self.experiment.difference(str(self.ensemble), self.baseline)
         sentences = [difference_sentence("The ensemble", rival, test)]
-        solved = {name for name in methods if kind_of(Name.parse(name)).closed_form}
+        elms = (ElmMember, ReadoutMember)
+        solved = {name for name in methods if kind_of(Name.parse(name)) in elms}
         if solved and self.baseline not in solved:
             sentences.append(
                 "The ensemble has an ELM, so a gain may be that method's and not the "

@@ -23,7 +23,7 @@ class Caution(NamedTuple):
 
 
 def describe_inputs(new: NewImages) -> list[str]:
-    lines = [note for listing in new.listings for note in listing.notes]
+    lines = [str(note) for listing in new.listings for note in listing.notes]
     for listing in new.listings:
         if listing.doubt:
             lines.append(f"No groups were read. {listing.doubt}")

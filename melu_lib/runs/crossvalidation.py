@@ -14,18 +14,18 @@ from filelock import Timeout
 
 from melu_lib.datasets.folds import fold_sizes
 from melu_lib.datasets.load import Dataset
-from melu_lib.runs.job import Job, make_job
+from melu_lib.members.network import NetworkMember
+from melu_lib.runs.job import Job, make_job, overridden
 from melu_lib.runs.notebooks import check_parameters
 from melu_lib.runs.other_results import warn_of_other_results
-from melu_lib.runs.parameters import overridden
 from melu_lib.runs.plan import Plan, Task
-from melu_lib.runs.progress import Progress
-from melu_lib.runs.relay import Relay
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.results import save_result
 from melu_lib.study.storage import lock
 from melu_lib.support.files import DISK_FULL
 from melu_lib.support.messages import bullets
+from melu_lib.support.progress import Progress
+from melu_lib.support.relay import Relay
 from melu_lib.training.hardware import describe_hardware, releasing_memory
 from melu_lib.training.recipe import Recipe
 
@@ -151,7 +151,7 @@ class Training:
             raise RuntimeError(bullets("These members failed:", causes)) from first
 
     def _say_hardware(self, tasks: list[Task]) -> None:
-        trains_networks = not all(task.member.closed_form for task in tasks)
+        trains_networks = any(isinstance(task.member, NetworkMember) for task in tasks)
         precision = self.recipe.precision if trains_networks else None
         line = describe_hardware(self._plan.material.device, precision)
         print(line, flush=True)

@@ -45,9 +45,9 @@ def deal(plan: Plan, workers: int | None, device: str | None) -> list[Hand]:
 
 
 def _lots(tasks: list[Task]) -> list[list[Task]]:
-    """Members in closed form stay together, to share one pass over the images."""
-    together = [task for task in tasks if task.member.closed_form]
-    singles = [[task] for task in tasks if not task.member.closed_form]
+    """Members that share a pass over the images stay together."""
+    together = [task for task in tasks if task.member.shares_pass]
+    singles = [[task] for task in tasks if not task.member.shares_pass]
     return [together, *singles] if together else singles
 
 

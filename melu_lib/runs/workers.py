@@ -11,8 +11,8 @@ import torch
 
 from melu_lib.runs.dealing import Hand
 from melu_lib.runs.execution import Executor
-from melu_lib.runs.progress import Progress
-from melu_lib.runs.relay import Kind, Relay
+from melu_lib.support.progress import Progress
+from melu_lib.support.relay import Kind, Relay
 
 
 def execute(

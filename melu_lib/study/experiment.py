@@ -330,4 +330,4 @@ class Experiment:
 
 
 def _is_network(member: str) -> bool:
-    return not kind_of(Name.parse(member)).closed_form
+    return kind_of(Name.parse(member)).has_seeds

@@ -16,7 +16,7 @@ from melu_lib.members.head import READOUT_GAMMA
 from melu_lib.members.material import Material
 from melu_lib.members.pooling import GRID, Pooling
 from melu_lib.members.readout import Design, fit_readout
-from melu_lib.runs.parameters import source_and_recipe
+from melu_lib.runs.job import source_and_recipe
 from melu_lib.widgets import PooledImages, readout_explorer
 
 MEMBERS = "readout_relu,readout_melu4,readout_melu8_linear"

@@ -12,8 +12,8 @@ from melu_lib.lab import copy_notebooks
 from melu_lib.runs import workers
 from melu_lib.runs.dealing import Hand
 from melu_lib.runs.job import Job
-from melu_lib.runs.progress import Progress
-from melu_lib.runs.relay import Relay
+from melu_lib.support.progress import Progress
+from melu_lib.support.relay import Relay
 
 
 def hand_at(relay):
@@ -273,7 +273,8 @@ def test_workers_take_turns_on_the_visible_gpus(tmp_path, monkeypatch):
 def test_a_log_gets_a_few_lines_with_the_time_left(capsys, monkeypatch):
     clock = iter(range(10, 10**6, 2))
     monkeypatch.setattr(
-        "melu_lib.runs.progress.time", type("Clock", (), {"monotonic": clock.__next__})
+        "melu_lib.support.progress.time",
+        type("Clock", (), {"monotonic": clock.__next__}),
     )
     progress = Progress("Training", 1000)
     for _ in range(1000):

@@ -12,7 +12,7 @@ from support import DEVICES, TINY, class_folders, noise, result_files, save
 from melu_lib import Recipe, Study, Training
 from melu_lib.members import network
 from melu_lib.members.names import PAPER_MEMBERS, headline_ensemble, named_ensembles
-from melu_lib.runs.parameters import choose_members
+from melu_lib.runs.job import choose_members
 from melu_lib.study.results import load_result
 
 

@@ -17,7 +17,7 @@ from melu_lib.activations.kernels import paths
 from melu_lib.cli import _parser
 from melu_lib.runs import workers
 from melu_lib.runs.job import Job
-from melu_lib.runs.relay import Relay
+from melu_lib.support.relay import Relay
 from melu_lib.training import loop, views
 from melu_lib.training.hardware import (
     describe_hardware,

@@ -9,7 +9,7 @@ from support import TINY, class_folders
 from melu_lib import Findings, Recipe, Study, Training, fit, predict
 from melu_lib.analysis import describe_layers
 from melu_lib.models.loading import Members
-from melu_lib.runs.parameters import overridden, source_and_recipe
+from melu_lib.runs.job import overridden, source_and_recipe
 
 VIT = {**TINY, "backbone": "timm/test_vit", "weights": "none"}
 MEMBERS = "unchanged,gelu,melu4@auto,elm_raf"
