@@ -1,5 +1,6 @@
 """Small image sets and runs that many tests share."""
 
+import os
 import subprocess
 import sys
 import time
@@ -87,9 +88,12 @@ def melu(*arguments, **options):
 
 
 def result_files(study):
+    # Unlike rglob, os.walk passes over a scratch folder that has just gone.
+    found = (Path(top, name) for top, _, names in os.walk(study) for name in names)
     return {
         path.relative_to(study): path.stat().st_mtime_ns
-        for path in study.rglob("*.npz")
+        for path in found
+        if path.suffix == ".npz"
     }
 
 
