@@ -22,7 +22,7 @@ _HOMES = {
     "Bench": "bench",
     "Dataset": "datasets.load",
     "load_dataset": "datasets.load",
-    "fit": "models.fitting",
+    "fit": "fitting",
     "load_model": "models.loading",
     "predict": "predicting",
     "activation_cost": "networks.cost",
@@ -30,7 +30,7 @@ _HOMES = {
     "check_parameters": "runs.notebooks",
     "Findings": "reports.findings",
     "Page": "reports.layout",
-    "write_report": "reports.page",
+    "write_report": "reporting",
     "resource": "support.resources",
     "Training": "runs.crossvalidation",
     "Experiment": "study.experiment",
@@ -55,15 +55,15 @@ if TYPE_CHECKING:
     from melu_lib.bench import Bench as Bench
     from melu_lib.datasets.load import Dataset as Dataset
     from melu_lib.datasets.load import load_dataset as load_dataset
-    from melu_lib.models.fitting import fit as fit
+    from melu_lib.fitting import fit as fit
     from melu_lib.models.loading import load_model as load_model
     from melu_lib.networks.cost import activation_cost as activation_cost
     from melu_lib.networks.learned import Layer as Layer
     from melu_lib.networks.replace import replace_activations as replace_activations
     from melu_lib.predicting import predict as predict
+    from melu_lib.reporting import write_report as write_report
     from melu_lib.reports.findings import Findings as Findings
     from melu_lib.reports.layout import Page as Page
-    from melu_lib.reports.page import write_report as write_report
     from melu_lib.runs.crossvalidation import Training as Training
     from melu_lib.runs.notebooks import check_parameters as check_parameters
     from melu_lib.study.experiment import Experiment as Experiment

@@ -10,8 +10,8 @@ from typing import Any
 from melu_lib.datasets.load import Dataset
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members.names import Name
+from melu_lib.reporting import is_current, write_report
 from melu_lib.reports.comparison import comparison_text, recipes_text
-from melu_lib.reports.page import is_current, write_report
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
 from melu_lib.runs.job import Job, make_job, overridden
 from melu_lib.runs.other_results import warn_of_other_results

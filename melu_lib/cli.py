@@ -70,12 +70,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, call, add_arguments in (
-        ("check", "reports.check:check", _check),
+        ("check", "checking:check", _check),
         ("run", "batch:run", _run),
-        ("report", "reports.page:write_report", _report),
-        ("fit", "models.fitting:fit", _fit),
+        ("report", "reporting:write_report", _report),
+        ("fit", "fitting:fit", _fit),
         ("predict", "predicting:predict_command", _predict),
-        ("export", "models.export:export", _export),
+        ("export", "exporting:export", _export),
         ("lab", "lab:open_lab", _lab),
     ):
         command = commands.add_parser(

@@ -16,8 +16,8 @@ from melu_lib.models.loading import Members
 from melu_lib.models.outside import store_outside
 from melu_lib.models.prediction import Predictions, predict_tiles, predict_whole
 from melu_lib.models.tiles import TiledImage, Tiling, choose_tiling
+from melu_lib.reporting import write_report
 from melu_lib.reports.maps import class_map_files, save_class_map, save_evidence
-from melu_lib.reports.page import write_report
 from melu_lib.reports.predictions import (
     cautions,
     describe_areas,

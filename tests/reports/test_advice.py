@@ -30,8 +30,8 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
 
     pages = []
     monkeypatch.setattr("melu_lib.batch.run", train_here)
-    monkeypatch.setattr("melu_lib.reports.page._execute", lambda *both: both[0])
-    monkeypatch.setattr("melu_lib.reports.page._as_html", pages.append)
+    monkeypatch.setattr("melu_lib.reporting._execute", lambda *both: both[0])
+    monkeypatch.setattr("melu_lib.reporting._as_html", pages.append)
     for command in steps.values():
         words = shlex.split(command.replace("NEW_IMAGES", "cells/light"))
         assert main(words[1:]) == 0, command

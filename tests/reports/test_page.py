@@ -11,8 +11,8 @@ from support import TINY, class_folders, noise, save
 
 from melu_lib import Findings, Page, Study, Training, plots, resource, write_report
 from melu_lib.analysis import class_metrics
+from melu_lib.reporting import is_current
 from melu_lib.reports.export import planned_files
-from melu_lib.reports.page import is_current
 from melu_lib.support.outputs import LEDGER
 
 READ_OUT = TINY | {"activations": "readout_melu4_linear"}
