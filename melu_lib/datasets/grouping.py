@@ -1,11 +1,30 @@
 """Where the groups of a set came from. Studies and models store this value."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
+from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict
 
 from melu_lib.support.messages import bullets, printable, shell_line
+
+# Models store hashes of `spelling`, so this does not follow the lists in words.py.
+_TITLE = re.compile(
+    r"^(?:p|id|pid|pt|pat|sub|subj|wsi)[-_ #=]*(?=\d)|"
+    "^(?:patient|case|subject|person|participant|donor|animal|mouse|rat|plate|slide|"
+    r"well|specimen|biopsy|lesion|video)(?:[-_ ]?(?:id|no|nr))?[-_ #=]*(?=[a-z]?\d)"
+)
+_PADDING = re.compile(r"(?<=[^\W\d_])[-_ ](?=\d)|(?<!\d)0+(?=\d)|(?<=\d)\.0+$")
+
+
+def spelling(name: str) -> str:
+    """The same for all the ways in which people write one group's name.
+
+    >>> {spelling(name) for name in ("P7", "p07", "Patient 007", "7", "7.0")}
+    {'7'}
+    """
+    return _PADDING.sub("", _TITLE.sub("", normalize("NFC", name).casefold().strip()))
 
 
 class Grouping(BaseModel):
