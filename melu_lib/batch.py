@@ -10,7 +10,7 @@ from typing import Any
 from melu_lib.datasets.load import Dataset
 from melu_lib.datasets.simulated import SIMULATED
 from melu_lib.members.names import Name
-from melu_lib.reporting import is_current, write_report
+from melu_lib.reporting import is_current, write_report, write_summary
 from melu_lib.reports.comparison import comparison_text, recipes_text
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
 from melu_lib.runs.job import Job, make_job, overridden
@@ -23,7 +23,6 @@ from melu_lib.study.reader import Study
 from melu_lib.study.results import load_result
 from melu_lib.support.arguments import whole_number
 from melu_lib.support.messages import bullets
-from melu_lib.support.tables import write_csv
 from melu_lib.training.hardware import pick_device, survey_gpus
 from melu_lib.training.inputs import load_for, reading_of
 from melu_lib.training.recipe import NUMERIC, Recipe, as_list
@@ -211,7 +210,7 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
     if others := len(study.experiments) - len(shown):
         print(f"\nOther experiments of this study, in summary.csv: {others}")
     print(f"\nStudy: {study.folder}", flush=True)
-    write_csv(study.summary(), study.folder / "summary.csv")
+    write_summary(study)
     if report and is_current(study):
         print(f"Report: {study.folder / 'report.html'}")
     elif report and study.experiments:

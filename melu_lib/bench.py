@@ -28,7 +28,7 @@ from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import SplitRecord
 from melu_lib.study.results import backbone_folder
 from melu_lib.support.files import atomic
-from melu_lib.support.outputs import settle_files
+from melu_lib.support.outputs import settle_files, settle_folder
 from melu_lib.support.resources import resource
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.recipe import as_list
@@ -161,7 +161,7 @@ def _adopt_shipped(training: Training, methods: list[str]) -> None:
         return
     if SplitRecord.read(shipped / "split.json").folds != training.folds.tolist():
         return
-    storage.check_writable(out)
+    settle_folder(out)
     notes = SplitRecord.read(shipped / "split.json").notes
     own = storage.register(out, data, recipe, hashes, training.folds, notes)
     for method in methods:

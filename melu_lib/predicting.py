@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,7 @@ from melu_lib.reports.predictions import (
 )
 from melu_lib.support.arguments import absolute
 from melu_lib.support.messages import some
-from melu_lib.support.outputs import (
-    own_files,
-    settle_file,
-    settle_files,
-    settle_folder,
-    writing,
-)
+from melu_lib.support.outputs import Run, settle_file, settle_folder
 from melu_lib.support.tables import csv_bytes
 from melu_lib.training.hardware import pick_device
 
@@ -43,12 +38,21 @@ from melu_lib.training.hardware import pick_device
 class _Outputs:
     """Where each thing goes, or None if it is not written."""
 
+    run: Run | None = None
     table: Path | None = None
     groups: Path | None = None
     areas: Path | None = None
     class_maps: Sequence[Path] = ()
     evidence: Path | None = None
     report: Path | None = None
+
+    def draft(self, file: Path) -> Path:
+        """Where a file lies until the run has all of them."""
+        return self.run.draft(file.parent) / file.name if self.run else file
+
+    def write(self, table: pd.DataFrame, file: Path | None) -> None:
+        if file:
+            self.draft(file).write_bytes(csv_bytes(table.round(6)))
 
 
 def predict(
@@ -90,12 +94,13 @@ def predict(
     plain = None
     if explain:  # The test views would multiply a map's cost and blur its places.
         plain = Members(model, plugin, views=False).to(pick_device(device))
-    predictions = _classify_and_draw(members, plain, new, tiling, outputs)
-
-    table = _shown(predictions, bool(new.grouping), bool(explain))
-    _write(table, outputs.table)
-    _give_areas(predictions, outputs.areas)
-    _give_groups(predictions, new, outputs.groups)
+    with outputs.run or nullcontext():
+        predictions = _classify_and_draw(members, plain, new, tiling, outputs)
+        table = _shown(predictions, bool(new.grouping), bool(explain))
+        outputs.write(table, outputs.table)
+        _give_areas(predictions, outputs)
+        if new.grouping:
+            _give_groups(predictions, outputs)
     remarks, troubles = notes(predictions), cautions(predictions)
     for line in describe_metrics(predictions) + remarks:
         print(line)
@@ -140,22 +145,27 @@ def _settle(
 ) -> _Outputs:
     """Before the work, so that neither it nor another file is lost."""
     outputs = _Outputs()
-    inputs = [*new.sources, *new.paths]
     if explain:
         outputs.evidence = settle_folder(explain)
-    if out:
-        outputs.table = table = settle_file(out, inputs, ".csv")
-        outputs.groups = table.with_name(f"{table.stem}-groups.csv")
-        if new.grouping:
-            outputs.groups = settle_file(outputs.groups, inputs)
-        if tiling:
-            folder = table.with_name(f"{table.stem}-maps")
-            maps = class_map_files(folder, new.names)
-            outputs.areas, *outputs.class_maps = settle_files(
-                [folder / "areas.csv", *maps], inputs
-            )
     if report:
         outputs.report = settle_folder(report, empty=True)
+    if not out:
+        return outputs
+
+    inputs = [*new.sources, *new.paths]
+    outputs.table = table = settle_file(out, inputs, ".csv")
+    maps = table.with_name(f"{table.stem}-maps")
+    others = []
+    if new.grouping:
+        outputs.groups = table.with_name(f"{table.stem}-groups.csv")
+        others.append(outputs.groups)
+    if tiling:
+        outputs.areas = maps / "areas.csv"
+        outputs.class_maps = class_map_files(maps, new.names)
+        others += [outputs.areas, *outputs.class_maps]
+    if outputs.evidence:  # Any map that lies there would pass for one of this run.
+        others += set(outputs.evidence.glob("*.map.png")).difference(others)
+    outputs.run = Run(table, others, [maps], inputs)
     return outputs
 
 
@@ -170,11 +180,13 @@ def _classify_and_draw(
 
     def draw_evidence(batch: Classified) -> None:
         if plain and outputs.evidence:
-            batch.table["map"] = save_evidence(plain, batch, outputs.evidence)
+            run, folder = outputs.run, outputs.evidence
+            draft = run.draft(folder) if run else folder
+            batch.table["map"] = save_evidence(plain, batch, draft)
 
     def draw_classes(place: int, tiled: TiledImage) -> None:
         if outputs.class_maps:
-            save_class_map(tiled, outputs.class_maps[place])
+            save_class_map(tiled, outputs.draft(outputs.class_maps[place]))
 
     if tiling:
         predictions = predict_tiles(members, new, tiling, draw_evidence, draw_classes)
@@ -197,31 +209,20 @@ def _shown(predictions: Predictions, grouped: bool, explained: bool) -> pd.DataF
     return predictions.table[columns]
 
 
-def _give_areas(predictions: Predictions, file: Path | None) -> None:
+def _give_areas(predictions: Predictions, outputs: _Outputs) -> None:
     if predictions.areas is None:
         return
     table = shares(predictions.areas)
-    _write(table.reset_index(names="path", allow_duplicates=True), file)
+    outputs.write(table.reset_index(names="path", allow_duplicates=True), outputs.areas)
     if len(table):
         print(describe_areas(table, predictions.background))
-    if len(table) and file:
-        print(f"Class maps and areas.csv: {file.parent}")
+    if len(table) and outputs.areas:
+        print(f"Class maps and areas.csv: {outputs.areas.parent}")
 
 
-def _give_groups(predictions: Predictions, new: NewImages, file: Path | None) -> None:
-    if not new.grouping:
-        # One from an earlier run would seem to belong to the new predictions.
-        if file and own_files([file]):
-            file.unlink()
-        return
+def _give_groups(predictions: Predictions, outputs: _Outputs) -> None:
     table = group_table(predictions)
-    _write(table, file)
+    outputs.write(table, outputs.groups)
     print(describe_groups(table))
-    if file:
-        print(f"An answer for each group: {file}")
-
-
-def _write(table: pd.DataFrame, file: Path | None) -> None:
-    if file:
-        with writing(file) as scratch:
-            scratch.write_bytes(csv_bytes(table.round(6)))
+    if outputs.groups:
+        print(f"An answer for each group: {outputs.groups}")

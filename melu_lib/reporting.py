@@ -11,15 +11,14 @@ from melu_lib.reports.export import planned_files
 from melu_lib.reports.findings import Findings
 from melu_lib.reports.templates import render
 from melu_lib.runs.execution import Executor
-from melu_lib.runs.parameters import absolute
 from melu_lib.study.commands import source_of
 from melu_lib.study.reader import Study
-from melu_lib.study.storage import check_writable
-from melu_lib.support.files import atomic, file_hash, json_hash
+from melu_lib.support.arguments import absolute
+from melu_lib.support.files import file_hash, json_hash
 from melu_lib.support.messages import printable
-from melu_lib.support.outputs import settle_files, writing
+from melu_lib.support.outputs import Run, refuse_protected, renew, settle_folder
 from melu_lib.support.resources import resource
-from melu_lib.support.tables import write_csv
+from melu_lib.support.tables import csv_bytes
 from melu_lib.support.version import __version__
 
 
@@ -47,39 +46,51 @@ def write_report(
     choices = {"baseline": baseline, "dataset": dataset, "recipe": recipe}
     parameters = {"study": str(opened.folder), **choices}
     parameters["data"] = resolve_source(data) if data else None
-    for name, path in {"export": export, "model": model, "plugin": plugin}.items():
+    for name, path in {"model": model, "plugin": plugin}.items():
         parameters[name] = absolute(path) if path else None
 
     writable = _is_writable(opened, exporting=bool(export))
-    if export:
-        inputs = [
-            source_of(found.experiment.stored, opened.folder) for found in findings
-        ]
-        inputs += [str(path) for path in (data, plugin) if path]
-        copy, *_ = settle_files(planned_files(findings, Path(export)), inputs)
-
     stamp = _stamp(opened, choices)
-    if writable:
-        write_csv(opened.summary(), opened.folder / "summary.csv")
-    executed = opened.folder / "executed" if writable else Path(tempfile.mkdtemp())
-    body = _as_html(_execute(parameters, executed))
-    title = printable(opened.folder.name)
-    page = render("page.jinja", title=title, stamp=stamp, body=body).encode()
-    if export:
-        with writing(copy) as scratch:
-            scratch.write_bytes(page)
-    if writable:
-        with atomic(opened.folder / "report.html") as scratch:
-            scratch.write_bytes(page)
-    print(f"Report: {opened.folder / 'report.html' if writable else copy}")
-    if export:
-        print(f"Figures, tables and predictions: {parameters['export']}")
+    if not export:
+        _write_page(opened, parameters, stamp, writable)
+        return
+    folder = settle_folder(export)
+    inputs = [source_of(found.experiment.stored, opened.folder) for found in findings]
+    inputs += [str(path) for path in (data, plugin) if path]
+    copy, *others = planned_files(findings, folder)
+    with Run(copy, others, folder.glob("*/"), inputs) as run:
+        draft = run.draft(folder)
+        page = _write_page(opened, parameters | {"export": str(draft)}, stamp, writable)
+        (draft / copy.name).write_bytes(page)
+    if not writable:
+        print(f"Report: {copy}")
+    print(f"Figures, tables and predictions: {folder}")
+
+
+def write_summary(study: Study) -> None:
+    renew(study.folder / "summary.csv", csv_bytes(study.summary()))
 
 
 def is_current(study: Study) -> bool:
     """Whether the report is on the whole study, with the results that it holds now."""
     page = study.folder / "report.html"
     return page.exists() and _stamp(study, {}).encode() in page.read_bytes()
+
+
+def _write_page(
+    study: Study, parameters: dict[str, Any], stamp: str, writable: bool
+) -> bytes:
+    """Returns the page, which a read-only study cannot keep."""
+    if writable:
+        write_summary(study)
+    executed = study.folder / "executed" if writable else Path(tempfile.mkdtemp())
+    body = _as_html(_execute(parameters, executed))
+    title = printable(study.folder.name)
+    page = render("page.jinja", title=title, stamp=stamp, body=body).encode()
+    if writable:
+        renew(study.folder / "report.html", page)
+        print(f"Report: {study.folder / 'report.html'}")
+    return page
 
 
 def _stamp(study: Study, choices: dict[str, str | None]) -> str:
@@ -102,7 +113,9 @@ def _check_classes(model: str | Path, findings: list[Findings]) -> None:
 def _is_writable(study: Study, exporting: bool) -> bool:
     """A read-only study can still be exported, since the page goes with its files."""
     try:
-        check_writable(study.folder)
+        settle_folder(study.folder)
+        refuse_protected(study.folder / "summary.csv")
+        refuse_protected(study.folder / "report.html")
     except PermissionError as error:
         if exporting:
             return False

@@ -146,10 +146,11 @@ def _decode_one(
         "peak": peak,
         "no_data": no_data,
         "few_levels": has_few_levels(pixels),
+        "blank": bool((whole[0] == whole[0, 0]).all() and (whole == whole[0]).all()),
         "pixel_hash": pixel_hash,
         "turned_hash": ties.turned_hash(whole),
         "sketch": ties.sketch(whole),
-        "file_hash": pixel_hash if kind == "array" else _files_hash(listing, path),
+        "file_hash": pixel_hash if kind == "array" else files_hash(listing, path),
     }
 
 
@@ -161,7 +162,7 @@ def _range(pixels: np.ndarray) -> tuple[float, float, float]:
     return float(pixels.min()), float(pixels.max()), float(peak)
 
 
-def _files_hash(listing: Listing, path: str) -> str:
+def files_hash(listing: Listing, path: str) -> str:
     own = file_hash(listing.root / path)
     parts = listing.parts.get(path)
     return json_hash([own, *map(file_hash, parts)]) if parts else own

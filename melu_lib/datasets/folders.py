@@ -15,8 +15,8 @@ from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.masks import find_masks, masks_note
 from melu_lib.datasets.splits import is_split_name, is_training, number_folds
 from melu_lib.datasets.walk import find_images, is_clutter
+from melu_lib.support.ledger import own_files
 from melu_lib.support.messages import bullets, printable, some
-from melu_lib.support.outputs import own_files
 
 # A folder of these is no class. Any other kind of file may be a picture.
 _NOT_PICTURES = re.compile(

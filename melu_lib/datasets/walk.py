@@ -7,7 +7,7 @@ from pathlib import Path
 from natsort import natsorted
 
 from melu_lib.datasets.images import is_image_file
-from melu_lib.support.outputs import LEDGER, own_files
+from melu_lib.support.ledger import LEDGER, own_files
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 _MAP_ENDING = ".map.png"  # of what `melu predict` draws, wherever it is copied to

@@ -25,7 +25,7 @@ from melu_lib.models.classifying import (
 )
 from melu_lib.models.loading import Members
 from melu_lib.models.slides import Slide, is_background, open_slide
-from melu_lib.runs.parameters import whole_number
+from melu_lib.support.arguments import whole_number
 from melu_lib.training.inputs import reading_of
 
 MOST_TILES = 1_000_000

@@ -25,6 +25,7 @@ from melu_lib.runs.job import Job
 from melu_lib.study import storage
 from melu_lib.study.records import CodeRecord, SplitRecord
 from melu_lib.study.results import backbone_folder, load_result, result_path
+from melu_lib.support.outputs import settle_folder
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import Recipe
@@ -124,7 +125,7 @@ class Plan:
 
     def register(self) -> None:
         out = self.job.out
-        storage.check_writable(out)
+        settle_folder(out)
         if self.missing():
             # Weights that cannot be had are an error before anything is written.
             _ = self.material.weights

@@ -1,6 +1,5 @@
 """Where an experiment lies in a study, and entering it there. See docs/format.md."""
 
-import csv
 import os
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,7 +8,6 @@ import numpy as np
 
 from melu_lib.datasets.load import Dataset
 from melu_lib.networks.backbones import is_weights_file
-from melu_lib.study.experiment import SUMMARY_COLUMNS
 from melu_lib.study.records import (
     CodeRecord,
     DatasetRecord,
@@ -18,41 +16,19 @@ from melu_lib.study.records import (
     SplitRecord,
 )
 from melu_lib.support.files import file_hash, json_hash, locked, relative_path
-from melu_lib.support.outputs import settle_folder
+from melu_lib.support.outputs import is_marked
 from melu_lib.training.recipe import Recipe
 
-_TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html"}
+# A folder with one of these holds other work, unless it is a study.
+_TOP_LEVEL = {"datasets", "executed", "summary.csv", "report.html", "model.json"}
 # These show elsewhere: in a folder's name, a member's code or the set's fingerprint.
 _UNHASHED = {"preset", "backbone", "plugin", "path_column", "label_column", "images"}
 
 
 def check_destination(study: Path) -> None:
     """It is a study, or can become one."""
-    if study.is_file():
-        raise NotADirectoryError(f"{study} is a file. Choose another --out.")
-    present = set(os.listdir(study)) if study.exists() else set()
-    if "study.json" in present:
+    if is_marked(study, "study.json", _TOP_LEVEL):
         Marker.read(study / "study.json")
-    elif clashes := present & _TOP_LEVEL:
-        raise FileExistsError(
-            f"{study} is not a study, and already holds {min(clashes)}. "
-            "Choose another --out."
-        )
-
-
-def check_writable(study: Path) -> None:
-    """Results can be added, and the summary renewed with nothing of the user's lost."""
-    settle_folder(study)
-    summary = study / "summary.csv"
-    if not summary.exists():
-        return
-    with open(summary, encoding="utf-8-sig", errors="replace", newline="") as file:
-        columns = next(csv.reader(file), [])
-    if added := [column for column in columns if column not in SUMMARY_COLUMNS]:
-        raise FileExistsError(
-            f"{summary} would be written anew, and has a column {added[0]!r} that "
-            "melu did not write. Move it away first."
-        )
 
 
 def lock(study: Path, subject: Path, wait: bool = True) -> AbstractContextManager[None]:

@@ -1,12 +1,10 @@
 """CSV files that are safe to open in a spreadsheet."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from melu_lib.support.files import atomic
 from melu_lib.support.messages import printable
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
@@ -26,9 +24,3 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Excel needs a BOM to read anything but ASCII; others are happier without it."""
     text = csv_text(frame)
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
-
-
-def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
-    """For a table in a study's own folder. Others go through `outputs.writing`."""
-    with atomic(Path(path)) as scratch:
-        scratch.write_bytes(csv_bytes(frame))

@@ -18,7 +18,7 @@ from melu_lib import Training, load_dataset
 from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.support.outputs import writing
-from melu_lib.support.tables import write_csv
+from melu_lib.support.tables import csv_bytes
 
 
 def test_clutter_and_a_wrapper_folder_change_nothing_and_are_named(tmp_path):
@@ -66,7 +66,8 @@ def test_names_in_latin_1_can_be_printed_and_saved(tmp_path):
     )
     data = load_dataset(tmp_path / "set", 8)
     assert set(data.classes) == {"a", r"\xe9"} and r"\xb5.png" in data.notes[0]
-    write_csv(pd.DataFrame({"path": data.paths}, dtype=object), tmp_path / "paths.csv")
+    table = pd.DataFrame({"path": data.paths}, dtype=object)
+    (tmp_path / "paths.csv").write_bytes(csv_bytes(table))
     assert r"a/10\xb5m.png" in (tmp_path / "paths.csv").read_text(encoding="utf-8-sig")
 
 

@@ -183,6 +183,16 @@ def test_a_file_in_the_way_is_found_before_any_work(
         predict(clinic / "model", clinic / "cells", tmp_path / "p.csv", tile=16)
 
 
+def test_a_tables_maps_are_those_of_its_last_run(clinic, tmp_path):
+    model, out, maps = clinic / "model", tmp_path / "p.csv", tmp_path / "maps"
+    first, second = (save(tmp_path / f"new/{n}.png", noise(n)) for n in range(2))
+    predict(model, first, out, explain=maps)
+    names = predict(model, second, out, explain=maps)["map"].tolist()
+    assert [path.name for path in maps.glob("*.png")] == names == ["new_1.png.map.png"]
+    with pytest.raises(FileExistsError, match="belongs to another run"):
+        predict(model, first, tmp_path / "q.csv", explain=maps)
+
+
 def test_maps_replace_no_map_and_join_no_set(clinic, images, tmp_path):
     first = save(tmp_path / "p1/day/0.png", noise(0, high=60))
     second = save(tmp_path / "p2/day/0.png", noise(1, high=60))

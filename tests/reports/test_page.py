@@ -13,7 +13,8 @@ from melu_lib import Findings, Page, Study, Training, plots, resource, write_rep
 from melu_lib.analysis import class_metrics
 from melu_lib.reporting import is_current
 from melu_lib.reports.export import planned_files
-from melu_lib.support.outputs import LEDGER
+from melu_lib.support.ledger import LEDGER
+from melu_lib.support.outputs import Run
 
 READ_OUT = TINY | {"activations": "readout_melu4_linear"}
 
@@ -116,10 +117,14 @@ def test_a_read_only_study_is_named_and_can_be_exported(images, study, monkeypat
     monkeypatch.setattr(os, "mkdir", make_outside_the_study)
     with pytest.raises(PermissionError, match=r"read-only.*--export"):
         write_report(study)
-    write_report(study, export=study.with_name("paper"))
+    paper = study.with_name("paper")
+    with Run(paper / "report.html") as earlier:
+        (earlier.draft(paper / "other set") / "roc.pdf").touch()
+    write_report(study, export=paper)
+    assert not (paper / "other set").exists()
     assert sorted(study.rglob("*")) == before
 
-    page = (study.with_name("paper") / "report.html").read_text(encoding="utf-8")
+    page = (paper / "report.html").read_text(encoding="utf-8")
     assert "Where it looks" in page and "ensemble" not in page
     assert not re.search("Learning curves|beat the baseline|Group by group", page)
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, TINY, result_files
+from support import ROOT, TINY
 
 from melu_lib import Study, Training, run
 
@@ -108,11 +108,12 @@ def test_a_damaged_record_is_named(old, file, damage):
         Study.open(old)
 
 
-def test_a_summary_with_the_users_notes_stops_a_run_before_it_trains(old):
+def test_a_run_keeps_the_users_notes_in_a_summary_of_an_earlier_release(old):
     notes = pd.read_csv(RELEASE / "summary.csv").assign(remark="checked")
     notes.to_csv(old / "summary.csv", index=False)
-    before = result_files(old)
-    with pytest.raises(FileExistsError, match="column 'remark'"):
-        run(old.parent / "images", old, activations="elu", preset="laptop", **SETTINGS)
-    assert result_files(old) == before
-    assert np.all(pd.read_csv(old / "summary.csv")["remark"] == "checked")
+    for _ in range(2):
+        options = {"activations": "relu", "preset": "laptop", "report": False}
+        run(old.parent / "images", old, **options, **SETTINGS)
+    (kept,) = old.glob("summary-kept-*.csv")
+    assert np.all(pd.read_csv(kept)["remark"] == "checked")
+    assert "remark" not in pd.read_csv(old / "summary.csv")
