@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 from IPython.display import display
+from pydantic import TypeAdapter
 
-from melu_lib.activations import canonical_name, check_activation
+from melu_lib.activations import ActivationCheck, canonical_name
 from melu_lib.analysis.comparison import BASELINE_SEEDS
 from melu_lib.members.baseline import planned_baseline
 from melu_lib.members.names import Name
@@ -30,6 +31,7 @@ from melu_lib.study.results import backbone_folder
 from melu_lib.support.files import atomic
 from melu_lib.support.outputs import settle_files, settle_folder
 from melu_lib.support.resources import resource
+from melu_lib.training.checking import check_under
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.recipe import as_list
 
@@ -44,7 +46,8 @@ class Bench:
     """Checks and times an activation, and races it against the baseline and `rivals`.
 
     Other keyword arguments are fields of `Recipe`. It trains in this process, so the
-    activation may have been registered in a cell.
+    activation may have been registered in a cell. With `overrule`, a fault that the
+    check finds is shown and does not stop the race.
 
     >>> bench = Bench("swish", "simulated", "study", rivals="prelu", seeds=3)
     >>> bench.rivals
@@ -60,6 +63,7 @@ class Bench:
         rivals: Any = ("prelu", "melu8@1"),
         seeds: int = 2,
         device: str | None = None,
+        overrule: bool = False,
         **settings: Any,
     ) -> None:
         self._recipe = source_and_recipe(dataset, settings)[1]
@@ -75,14 +79,15 @@ class Bench:
         self.seeds = whole_number("seeds", seeds, 1)
         self.export = Path(str(out)).expanduser() / "bench" / self.name
         self._device = device
+        # papermill passes `false` as text.
+        self._overrule = TypeAdapter(bool).validate_python(overrule)
         self._training = partial(Training, dataset, out, device=device, **settings)
 
     def check(self) -> None:
         """Shows what `check_activation` finds, and raises ValueError at a fault."""
-        found = check_activation(self.name)
+        found = self._checked()
         display(found)
-        if not found.passed:
-            raise ValueError(found.verdict)
+        self._stop_at_a_fault(found)
 
     def cost(self) -> pd.DataFrame:
         """The time of one layer and of one training step, beside ReLU's."""
@@ -94,8 +99,7 @@ class Bench:
     def race(self) -> Experiment:
         """Trains whatever neither the study nor the shipped one has."""
         # Its code may have been edited since it was checked.
-        if not (found := check_activation(self.name)).passed:
-            raise ValueError(found.verdict)
+        self._stop_at_a_fault(self._checked())
         settle_files(self.export / name for name in _EXPORTED)
         training = self._training(activations=self._members())
         print(training.data, *training.notes, sep="\n")
@@ -137,7 +141,19 @@ class Bench:
             page.say(f"{self.name} diverged in training, and left no shapes to show.")
             return
         title = f"Every layer of one {self.name} network, on {experiment.title}"
-        page.draw("shapes", plot_gallery(experiment.layers(seeds[0]), title), title)
+        try:
+            figure = plot_gallery(experiment.layers(seeds[0]), title)
+        except ValueError as no_curve:
+            page.say(str(no_curve))
+        else:
+            page.draw("shapes", figure, title)
+
+    def _checked(self) -> ActivationCheck:
+        return check_under(self.name, [self._recipe], pick_device(self._device))
+
+    def _stop_at_a_fault(self, found: ActivationCheck) -> None:
+        if not self._overrule:
+            found.require("To race it all the same, set overrule=True.")
 
     def _members(self) -> list[str]:
         seeds = dict.fromkeys([*self.rivals, self.name], self.seeds)

@@ -1,6 +1,7 @@
 """Learnable activations: their formulas, layers, names and fused kernels."""
 
-from .checking import ActivationCheck, check_activation
+from .checking import check_activation
+from .findings import ActivationCheck
 from .formulas import hats
 from .kernels.paths import activation_path, reference_path
 from .modules import APLU, GaLU, MeLU, Mish, PReLU, SReLU, Swish

@@ -1,274 +1,311 @@
-"""Finds what is wrong with an activation, before any training."""
+"""Finds what is wrong with an activation, by using it as training will."""
 
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .kernels.paths import activation_path
-from .modules import Piecewise
-from .registry import canonical_name, make_activation
+from melu_lib.support.messages import unknown
 
-Level = Literal["ok", "note", "fault"]
+from .differences import disagreements
+from .findings import ActivationCheck, Finding, Level
+from .kernels.paths import activation_path, reference_path
+from .modules import Piecewise
+from .optimising import activation_penalty
+from .precision import has_native_bf16
+from .registry import canonical_name
+from .trying import (
+    NO_CURVE,
+    gradients_of,
+    is_pointwise,
+    learnable,
+    one_line,
+    output_of,
+    repeatably,
+    trial_layer,
+)
+
+Shape = tuple[int, ...]
 _Outcome = tuple[Level, str]
 
-_CHANNELS = 3
-_USUAL_INPUT = 100  # Networks without batch norm reach this.
+_RESNET18 = ((64, 48, 48), (128, 12, 12), (256, 6, 6), (512, 3, 3))  # at 96 pixels
+_PRECISIONS = ("auto", "fp32", "bf16")
+# In training, where gradients count, batch norm holds inputs in: under the default
+# recipe the shipped study's largest is 31. On new images nothing holds them.
+_USUAL_INPUT = {"gradient": 50, "value": 100}
 _RARE_INPUT = 10_000
-# The long step suits a layer that computes in float32, the short one a sharp bend.
-_STEPS = (1e-3, 1e-6)
-_COLOURS = {"ok": "#2e8540", "note": "#b36b00", "fault": "#d62d20"}
 
 
-class Finding(NamedTuple):
-    """A `fault` would spoil a training. A `note` is worth knowing before one."""
+@dataclass(frozen=True)
+class _Use:
+    """An activation, and the inputs that a training will give it."""
 
-    topic: str
-    level: Level
-    text: str
-
-
-@dataclass(frozen=True, repr=False)
-class ActivationCheck:
-    """What `check_activation` found. It prints as a table."""
-
-    activation: str
-    findings: tuple[Finding, ...]
+    name: str
+    shapes: Sequence[Shape]
+    device: torch.device
 
     @property
-    def faults(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.level == "fault"]
+    def small_shape(self) -> Shape:
+        """A few images of the first layer's width, for the checks of many passes."""
+        channels, *sides = self.shapes[0]
+        return (3, channels, *(min(side, 4) for side in sides))
 
-    @property
-    def passed(self) -> bool:
-        return not self.faults
+    def layer(self) -> nn.Module:
+        """After one call, in which it may finish building itself."""
+        layer = trial_layer(self.name, self.small_shape[1])
+        output_of(layer, torch.randn(self.small_shape))
+        return layer
 
-    @property
-    def verdict(self) -> str:
-        if self.passed:
-            return f"{self.activation} is ready to train."
-        topics = ", ".join(fault.topic for fault in self.faults)
-        return f"{self.activation} is not ready to train. Mend: {topics}."
+    def sample(self, layer: nn.Module) -> Tensor:
+        """Inputs near zero, and as far as the layer's own bends reach."""
+        x = 9 * torch.rand(self.small_shape) - 4.5
+        x[0] *= float(getattr(layer, "max_input", 2))
+        return x
 
-    def __repr__(self) -> str:
-        width = max(len(finding.topic) for finding in self.findings)
-        rows = [
-            f"  {level:5}  {topic:{width}}  {text}"
-            for topic, level, text in self.findings
-        ]
-        return "\n".join([self.verdict, *rows])
-
-    def _repr_html_(self) -> str:
-        cell = '<td style="text-align: left">'
-        rows = [
-            f'<tr>{cell}<b style="color: {_COLOURS[level]}">{level}</b></td>'
-            f"{cell}{topic}</td>{cell}{escape(text)}</td></tr>"
-            for topic, level, text in self.findings
-        ]
-        return f"<p><b>{escape(self.verdict)}</b></p><table>{''.join(rows)}</table>"
+    def filled(self, values: Tensor) -> Tensor:
+        """One input of a single pixel for each value, which every channel holds."""
+        channels, *sides = self.shapes[0]
+        return (
+            values[:, None].repeat(1, channels).reshape(-1, channels, *[1] * len(sides))
+        )
 
 
-def check_activation(name: str) -> ActivationCheck:
+def check_activation(
+    name: str,
+    shapes: Sequence[Shape] = _RESNET18,
+    precision: str = "auto",
+    device: str | torch.device | None = None,
+) -> ActivationCheck:
     """What is wrong with an activation, from a second's work on small tensors.
+
+    `shapes` are those of its inputs, less the batch; the default is ResNet18's.
+    `precision` and `device` are the training's.
 
     >>> from melu_lib import register_activation
     >>> _ = register_activation("soft", lambda x: torch.log(1 + torch.exp(x)))
     >>> [fault.topic for fault in check_activation("soft").faults]
     ['fp32', 'bf16']
-    >>> check_activation("melu8").passed
+    >>> check_activation("melu8", shapes=[(16, 32, 32), (100,)]).passed
     True
     """
-    name = canonical_name(name)
-    checks: dict[str, Callable[[nn.Module], _Outcome]] = {
-        "shape": _keeps_shapes,
-        "input": _leaves_its_input,
-        "gradients": _gradients_are_true,
-        "fp32": lambda layer: _stays_finite(layer, torch.float32),
-        "bf16": lambda layer: _stays_finite(layer, torch.bfloat16),
-        "parameters": _parameters_learn,
-        "start": _starts_as_relu,
-        "code": _code_that_runs,
-    }
-    findings = []
-    with torch.random.fork_rng([]), torch.enable_grad():
-        for topic, check in checks.items():
-            torch.default_generator.manual_seed(0)
-            try:
-                layer = make_activation(name.replace("@auto", "@1"), _CHANNELS)
-                level, text = check(layer)
-            except Exception as error:  # The user's code may raise anything.
-                said = " ".join(str(error).split())
-                level, text = "fault", f"It raises {type(error).__name__}: {said}"
-            findings.append(Finding(topic, level, text))
-            if topic == "shape" and level == "fault":
-                break  # Every other check would fail for the same cause.
-    return ActivationCheck(name, tuple(findings))
+    if precision not in _PRECISIONS:
+        raise unknown("precision", precision, _PRECISIONS)
+    if not shapes or not all(isinstance(shape, Sequence) and shape for shape in shapes):
+        raise ValueError(f"shapes must be a list such as [(64, 8, 8)], not {shapes!r}.")
+    if device in (None, "auto"):
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    use = _Use(canonical_name(name), shapes, torch.device(device))
+
+    found = {"shape": _outcome(_takes_every_shape, use)}
+    if found["shape"][0] != "fault":  # Else the others would fail for the same cause.
+        found |= {topic: _outcome(check, use) for topic, check in _CHECKS.items()}
+        in_bf16 = (
+            has_native_bf16(use.device) if precision == "auto" else precision == "bf16"
+        )
+        if found["bf16"][0] == "fault" != found["fp32"][0] and not in_bf16:
+            text = f"It fails in bf16, but this training is in fp32. {found['bf16'][1]}"
+            found["bf16"] = "note", text
+    findings = (Finding(topic, *outcome) for topic, outcome in found.items())
+    return ActivationCheck(use.name, tuple(findings))
 
 
-def _as_images(values: Tensor) -> Tensor:
-    """One image for each value, which every channel holds."""
-    return values.reshape(-1, 1, 1, 1).repeat(1, _CHANNELS, 1, 1)
+def _outcome(check: Callable[[_Use], _Outcome], use: _Use) -> _Outcome:
+    with repeatably(), torch.enable_grad():
+        try:
+            return check(use)
+        except Exception as error:
+            # It failed on inputs of the check's own, which training never gives it.
+            return "note", f"This could not be checked. {one_line(error)}"
 
 
-def _sample(layer: nn.Module) -> Tensor:
-    """Inputs near zero, and as far as the layer's own bends reach."""
-    near = torch.linspace(-4.5, 4.5, 24)
-    far = near * float(getattr(layer, "max_input", 2))
-    x = _as_images(torch.cat([near, far]))
-    return (x + 0.1 * torch.randn_like(x)).reshape(-1, _CHANNELS, 2, 2)
+def _rehearse(use: _Use, shape: Shape, dtype: torch.dtype) -> str:
+    """The error of two training steps and of scoring a last batch of one, if any."""
+    layout = torch.channels_last if len(shape) == 3 else torch.contiguous_format
+    in_bf16 = dtype == torch.bfloat16
 
+    def forward(batch: int) -> Tensor:
+        x = torch.randn(batch, *shape).to(use.device, dtype, memory_format=layout)
+        with torch.autocast(use.device.type, torch.bfloat16, enabled=in_bf16):
+            y = output_of(layer, x.requires_grad_())
+        if y.dtype not in (dtype, torch.float32):
+            raise TypeError(f"It turns {dtype} into {y.dtype}. End with .to(x.dtype).")
+        return y
 
-def _learnable(layer: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: p for name, p in layer.named_parameters() if p.requires_grad}
-
-
-def _gradients(loss: Tensor, tensors: list[Tensor]) -> list[Tensor]:
-    if not loss.requires_grad:
-        return [torch.zeros_like(tensor) for tensor in tensors]
-    return list(torch.autograd.grad(loss, tensors, materialize_grads=True))
-
-
-def _keeps_shapes(layer: nn.Module) -> _Outcome:
-    for shape in ((2, _CHANNELS, 4, 5), (2, _CHANNELS, 4, _CHANNELS)):
-        if (got := tuple(layer(torch.randn(shape)).shape)) != shape:
-            return "fault", f"An input of shape {shape} comes out as {got}."
-    shape_of_rows = (2, _CHANNELS)
     try:
-        takes_rows = layer(torch.randn(shape_of_rows)).shape == shape_of_rows
-    except (RuntimeError, ValueError, IndexError):
-        takes_rows = False
-    if not takes_rows:
+        layer: Any = trial_layer(use.name, shape[0])
+        layer.to(use.device, memory_format=torch.channels_last)
+        for _ in range(2):
+            y = forward(2)
+            loss = (y * torch.ones_like(y)).sum() + activation_penalty(layer)
+            if loss.requires_grad:
+                loss.backward()
+        layer.eval()
+        with torch.no_grad():
+            forward(1)
+    except Exception as error:  # The user's code may raise anything.
+        return f"{one_line(error)} The input was {(2, *shape)}."
+    return ""
+
+
+def _takes_every_shape(use: _Use) -> _Outcome:
+    for shape in use.shapes:
+        if error := _rehearse(use, shape, torch.float32):
+            return "fault", error
+    if _rehearse(use, use.shapes[0][:1], torch.float32):
         return "note", "It takes images, but not the (N, C) of a linear layer."
-    return "ok", "Its output has the shape of its input."
+    widths = ", ".join(map(str, sorted({shape[0] for shape in use.shapes})))
+    return "ok", f"It keeps its input's shape, at widths of {widths}."
 
 
-def _leaves_its_input(layer: nn.Module) -> _Outcome:
-    x = _sample(layer)
+def _leaves_its_input(use: _Use) -> _Outcome:
+    layer = use.layer()
+    x = use.sample(layer)
     given = x.clone()
     layer(given)
     if not torch.equal(given, x):
-        return "fault", (
-            "It changes its input in place, which a skip connection or the backward "
-            "pass may still need. Write x = x + y, not x += y."
+        return "note", (
+            "It changes its input in place, as torchvision's ReLU does. That is wrong "
+            "in a network that uses the input again."
         )
     return "ok", "It leaves its input as it was."
 
 
-def _gradients_are_true(layer: nn.Module) -> _Outcome:
-    x = _sample(layer).double().requires_grad_()
-    layer.double()
-    with torch.no_grad():  # At a start of zero, a wrong term would not show.
-        for parameter in _learnable(layer).values():
-            scale = torch.where(parameter == 0, 1, parameter)
-            parameter.add_(scale * (0.05 + 0.1 * torch.rand_like(parameter)))
-    mixture = torch.randn_like(x)
-
-    def loss() -> Tensor:
-        # A layer may draw random numbers, or keep running statistics.
-        torch.default_generator.manual_seed(0)
-        for buffer, start in zip(layer.buffers(), starts, strict=True):
-            buffer.copy_(start)
-        return (layer(x.clone()) * mixture).sum()
-
-    starts = copy.deepcopy(list(layer.buffers()))
-    if not loss().isfinite():
-        return "fault", "They cannot be compared, since some values are not finite."
-    tensors: dict[str, Tensor] = {"x": x, **_learnable(layer)}
-    gradients = _gradients(loss(), list(tensors.values()))
-    for (name, tensor), gradient in zip(tensors.items(), gradients, strict=True):
-        if (wrong := _first_disagreement(loss, tensor, gradient)) is not None:
-            return "fault", (
-                f"At {name} = {tensor.flatten()[wrong]:.3g}, the gradient of {name} "
-                "differs from finite differences. Look for detach(), .data, item() "
-                "or a wrong backward()."
-            )
-    if not gradients[0].any():
+def _gradients_are_true(use: _Use) -> _Outcome:
+    layer = use.layer()
+    x = use.sample(layer).requires_grad_()
+    (slopes,) = gradients_of((output_of(layer, x) * torch.randn_like(x)).sum(), [x])
+    if not slopes.isfinite().all():
+        return "note", "They cannot be compared, since some are NaN or infinite."
+    with reference_path():
+        wrong = next(disagreements(layer, x.detach()), None)
+    if wrong is None and not slopes.any():
         return "fault", "Its slope is zero everywhere, so no earlier layer can learn."
-    return "ok", "They agree with finite differences."
+    if wrong is None:
+        return "ok", "They agree with finite differences."
+    place = f"At {wrong.name} = {wrong.value:.3g}"
+    if wrong.is_flat:
+        return "note", (
+            f"{place} it is flat and yet passes a gradient, as a straight-through "
+            "estimator does. If that is meant, all is well."
+        )
+    return "fault", (
+        f"{place}, the gradient of {wrong.name} differs from finite differences. "
+        "Look for detach(), .data, item() or a wrong backward()."
+    )
 
 
-@torch.no_grad()
-def _first_disagreement(
-    loss: Callable[[], Tensor], tensor: Tensor, gradient: Tensor
-) -> int | None:
-    """At a kink, any gradient between the slopes on its two sides is right."""
-    values, here = tensor.view(-1), loss().item()
+def _stays_finite(use: _Use, dtype: torch.dtype) -> _Outcome:
+    if error := _rehearse(use, use.shapes[0], dtype):
+        return "fault", error
+    layer = use.layer()
 
-    def slope(index: int, step: float) -> float:
-        start = values[index].item()
-        step *= max(1, abs(start))
-        values[index] = start + step
-        there = loss().item()
-        values[index] = start
-        return (there - here) / step
-
-    def agrees(index: int, step: float) -> bool:
-        low, high = sorted([slope(index, -step), slope(index, step)])
-        slack = 2e-3 * (1 + max(abs(low), abs(high)))
-        return low - slack <= gradient.flatten()[index].item() <= high + slack
-
-    for index in torch.randperm(len(values))[:100].tolist():
-        if not any(agrees(index, step) for step in _STEPS):
-            return index
-    return None
-
-
-def _stays_finite(layer: nn.Module, dtype: torch.dtype) -> _Outcome:
-    sizes = torch.cat([torch.arange(0, _USUAL_INPUT, 0.25), torch.logspace(-6, 4, 41)])
-    values = torch.stack([sizes, -sizes], 1)[sizes.argsort()].flatten()
-    x = _as_images(values).to(dtype)
-
-    def is_finite(inputs: Tensor) -> bool:
-        inputs = inputs.clone().requires_grad_()
+    def what_breaks(inputs: Tensor) -> str:
+        inputs = inputs.to(dtype).clone().requires_grad_()
         with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-            y = layer(inputs.clone())
-        gradients = _gradients(y.sum(), [inputs, *_learnable(layer).values()])
-        return all(tensor.isfinite().all() for tensor in (y, *gradients))
+            y = output_of(layer, inputs)
+        if not y.isfinite().all():
+            return "value"
+        gradients = gradients_of(y.sum(), [inputs, *learnable(layer).values()])
+        return "" if all(each.isfinite().all() for each in gradients) else "gradient"
 
-    if is_finite(x):
+    if is_pointwise(layer, use.small_shape):
+        size, broken = _first_bad_input(use, what_breaks)
+        place = f"at x = {size:.4g}"
+    else:
+        size, broken = _first_bad_range(use, what_breaks)
+        place = f"on inputs up to {size:g}"
+    if not broken:
         return "ok", f"Values and gradients are finite for |x| up to {_RARE_INPUT:,}."
+    text = f"Its {broken} is NaN or infinite {place}"
+    if abs(size) > _USUAL_INPUT[broken]:
+        return "note", f"{text}, which inputs seldom reach."
+    if broken == "gradient":
+        return "fault", (
+            f"{text}. The unused branch of a torch.where counts too: clamp its input."
+        )
+    return "fault", f"{text}."
+
+
+def _first_bad_input(
+    use: _Use, what_breaks: Callable[[Tensor], str]
+) -> tuple[float, str]:
+    sizes = torch.cat([torch.arange(0, 100, 0.25), torch.logspace(-6, 4, 41)])
+    values = torch.stack([sizes, -sizes], 1)[sizes.argsort()].flatten()
+    x = use.filled(values)
+    if not what_breaks(x):
+        return 0, ""
     # A parameter's gradient sums over the inputs, so halving finds the first bad one.
     good, bad = 1, len(x)
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if is_finite(x[:middle]) else (good, middle)
-    first = values[bad - 1].item() + 0.0  # never -0
-    text = f"A value or a gradient is NaN or infinite at x = {first:.4g}"
-    if abs(first) > _USUAL_INPUT:
-        return "note", f"{text}, which inputs seldom reach."
-    return "fault", f"{text}."
+        good, bad = (good, middle) if what_breaks(x[:middle]) else (middle, bad)
+    return values[bad - 1].item() + 0.0, what_breaks(x[:bad])  # never -0
 
 
-def _parameters_learn(layer: nn.Module) -> _Outcome:
-    """Some get a gradient only once others have moved, so a few steps are taken."""
-    parameters = _learnable(layer)
+def _first_bad_range(
+    use: _Use, what_breaks: Callable[[Tensor], str]
+) -> tuple[float, str]:
+    """A layer that mixes its inputs may rightly fail on images of one value."""
+    for size in (1, 10, *_USUAL_INPUT.values(), _RARE_INPUT):
+        if broken := what_breaks(size * (2 * torch.rand(use.small_shape) - 1)):
+            return size, broken
+    return 0, ""
+
+
+def _parameters_learn(use: _Use) -> _Outcome:
+    layer = trial_layer(use.name, use.small_shape[1])
+    optimised = {id(each) for each in layer.parameters()}  # before the first call
+    x = use.sample(layer)
+    if any(id(leaf) not in optimised for leaf in _leaves(output_of(layer, x))):
+        return "fault", (
+            "It uses a parameter that no optimiser will see. Assign each nn.Parameter "
+            "to self in __init__: not in forward(), in a plain list, or after view()."
+        )
+    parameters = learnable(layer)
     if not parameters:
         return "ok", "It has none to learn."
-    x, idle = _sample(layer), dict(parameters)
+    idle = dict(parameters)
+    # Some get a gradient only once others have moved, so a few steps are taken.
     for _ in range(len(parameters) + 1):
-        loss = (layer(x.clone()) * torch.randn_like(x)).sum()
-        gradients = _gradients(loss, list(parameters.values()))
+        loss = (output_of(layer, x) * torch.randn_like(x)).sum()
+        gradients = gradients_of(loss, list(parameters.values()))
         for (name, parameter), gradient in zip(
             parameters.items(), gradients, strict=True
         ):
             parameter.data -= 0.01 * gradient.sign()
             if gradient.any():
                 idle.pop(name, None)
-    if idle:
-        return "fault", (
-            f"No gradient reaches {', '.join(idle)}. Is it unused, or multiplied by "
-            "another parameter that also starts at zero?"
-        )
-    return "ok", f"Each gets a gradient: {', '.join(parameters)}."
+    if not idle:
+        return "ok", f"Each gets a gradient: {', '.join(parameters)}."
+    # If nothing learns, a race would score a fixed function as a learned one.
+    return "fault" if len(idle) == len(parameters) else "note", (
+        f"No gradient reaches {', '.join(idle)}. Is it unused, only compared with x, "
+        "or multiplied by another parameter that also starts at zero?"
+    )
 
 
-def _starts_as_relu(layer: nn.Module) -> _Outcome:
-    x = _as_images(torch.linspace(-8, 8, 161))
-    gaps = (layer.eval()(x.clone()) - x.relu()).detach().abs().flatten()
+def _leaves(y: Tensor) -> Iterator[Tensor]:
+    """The tensors that a backward pass from `y` would give a gradient."""
+    waiting, seen = [y.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable
+
+
+@torch.no_grad()
+def _starts_as_relu(use: _Use) -> _Outcome:
+    layer = use.layer().eval()
+    if not is_pointwise(layer, use.small_shape):
+        return "note", f"It {NO_CURVE}"
+    x = use.filled(torch.linspace(-8, 8, 161))
+    gaps = (output_of(layer, x) - x.relu()).abs().flatten()
     if gaps.max() < 1e-5:
         return "ok", "It starts as ReLU, so a pretrained ReLU network stays intact."
     where = x.flatten()[gaps.argmax()].item()
@@ -278,12 +315,24 @@ def _starts_as_relu(layer: nn.Module) -> _Outcome:
     )
 
 
-def _code_that_runs(layer: nn.Module) -> _Outcome:
+def _code_that_runs(use: _Use) -> _Outcome:
+    layer = use.layer()
     if type(layer).__module__.startswith("torch.nn."):
         return "ok", "It runs as PyTorch's own layer."
     if not isinstance(layer, Piecewise):
         return "note", "It is not fused: each operation makes a pass over the tensor."
-    path = activation_path()
-    if path == "llvm":
+    path = activation_path(use.device)
+    if path in ("llvm", "triton"):
         return "ok", "It runs as a fused kernel."
     return "note", f"It is not fused here: it takes the slower path {path!r}."
+
+
+_CHECKS: dict[str, Callable[[_Use], _Outcome]] = {
+    "input": _leaves_its_input,
+    "gradients": _gradients_are_true,
+    "fp32": partial(_stays_finite, dtype=torch.float32),
+    "bf16": partial(_stays_finite, dtype=torch.bfloat16),
+    "parameters": _parameters_learn,
+    "start": _starts_as_relu,
+    "code": _code_that_runs,
+}

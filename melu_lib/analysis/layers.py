@@ -34,13 +34,21 @@ def describe_layers(layers: Sequence[Layer]) -> pd.DataFrame:
     """
     rows = []
     for layer in layers:
-        module, x = layer.module(), (layer.edges[1:] + layer.edges[:-1]) / 2
-        distance = response(module, x) - response(Fixed(layer.function), x)
-        change = np.sqrt(np.average((distance**2).mean(axis=1), weights=layer.counts))
+        module, change = layer.module(), _change(layer)
         quantiles = input_quantiles(layer, list(_QUANTILES.values()))
         rows.append([*quantiles, layer.edges[-1], *_hat_shares(layer, module), change])
     names = pd.Index([layer.name for layer in layers], name="layer")
     return pd.DataFrame(rows, names, _COLUMNS)
+
+
+def _change(layer: Layer) -> float:
+    try:
+        curve = layer.curve()
+    except ValueError:  # It mixes channels or pixels.
+        return np.nan
+    x = (layer.edges[1:] + layer.edges[:-1]) / 2
+    distance = response(curve, x) - response(Fixed(layer.function), x)
+    return np.sqrt(np.average((distance**2).mean(axis=1), weights=layer.counts))
 
 
 def _hat_shares(layer: Layer, module: nn.Module) -> tuple[float, float]:

@@ -8,8 +8,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from melu_lib.activations import MeLU, hats, reference_path
+from melu_lib.activations import MeLU, canonical_name, hats, reference_path
 from melu_lib.activations.modules import Channelwise
+from melu_lib.activations.trying import (
+    NO_CURVE,
+    is_pointwise,
+    one_line,
+    repeatably,
+    trial_layer,
+)
+
+_WIDTHS = (1, 2, 4, 8, 16, 32, 64)  # A layer may divide its channels into groups.
 
 
 def response(
@@ -32,10 +41,38 @@ def response(
     return result.cpu().numpy()
 
 
+def curve_of(name: str) -> nn.Module:
+    """The narrowest new layer that `response` takes. ValueError says why there is none.
+
+    >>> response(curve_of("prelu"), [-1, 2]).shape
+    (2, 1)
+    """
+    name = canonical_name(name)
+    for channels in _WIDTHS:
+        try:
+            with repeatably():
+                layer = trial_layer(name, channels).eval()
+            vars(layer)["site_channels"] = channels
+            # One channel shows nothing of how several are mixed.
+            if has_curve := is_pointwise(layer, (2, channels, 4, 4)):
+                with repeatably():
+                    wide = trial_layer(name, _WIDTHS[-1]).eval()
+                has_curve = is_pointwise(wide, (2, _WIDTHS[-1], 4, 4))
+            if has_curve:
+                response(layer, [-1, 1], derivative=True)
+                return layer
+        except Exception as error:  # The user's code may raise anything.
+            cause = one_line(error)
+        else:
+            raise ValueError(f"{name} {NO_CURVE}")
+    raise ValueError(f"{name} cannot be drawn. {cause}")
+
+
 def _channels(activation: nn.Module) -> int:
     """A layer that does not say is taken to have as many as its longest axis."""
     lengths = [n for parameter in activation.parameters() for n in parameter.shape]
-    return getattr(activation, "channels", max(lengths, default=1))
+    own = getattr(activation, "channels", max(lengths, default=1))
+    return getattr(activation, "site_channels", own)
 
 
 def _as_input(activation: nn.Module, points: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from melu_lib.activations.trying import NO_CURVE, is_pointwise
 from melu_lib.networks.replace import activation_for
 from melu_lib.networks.sites import Site
 
@@ -37,4 +38,14 @@ class Layer:
         module = activation_for(self.activation, site)
         state = {name: torch.tensor(value) for name, value in self.parameters.items()}
         module.load_state_dict(state)
+        return module
+
+    def curve(self) -> nn.Module:
+        """`module` for drawing. ValueError says why it cannot be drawn."""
+        module = self.module().eval()
+        vars(module)["site_channels"] = self.channels
+        shape = [2, 4, 4]
+        shape.insert(self.axis % 4, self.channels)
+        if not is_pointwise(module, tuple(shape)):
+            raise ValueError(f"{self.activation} {NO_CURVE}")
         return module

@@ -44,7 +44,7 @@ def plot_learned(
     >>> experiment = Study.open(resource("data/study")).experiment("lymphoma", "laptop")
     >>> figure = plot_learned(experiment.layers("melu8@1")[-1], channel=3)
     """
-    module = layer.module()
+    module = layer.curve()
     x, peaks = _points_and_peaks(layer, module)
     values = np.broadcast_to(response(module, x), (len(x), layer.channels))
     change = values - response(Fixed(layer.function), x)
@@ -121,16 +121,17 @@ def plot_gallery(layers: Sequence[Layer], title: str = "") -> Figure:
         raise ValueError(
             "plot_gallery needs at least one layer; a read-out or an ELM has none."
         )
+    curves = [layer.curve() for layer in layers]
     rows, columns = math.ceil(len(layers) / 6), min(len(layers), 6)
     figure, axes = new_figure(
         rows, columns, (1.6 * columns, 0.5 + 1.75 * rows), squeeze=False
     )
-    for ax, layer in zip(axes.flat, layers, strict=False):
+    for ax, layer, curve in zip(axes.flat, layers, curves, strict=False):
         # Less of the left tail, where little bends.
         low, high = input_quantiles(layer, [0.05, 0.999])
         limits = min(low, -high / 4), max(high, -low / 4)
         x, tint = np.linspace(*limits, 201), colour(layer.activation)
-        values = response(layer.module(), x)
+        values = response(curve, x)
         _draw_inputs(ax, layer)
         ax.fill_between(
             x, values.min(axis=1), values.max(axis=1), color=tint, alpha=0.4, lw=0

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from melu_lib.activations import activation_path
+from melu_lib.activations.precision import has_native_bf16
 
 _OLDER_BUILD = (
     "install torch's build for CUDA 12.6 (cu126), for which pytorch.org gives the "
@@ -100,16 +101,13 @@ def describe_hardware(device: torch.device, precision: str | None) -> str:
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """`auto` is bf16 only where that is native: emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        modern = torch.cuda.get_device_capability(device)[0] >= 8
-        if precision == "bf16" or (precision == "auto" and modern):
-            return "bf16"
-        return "tf32" if modern and _tf32_is_asked_for() else "fp32"
-    if precision == "auto":
-        is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return "bf16" if is_native else "fp32"
-    return precision
+    """`auto` is bf16 only where that is native."""
+    is_native = has_native_bf16(device)
+    if precision == "bf16" or (precision == "auto" and is_native):
+        return "bf16"
+    # TF32 came with the same generation of cards.
+    has_tf32 = device.type == "cuda" and is_native
+    return "tf32" if has_tf32 and _tf32_is_asked_for() else "fp32"
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:

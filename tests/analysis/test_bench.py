@@ -74,6 +74,17 @@ def test_a_broken_activation_is_stopped_before_any_training(cells, study):
     assert not study.exists()
 
 
+def test_a_fault_can_be_overruled_and_a_layer_needs_no_curve(cells, study):
+    register_activation("mine", lambda x, spare=1.0: x.relu() - x.mean(1, keepdim=True))
+    options = {"rivals": None, "seeds": 1, **TINY}
+    with pytest.raises(ValueError, match=r"reaches spare.*overrule=True") as refusal:
+        Bench("mine", cells, study, overrule="false", **options).race()
+    assert refusal.value._render_traceback_() == [str(refusal.value)]
+    bench = Bench("mine", cells, study, overrule=True, **options)
+    bench.show_shapes(bench.race())
+    assert not (bench.export / "shapes.pdf").exists()
+
+
 def test_a_file_of_the_users_stops_the_race_before_it_starts(cells, study):
     bench = Bench("elu", cells, study, **SETTINGS)
     bench.export.mkdir(parents=True)
