@@ -8,16 +8,17 @@ import pandas as pd
 import torch
 
 from melu_lib.datasets.catalogue import catalogue
-from melu_lib.datasets.cautions import cautions, image_sizes, is_unbalanced
+from melu_lib.datasets.cautions import cautions, image_sizes
 from melu_lib.datasets.decode import decode
-from melu_lib.datasets.folds import duplicate_notes, fold_sizes, make_folds
-from melu_lib.datasets.load import Dataset, assemble, list_source, source_name
+from melu_lib.datasets.folds import duplicate_notes, fold_sizes
+from melu_lib.datasets.load import Dataset, assemble, list_source
+from melu_lib.datasets.manifest import source_name
 from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.plots.report import plot_images
 from melu_lib.runs.job import source_and_recipe
 from melu_lib.support.messages import bullets, some
 from melu_lib.support.outputs import settle_file, writing
-from melu_lib.training.inputs import layout_of, reading_of
+from melu_lib.training.inputs import layout_of, reading_of, with_folds
 from melu_lib.training.recipe import Recipe
 from melu_lib.training.views import PLAIN, random_view, render
 
@@ -41,16 +42,21 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
     print(bullets(repr(data), _describe(data, undecided=bool(listing.doubt))))
     try:
         if listing.doubt:
-            raise ValueError(listing.doubt)
-        folds, notes = make_folds(data, recipe.folds, recipe.seed, recipe.given_folds)
-        table = fold_sizes(data, folds).rename(columns={TRAIN_ONLY: "training"})
+            raise ValueError(str(listing.doubt))
+        data = with_folds(data, recipe)
+        remarks = data.remarks
+        table = fold_sizes(data, data.folds).rename(columns={TRAIN_ONLY: "training"})
         print(f"\n{table.assign(all=table.sum(axis=1)).to_string()}")
     except ValueError as error:
-        notes = duplicate_notes(data)
+        risks = cautions(data, recipe.size, recipe.crop)
+        remarks = [*data.remarks, *duplicate_notes(data), *risks]
         faults.append(f"The folds cannot be made. {error}")
         print(f"\n{pd.Series(np.bincount(data.labels), data.classes).to_string()}")
-    notes = [*data.notes, *notes, *cautions(data, recipe.size, recipe.crop)]
-    if is_unbalanced(data) and not recipe.class_weights:
+    notes = [str(remark) for remark in remarks]
+    if (
+        any(getattr(each, "kind", "") == "unbalanced" for each in remarks)
+        and not recipe.class_weights
+    ):
         notes.append("--class-weights makes a small class count as much in training.")
     if notes:
         print(bullets("\nNotes and warnings:", notes))

@@ -12,6 +12,7 @@ import torch
 
 from melu_lib.datasets.cautions import traits
 from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.load import Dataset
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name, headline_ensemble
@@ -24,7 +25,7 @@ from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.states import separate_tensors
 from melu_lib.networks.timm_models import save_description
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.origin import find_dataset, load_as_in
+from melu_lib.study.origin import read_dataset
 from melu_lib.study.reader import Study
 from melu_lib.study.results import Stored, library_versions
 from melu_lib.study.storage import weights_hash
@@ -33,6 +34,7 @@ from melu_lib.support.messages import unknown
 from melu_lib.support.outputs import filling, settle_folder
 from melu_lib.support.progress import Progress
 from melu_lib.training.hardware import describe_hardware, pick_device, releasing_memory
+from melu_lib.training.inputs import load_for
 from melu_lib.training.recipe import Recipe, as_list
 
 
@@ -71,7 +73,7 @@ def fit(
     ran = run_checked_plugin(plugin, stored.record.hashes.get("plugin"), "study")
     members = [_as_in_study(name, stored, ran) for name in names]
     settings = _with_weights(stored, weights)
-    images = load_as_in(experiment, data) if data else find_dataset(experiment)
+    images = _images(stored, data)
     if images.fingerprint != stored.dataset.fingerprint:
         print(
             "These are not the study's images, so its accuracy does not describe "
@@ -94,6 +96,16 @@ def fit(
     who = f"{len(names)} members" if len(names) > 1 else names[0]
     print(f"Model: {folder} ({who}, trained on {len(images):,} images)")
     return folder
+
+
+def _images(stored: Stored, source: str | Path | None) -> Dataset:
+    """Those of the manifest. A set that has changed since is read as by `melu run`."""
+    try:
+        return read_dataset(stored, source, only=True)
+    except FileNotFoundError:
+        if source is None:
+            raise
+    return load_for(source, stored.recipe.replace(groups=stored.groups_option))
 
 
 def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from melu_lib.datasets.load import Dataset
-from melu_lib.support.messages import some
+from melu_lib.datasets.notes import Note
 
 _SHRUNK_PAST_USE = 8
 _UNBALANCED = 3
@@ -15,7 +15,7 @@ _TOO_DIM = 0.04
 _BLANK = 0.002  # of white: half a step of an 8-bit image
 
 
-def cautions(data: Dataset, size: int, crop: int) -> list[str]:
+def cautions(data: Dataset, size: int, crop: int) -> list[Note]:
     return [
         *_not_pictures(data),
         *_shrunk(data.files, size, crop),
@@ -37,78 +37,56 @@ def image_sizes(files: pd.DataFrame) -> pd.Series:
     return files["width"].astype(str) + " x " + files["height"].astype(str)
 
 
-def _not_pictures(data: Dataset) -> Iterator[str]:
+def _not_pictures(data: Dataset) -> Iterator[Note]:
     paths, few_levels = np.array(data.paths), data.files["few_levels"].to_numpy()
     spans = data.images.amax((2, 3)) - data.images.amin((2, 3))
     # An 8-bit image of many levels is blank only from shrinking.
     deep = (data.files["depth"] != "8-bit").to_numpy()
     blank = (spans.amax(1) < _BLANK).numpy() & (few_levels | deep)
     if blank.any():
-        names = some(paths[blank])
-        text = f"{blank.sum()} of {len(data)} images are blank as read: {names}."
+        yield Note.of("blank", paths[blank], images=len(data))
         lowest = data.files.loc[data.files["low"].idxmin()]
         if lowest["low"] < 0:
-            text += f" Black is set by the value {lowest['low']:g} in {lowest['path']}."
-        yield text
+            yield Note.of("black", [lowest["path"]], value=float(lowest["low"]))
     drawn = few_levels & ~blank
     if drawn.any() and not (drawn | blank).all():
-        yield (
-            f"{drawn.sum()} images have very few grey levels, unlike the rest, though "
-            f"their names are not those of masks: {some(paths[drawn])}."
-        )
+        yield Note.of("few_levels", paths[drawn])
 
 
-def _shrunk(files: pd.DataFrame, size: int, crop: int) -> Iterator[str]:
+def _shrunk(files: pd.DataFrame, size: int, crop: int) -> Iterator[Note]:
     side = files[["width", "height"]].max(axis=1).clip(upper=crop or None).median()
     if side > _SHRUNK_PAST_USE * size:
-        yield (
-            f"Images of about {side:.0f} pixels are shrunk {side / size:.0f} times, "
-            f"which erases detail. Try --crop {4 * size} to keep the centre, or a "
-            "larger --size."
-        )
+        yield Note.of("shrunk", side=side, times=side / size, crop=4 * size)
 
 
-def _dim(data: Dataset) -> Iterator[str]:
+def _dim(data: Dataset) -> Iterator[Note]:
     whites = {depth: white for depth, (_, white) in data.scaling.items()}
     used = (data.files["peak"] / data.files["depth"].map(whites)).median()
     if used < _TOO_DIM:
         brightest = data.files["path"][data.files["peak"].idxmax()]
-        yield (
-            f"The typical image reaches only {used:.1%} of the set's white, and will "
-            f"look black. The brightest is {brightest}: is it on another scale?"
-        )
+        yield Note.of("dim", [brightest], share=used)
 
 
-def is_unbalanced(data: Dataset) -> bool:
-    counts = np.bincount(data.labels)
-    return bool(counts.max() > _UNBALANCED * counts.min())
+def _unbalanced(data: Dataset) -> Iterator[Note]:
+    counts = np.bincount(data.labels).tolist()
+    if max(counts) > _UNBALANCED * min(counts):
+        yield Note.of("unbalanced", smallest=min(counts), largest=max(counts))
 
 
-def _unbalanced(data: Dataset) -> Iterator[str]:
-    counts = np.bincount(data.labels)
-    if is_unbalanced(data):
-        yield (
-            f"Classes have from {counts.min()} to {counts.max()} images. Read the "
-            "balanced accuracy."
-        )
-
-
-def _shortcuts(data: Dataset) -> Iterator[str]:
+def _shortcuts(data: Dataset) -> Iterator[Note]:
     files = data.files
     channels = files["channels"].astype(str) + "-channel"
     formats = files["format"] + " " + files["depth"] + " " + channels
-    for trait, values, features in (
-        ("Image size", image_sizes(files), files[["width", "height"]]),
-        ("File format", formats, pd.get_dummies(formats)),
+    for kind, values, features in (
+        ("size_tells", image_sizes(files), files[["width", "height"]]),
+        ("format_tells", formats, pd.get_dummies(formats)),
     ):
         if values.nunique() == 1:
             continue
         if recall := _recall_from(features.to_numpy(), data.labels):
-            yield (
-                f"{trait} alone predicts the class ({recall:.0%} balanced accuracy, "
-                f"against {1 / len(data.classes):.0%} by chance), and a network may "
-                f"learn that. {_example(values, data)}"
-            )
+            value, mix = _example(values, data)
+            chance = 1 / len(data.classes)
+            yield Note.of(kind, mix, most=30, value=value, recall=recall, chance=chance)
 
 
 def _recall_from(features: np.ndarray, labels: np.ndarray) -> float | None:
@@ -127,14 +105,12 @@ def _recall_from(features: np.ndarray, labels: np.ndarray) -> float | None:
     return None
 
 
-def _example(values: pd.Series, data: Dataset) -> str:
-    """The value whose mix of classes is furthest from the whole set's."""
+def _example(values: pd.Series, data: Dataset) -> tuple[str, list[str]]:
+    """The value whose mix of classes is furthest from the whole set's, and that mix."""
     from scipy.special import rel_entr
 
     table = pd.crosstab(values.to_numpy(), data.labels)
     expected = np.outer(table.sum(axis=1), table.sum()) / len(data)
     telling = table.iloc[rel_entr(table.to_numpy(), expected).sum(axis=1).argmax()]
-    mix = ", ".join(
-        f"{count} {data.classes[label]}" for label, count in telling.items() if count
-    )
-    return f"The images that are {telling.name}: {mix}."
+    mix = [f"{n} {data.classes[label]}" for label, n in telling.items() if n]
+    return str(telling.name), mix

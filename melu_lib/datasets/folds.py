@@ -5,6 +5,7 @@ import pandas as pd
 
 from melu_lib.datasets.grouping import ways_on
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.support.messages import some
 
@@ -13,7 +14,7 @@ _ATTEMPTS = 20
 
 def make_folds(
     data: Dataset, count: int, seed: int, use_given: bool = True
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, list[Note]]:
     """The fold of each image, and what the user should know about the split."""
     notes, units = duplicate_notes(data), data.units
     if use_given and data.given_folds is not None:
@@ -53,7 +54,7 @@ def _refusal(data: Dataset, problem: str, *ways: str) -> ValueError:
     return ValueError(ways_on(problem, data.other_groupings, *ways))
 
 
-def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[str]:
+def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[Note]:
     """`sizes` has the images of each class in each unit. Returns notes, or raises."""
     noun, classes = _noun(data), np.array(data.classes)
     units = f"{noun}s"
@@ -79,8 +80,7 @@ def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[str]:
         )
         raise _refusal(data, problem, f"--folds {len(sizes)}")
     return [
-        f"Class {name!r} comes from only {spread} {units}: some folds do not test it, "
-        "and its figures rest on very few independent samples."
+        Note.of("few_groups", [name], groups=int(spread), units=units)
         for name, spread in zip(data.classes, spreads, strict=True)
         if spread < count
     ]
@@ -110,7 +110,7 @@ def _untrained(data: Dataset, folds: np.ndarray) -> list[str]:
     return [data.classes[label] for label in spans.index[in_one_fold]]
 
 
-def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[str]:
+def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[Note]:
     crossing = pd.Series(folds).groupby(units).transform("nunique").to_numpy() > 1
     if data.groups is not None and crossing.any():
         names = sorted(set(data.groups[crossing]))
@@ -130,24 +130,18 @@ def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[st
             f"The set's own split leaves no training image of {some(untrained)}. "
             "Change the split, or cross-validate with --no-given-folds."
         )
-    notes = ["The set's own split is used. --no-given-folds cross-validates instead."]
+    notes = [Note.of("given_split")]
     if crossing.any():  # Only under --groups none, which takes the split as it is.
-        notes.append(
-            "The set's own split puts duplicates on both sides, which can flatter the "
-            f"accuracy: {some(np.array(data.paths)[crossing])}."
-        )
+        notes.append(Note.of("duplicates_cross", np.array(data.paths)[crossing]))
     return notes
 
 
-def duplicate_notes(data: Dataset) -> list[str]:
+def duplicate_notes(data: Dataset) -> list[Note]:
     files = data.files.assign(label=data.labels)
     repeated = files[files.duplicated("pixel_hash", keep=False)]
     found: dict[str, list[str]] = {}
     for _, same in repeated.groupby("pixel_hash", sort=False):
         mixed = same["label"].nunique() > 1
-        kind = "under different labels" if mixed else "in one class"
+        kind = "mislabelled_duplicates" if mixed else "duplicates"
         found.setdefault(kind, []).append(some(same["path"], 3).replace(", ", " = "))
-    return [
-        f"Duplicate images {kind} ({len(sets)}): {some(sets, 10)}."
-        for kind, sets in found.items()
-    ]
+    return [Note.of(kind, sets, most=10) for kind, sets in found.items()]

@@ -1,34 +1,30 @@
 """From any kind of source to decoded, labelled images."""
 
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from natsort import natsorted
 from torch import Tensor
 
 from melu_lib.datasets.archives import ARCHIVE_SUFFIXES
 from melu_lib.datasets.arrays import list_npz
 from melu_lib.datasets.catalogue import catalogue, list_catalogued, unpack_to_cache
-from melu_lib.datasets.decode import Decoded, Scaling, decode
+from melu_lib.datasets.decode import Decoded, decode
 from melu_lib.datasets.folders import list_folder
-from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.groups import with_groups
 from melu_lib.datasets.listing import Layout, Listing, without_companions
+from melu_lib.datasets.manifest import Manifest, make_manifest, units
 from melu_lib.datasets.notes import Note
 from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.sheets import TABLE_SUFFIXES
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
 from melu_lib.datasets.table import list_table
-from melu_lib.datasets.ties import copies, fields_of_view, joined
-from melu_lib.support.files import json_hash
-from melu_lib.support.messages import some, unknown
+from melu_lib.support.messages import unknown
 
 
-@dataclass(eq=False)
-class Dataset:
+@dataclass(eq=False, repr=False, kw_only=True)
+class Dataset(Manifest):
     """Labelled images in memory, as `load_dataset` returns them.
 
     >>> data = load_dataset("simulated", size=16)
@@ -36,44 +32,13 @@ class Dataset:
     (360, 'filaments/0', 'filaments')
     """
 
-    name: str
-    source: str  # an absolute path, or a built-in name
     images: Tensor  # (N, 1 or 3, size, size), float16, 0 for black and 1 for white
-    labels: np.ndarray  # indices into classes
-    classes: list[str]
-    paths: list[str]
-    groups: np.ndarray | None
-    given_folds: np.ndarray | None
     files: pd.DataFrame  # each image's size, depth, format and hashes
-    scaling: Scaling
-    notes: list[str]
-    grouping: Grouping | None = None
-    # Equal for turned copies and for channel files of one field. None where that
-    # ties no more images than the groups and identical pictures do.
-    ties: np.ndarray | None = None
-    other_groupings: list[Grouping] = field(default_factory=list)
-
-    @property
-    def simulated(self) -> bool:
-        return self.source == SIMULATED
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the files' bytes, since JPEG decoders give slightly different pixels."""
-        hashes = list(self.files["file_hash"])
-        return json_hash([self.paths, hashes, self.classes, self.labels.tolist()])
 
     @property
     def units(self) -> np.ndarray:
         """A number for each image, equal for all that must share a fold."""
-        return joined(self.files["pixel_hash"], self.groups, self.ties)
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __repr__(self) -> str:
-        classes = f"{len(self.classes)} classes ({some(self.classes, 10)})"
-        return f"{self.name}: {len(self):,} images of {classes}"
+        return units(self, self.files)
 
 
 def resolve_source(source: str | Path) -> str:
@@ -89,11 +54,6 @@ def resolve_source(source: str | Path) -> str:
     if path.suffix or len(path.parts) > 1:
         raise FileNotFoundError(f"There is no file or folder {source}.")
     raise unknown("folder or dataset", str(source), names)
-
-
-def source_name(source: str) -> str:
-    path = Path(source)
-    return path.stem.removesuffix(".tar") if path.is_file() else path.name
 
 
 def list_source(
@@ -180,85 +140,5 @@ def assemble(
     """The images that could be read. `by_image` ties none but identical ones."""
     listing = listing.subset(decoded.files.index)
     files = decoded.files.reset_index(drop=True)
-    classes = natsorted(sorted(set(listing.labels)))
-    if len(classes) < 2:
-        raise ValueError(
-            f"{source} has only the class {some(classes)}; a classifier needs two or "
-            "more."
-        )
-    numbers = {name: number for number, name in enumerate(classes)}
-    data = Dataset(
-        name=source_name(source),
-        source=source,
-        images=decoded.images,
-        labels=np.array([numbers[label] for label in listing.labels], dtype=np.int64),
-        classes=classes,
-        paths=listing.paths,
-        groups=None if listing.groups is None else np.array(listing.groups),
-        given_folds=None if listing.folds is None else np.array(listing.folds),
-        files=files.drop(columns="sketch"),
-        scaling=decoded.scaling,
-        notes=[
-            *map(str, listing.notes),
-            *_alike_notes(classes),
-            *_no_data_notes(files),
-        ],
-        grouping=listing.grouping,
-        other_groupings=listing.other_groupings,
-    )
-    return data if by_image else _mend_given_split(_tie(data, files))
-
-
-def _tie(data: Dataset, files: pd.DataFrame) -> Dataset:
-    found = {
-        "flipped, turned or newly saved copies of others": copies(files),
-        "further channels or magnifications of a field": fields_of_view(
-            data.paths, data.labels.tolist()
-        ),
-    }
-    for kind, ties in found.items():
-        tied = replace(data, ties=joined(ties, data.ties))
-        if tied.units.max() < data.units.max():
-            distinct = files.assign(tie=ties).drop_duplicates(["tie", "pixel_hash"])
-            sets = distinct[distinct.duplicated("tie", keep=False)].groupby("tie")
-            examples = [" = ".join(same["path"][:3]) for _, same in sets]
-            note = (
-                f"{distinct.duplicated('tie').sum():,} images are {kind}, and share a "
-                f"fold with them: {some(examples, 2)}."
-            )
-            data = replace(tied, notes=[*data.notes, note])
-    return data
-
-
-def _mend_given_split(data: Dataset) -> Dataset:
-    """Copies go to the first fold that has one. Groups that cross are refused later."""
-    if data.given_folds is None or data.groups is not None:
-        return data
-    first = pd.Series(data.given_folds).groupby(data.units).transform("min").to_numpy()
-    moved = np.array(data.paths)[first != data.given_folds]
-    if not len(moved):
-        return data
-    note = (
-        f"The set's own split has copies of one picture on both sides. {len(moved):,} "
-        f"were moved to the training part or the first fold with one: {some(moved)}."
-    )
-    return replace(data, given_folds=first, notes=[*data.notes, note])
-
-
-def _alike_notes(names: list[str]) -> list[str]:
-    spellings = Counter(name.casefold() for name in names)
-    alike = some((name for name in names if spellings[name.casefold()] > 1), 10)
-    if not alike:
-        return []
-    return [f"These classes differ only in capitals, and are kept apart: {alike}."]
-
-
-def _no_data_notes(files: pd.DataFrame) -> list[str]:
-    marked = files.dropna(subset="no_data").itertuples()
-    values = some(f"{row.path} ({row.no_data:g})" for row in marked)
-    if not values:
-        return []
-    return [
-        "A value far from all others was taken for missing data and read as 0: "
-        f"{values}."
-    ]
+    manifest = make_manifest(source, listing, files, decoded.scaling, by_image=by_image)
+    return Dataset(**vars(manifest), images=decoded.images, files=files)

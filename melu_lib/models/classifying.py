@@ -53,6 +53,8 @@ def classify(members: Members, batch: Listing, tiles: bool = False) -> Classifie
     found["unusual"] = _unlike(usual, traits(decoded.images, files))
     found["trained_on"] = np.where(record.has_images(files), "image", "")
     found["side"] = files[["width", "height"]].min(axis=1)
+    if not tiles:  # An outside set's manifest is made of these.
+        found = found.join(files[["file_hash", "no_data"]])
     return Classified(table.join(found), decoded.images, scores)
 
 

@@ -9,15 +9,13 @@ import pandas as pd
 from melu_lib.datasets.decode import decode
 from melu_lib.models.evidence import evidence
 from melu_lib.models.loading import Members
-from melu_lib.models.outside import find_listing
 from melu_lib.study.experiment import Experiment
+from melu_lib.study.origin import Source, find_listing
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import reading_of
 
 _PICTURE_SIZE = 160
 _MAPS, _MAPS_OF_ERRORS = 8, 4
-
-Source = str | Path | None
 
 
 class Evidence(NamedTuple):
@@ -48,7 +46,7 @@ def errors_among(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def pictures_of(experiment: Experiment, rows: pd.Index, source: Source) -> np.ndarray:
-    listing = find_listing(experiment, source).subset(rows)
+    listing = find_listing(experiment.stored, experiment.stored.rows[rows], source)
     reading = reading_of(experiment.stored.recipe)[1]
     scaling = experiment.stored.record.scaling
     return decode(listing, _PICTURE_SIZE, reading, scaling).images.numpy()
@@ -86,7 +84,8 @@ def model_evidence(
     if members.record.classes != experiment.classes:
         raise LookupError("The model has other classes.")
     table = _examples(answers(experiment, scores))
-    listing = find_listing(experiment, source).subset(table.index)
+    stored = experiment.stored
+    listing = find_listing(stored, stored.rows[table.index], source)
     decoded = decode(listing, *reading_of(members.recipe), members.record.scaling)
     decoded.refuse_broken()
     named = scores[table.index].argmax(1)

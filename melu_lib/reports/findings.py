@@ -122,15 +122,10 @@ class Findings:
 
     def grouping(self) -> list[str]:
         """Which groups there are and, where each has one label, how many were right."""
-        experiment, split = self.experiment, self.experiment.stored.split
-        if split.groups is None:
+        experiment, manifest = self.experiment, self.experiment.stored.manifest
+        if manifest.groups is None or manifest.grouping is None:
             return []
-        count = len(set(split.groups))
-        if experiment.grouping:
-            origin = experiment.grouping.sentence(count)
-        else:
-            path, group = experiment.stored.dataset.paths[0], split.groups[0]
-            origin = f"The images come from {count:,} groups: {path} is of {group}."
+        origin = manifest.grouping.sentence(len(set(manifest.groups)))
         if self._kept_apart and not experiment.outside:
             origin += f" The images of one {self._group} were kept in one fold."
         metrics = self.group_metrics()

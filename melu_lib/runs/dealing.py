@@ -60,7 +60,7 @@ def _hand(plan: Plan, tasks: list[Task], device: str | None) -> Hand:
     notebook = plan.job.out / "executed" / f"{stem}.ipynb"
     relay = notebook.with_suffix(".progress")
     changes = {"members": members, "device": device, "relay": relay}
-    job = plan.job.model_copy(update=changes)
+    job = plan.job.model_copy(update=changes | {"experiment": plan.folder})
     if not any(task.member.takes_unlabelled for task in tasks):
         job.unlabelled = None
     steps = sum(task.steps for task in tasks)

@@ -31,6 +31,7 @@ class Job(BaseModel):
     members: dict[str, list[int] | None]  # the folds of each, or None for all
     unlabelled: str | None = None
     device: str | None = None
+    experiment: Path | None = None  # a worker's folder, whose manifest it reads
     relay: Path | None = None  # where a worker tells `melu run` how it is doing
 
 

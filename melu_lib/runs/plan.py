@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.folders import check_not_among_images
-from melu_lib.datasets.folds import make_folds
 from melu_lib.datasets.load import Dataset
 from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.members import member_named
@@ -23,11 +21,12 @@ from melu_lib.members.plugins import run_plugin
 from melu_lib.members.protocol import About, Member, Result
 from melu_lib.runs.job import Job
 from melu_lib.study import storage
-from melu_lib.study.records import CodeRecord, SplitRecord
-from melu_lib.study.results import backbone_folder, load_result, result_path
+from melu_lib.study.origin import read_dataset
+from melu_lib.study.records import CodeRecord
+from melu_lib.study.results import Stored, backbone_folder, load_result, result_path
 from melu_lib.support.outputs import settle_folder
 from melu_lib.training.hardware import pick_device
-from melu_lib.training.inputs import load_for
+from melu_lib.training.inputs import load_for, with_folds
 from melu_lib.training.recipe import Recipe
 
 
@@ -58,32 +57,34 @@ class Plan:
         self.members = list(asked)
         device = pick_device(job.device)
 
-        self.data = data = load(job.source, recipe)
-        self.material = Material(data, recipe, device, job.unlabelled)
+        if job.experiment:
+            self.data = read_dataset(Stored(job.experiment), job.source)
+            self._use(job.experiment.parent)
+        else:
+            self.data = with_folds(load(job.source, recipe), recipe)
+            self._use(self._locate())
+        self.material = Material(self.data, recipe, device, job.unlabelled)
         for member in self.members:
             if member.takes_unlabelled:
                 unlabelled = self.material.unlabelled_hash
                 member.name = replace(member.name, unlabelled=unlabelled)
 
-        self.folds, notes = make_folds(
-            data, recipe.folds, recipe.seed, recipe.given_folds
-        )
-        risks = cautions(data, recipe.size, recipe.crop)
-        self.notes = data.notes + notes + risks
-        if self.plugin:  # A stored recipe may be named after its plugin.
-            with_plugin = self._hashes | {"plugin": self.plugin.hash}
-            if storage.locate(job.out, data, recipe, with_plugin).exists():
-                self._hashes = with_plugin
-        self._use(storage.locate(job.out, data, recipe, self._hashes))
         self._tested = {member: self._test_folds(asked[member]) for member in asked}
+
+    @property
+    def folds(self) -> np.ndarray:
+        return self.data.folds
 
     @property
     def remarks(self) -> list[str]:
         """What the user should know of the images and their split."""
         if self.data.grouping is None or self.data.groups is None:
-            return self.notes
+            return self.data.notes
         found = self.data.grouping.sentence(len(set(self.data.groups)))
-        return [f"{found} Each stays in one fold; --groups changes that.", *self.notes]
+        return [
+            f"{found} Each stays in one fold; --groups changes that.",
+            *self.data.notes,
+        ]
 
     def tasks(self) -> list[Task]:
         tasks = []
@@ -129,10 +130,8 @@ class Plan:
         if self.missing():
             # Weights that cannot be had are an error before anything is written.
             _ = self.material.weights
-        folder = storage.register(
-            out, self.data, self.job.recipe, self._hashes, self.folds, self.notes
-        )
-        self._use(folder)
+        if not self.job.experiment:
+            self._use(storage.register(out, self.data, self.job.recipe, self._hashes))
         own_codes = {stem: code for stem, code in self._codes.items() if code}
         storage.register_code(out, self.folder, own_codes)
 
@@ -154,11 +153,23 @@ class Plan:
         )
         return Result(about | result.about, result.arrays)
 
+    def _locate(self) -> Path:
+        out, recipe = self.job.out, self.job.recipe
+        if self.plugin:  # A stored recipe may be named after its plugin.
+            with_plugin = self._hashes | {"plugin": self.plugin.hash}
+            if storage.locate(out, self.data, recipe, with_plugin).exists():
+                self._hashes = with_plugin
+        return storage.locate(out, self.data, recipe, self._hashes)
+
     def _use(self, recipe_folder: Path) -> None:
+        """An experiment goes on with the folds and the scale that it stored."""
         self.folder = backbone_folder(recipe_folder, self.job.recipe.backbone)
-        split = recipe_folder / "split.json"
-        if split.exists():  # Stored folds outrank newly dealt ones.
-            self.folds = np.array(SplitRecord.read(split).folds)
+        if (recipe_folder / "split.json").exists():
+            stored = Stored(self.folder)
+            self.data.folds = stored.manifest.folds
+            if stored.manifest.scaling != self.data.scaling:
+                again = read_dataset(stored, self.job.source)
+                self.data.images, self.data.scaling = again.images, again.scaling
         known = CodeRecord.read(self.folder / "code.json")
         self._codes = {
             member.name.stem: known.code_of(member.name.stem, member.code(self.plugin))

@@ -52,8 +52,8 @@ def recipe_flags(stored: Stored, study: str | Path) -> dict[str, Any]:
     """The flags that give the stored recipe again, with the same groups."""
     settings = stored.recipe.model_dump(mode="json")
     flags = {"preset": settings["preset"]} | changed_settings(settings)
-    if stored.split.groups is None and not stored.split.looked_for_groups:
-        flags["groups"] = "none"
+    if stored.groups_option:
+        flags["groups"] = stored.groups_option
     if not os.path.isabs(study):
         if "weights" in stored.record.hashes:
             flags["weights"] = PureWindowsPath(settings["weights"]).name

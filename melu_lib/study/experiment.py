@@ -50,7 +50,7 @@ class Experiment:
         self.backbone = stored.recipe.backbone
         self.settings: dict[str, Any] = stored.recipe.model_dump(mode="json")
         self.classes, self.simulated = stored.dataset.classes, stored.dataset.simulated
-        self.notes, self.grouping = stored.split.notes, stored.split.grouping
+        self.notes, self.grouping = stored.manifest.notes, stored.manifest.grouping
         # Scored by a finished model, and not cross-validated.
         self.outside = bool(stored.split.model_dataset)
         self.title = f"{self.dataset} images" if self.simulated else self.dataset

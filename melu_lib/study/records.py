@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError, field_validator, model_validator
 
 from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.notes import Note
 from melu_lib.support.files import read_json, write_json
 from melu_lib.training.recipe import stored_recipe
 
@@ -56,12 +57,15 @@ class DatasetRecord(Record):
     simulated: bool
     classes: list[str]
     paths: list[str]
+    hashes: list[str] = []
     labels: list[int]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if len(self.labels) != len(self.paths):
             raise ValueError("it has not one label for each path")
+        if len(self.hashes) not in (0, len(self.paths)):
+            raise ValueError("it has not one hash for each path")
         if not set(self.labels) <= set(range(len(self.classes))):
             raise ValueError("a label is none of its classes")
         if not self.sources:
@@ -85,9 +89,10 @@ class RecipeRecord(Record):
 class SplitRecord(Record):
     fingerprint: str
     given: bool
-    notes: list[str]
+    notes: list[Note]
     folds: list[int]
     groups: list[str] | None
+    ties: list[int] | None = None  # empty if nothing is tied; older splits do not say
     grouping: Grouping | None = None
     # Of an outside set: what the model that scored it was trained on.
     model_dataset: str = ""
@@ -96,12 +101,16 @@ class SplitRecord(Record):
     def _is_whole(self) -> Self:
         if self.groups is not None and len(self.groups) != len(self.folds):
             raise ValueError("it has not one group for each image")
+        if self.ties and len(self.ties) != len(self.folds):
+            raise ValueError("it has not one tie for each image")
         return self
 
-    @property
-    def looked_for_groups(self) -> bool:
-        """A split stored without `grouping` was made with no look at the file names."""
-        return "grouping" in self.model_fields_set
+    @field_validator("notes", mode="before")
+    @classmethod
+    def _upgrade_sentences(cls, notes: Any) -> Any:
+        if not isinstance(notes, list):
+            return notes
+        return [Note.of("worded", text=n) if isinstance(n, str) else n for n in notes]
 
 
 class CodeRecord(Record):

@@ -10,16 +10,19 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.manifest import Manifest
+from melu_lib.datasets.sheets import TABLE_SUFFIXES
 from melu_lib.datasets.splits import TRAIN_ONLY
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
 from melu_lib.networks.backbones import backbone_in, folder_name
 from melu_lib.study.records import CodeRecord, DatasetRecord, RecipeRecord, SplitRecord
-from melu_lib.support.files import atomic, file_hash
+from melu_lib.support.files import atomic, file_hash, path_from
 from melu_lib.support.version import __version__
 from melu_lib.training.recipe import stored_recipe
 
@@ -57,6 +60,30 @@ class Stored:
                 "the study."
             ) from None
         self.planned_folds = len(set(self.split.folds) - {TRAIN_ONLY})
+        # What --groups must say to split the images in the same way again.
+        self.groups_option = self.recipe.groups
+        if "grouping" not in self.split.model_fields_set:
+            self._upgrade_groups()
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        dataset, split = self.dataset, self.split
+        return Manifest(
+            name=self.folder.parts[-3],
+            source=path_from(self.study, dataset.sources[-1]),
+            fingerprint=dataset.fingerprint,
+            classes=dataset.classes,
+            scaling=self.record.scaling,
+            paths=dataset.paths,
+            hashes=dataset.hashes,
+            labels=np.array(dataset.labels),
+            groups=None if split.groups is None else np.array(split.groups),
+            ties=np.array(split.ties) if split.ties else None,
+            given_folds=np.array(split.folds) if split.given else None,
+            folds=np.array(split.folds),
+            grouping=split.grouping,
+            remarks=split.notes,
+        )
 
     @cached_property
     def results(self) -> dict[str, dict[int, Result]]:
@@ -83,6 +110,26 @@ class Stored:
         name = Name.parse(member)
         at_one = str(Name(f"{name.stem}@1", name.unlabelled, name.code, name.repeat))
         return at_one if at_one in self.results else member
+
+    def _upgrade_groups(self) -> None:
+        """Before 1.2, a study had the groups that it was given, and stored no rule."""
+        if self.split.groups is None:
+            self.groups_option = "none"
+            return
+        is_table = self.dataset.sources[0].lower().endswith(tuple(TABLE_SUFFIXES))
+        option = self.recipe.groups or ("group" if is_table else "folder")
+        kind: Literal["folder", "column", "name"] = "name"
+        if option == "folder":
+            kind = "folder"
+        elif is_table and not re.search(r"[\\(\[]", option):
+            kind = "column"
+        self.groups_option = option
+        self.split.grouping = Grouping(
+            kind=kind,
+            option=option,
+            example_path=self.dataset.paths[0],
+            example_group=self.split.groups[0],
+        )
 
 
 def _result_files(folder: Path) -> Iterator[tuple[Path, int, int]]:

@@ -4,9 +4,7 @@ import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import numpy as np
-
-from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.manifest import Manifest
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.study.records import (
     CodeRecord,
@@ -50,7 +48,7 @@ def recipe_name(recipe: Recipe, hashes: dict[str, str]) -> str:
     return f"{recipe.preset}-{json_hash(changed | hashes)[:8]}"
 
 
-def recipe_folders(study: Path, data: Dataset) -> list[Path]:
+def recipe_folders(study: Path, data: Manifest) -> list[Path]:
     """Those that the study has for these very images."""
     splits = []
     for folder in _dataset_folders(study, data):
@@ -58,7 +56,7 @@ def recipe_folders(study: Path, data: Dataset) -> list[Path]:
     return [split.parent for split in splits]
 
 
-def locate(study: Path, data: Dataset, recipe: Recipe, hashes: dict[str, str]) -> Path:
+def locate(study: Path, data: Manifest, recipe: Recipe, hashes: dict[str, str]) -> Path:
     """The folder of a recipe, whether or not it is there yet.
 
     Groups count by what they are, and not by how `--groups` found them.
@@ -75,19 +73,17 @@ def locate(study: Path, data: Dataset, recipe: Recipe, hashes: dict[str, str]) -
 
 
 def register(
-    study: Path,
-    data: Dataset,
-    recipe: Recipe,
-    hashes: dict[str, str],
-    folds: np.ndarray,
-    notes: list[str],
+    study: Path, data: Manifest, recipe: Recipe, hashes: dict[str, str], *_: object
 ) -> Path:
-    """Describes the dataset, the recipe and the folds. Returns the recipe's folder."""
+    """Enters the manifest and the recipe in the study. Returns the recipe's folder."""
     with lock(study, study):
         if not (study / "study.json").exists():
             Marker().write(study / "study.json")
         folder = locate(study, data, recipe, hashes)
-        _describe_dataset(study, data, folder.parent / "dataset.json")
+        described = dataset_record(data, study)
+        path = folder.parent / "dataset.json"
+        if not path.exists() or DatasetRecord.read(path) != described:
+            described.write(path)
         if (folder / "split.json").exists():
             return folder
         settings = _with_found_groups(recipe, data).model_dump(
@@ -95,16 +91,41 @@ def register(
         )
         record = RecipeRecord(settings=settings, hashes=hashes, scaling=data.scaling)
         record.write(folder / "recipe.json")
-        split = SplitRecord(
-            fingerprint=_split_hash(data),
-            given=recipe.given_folds and data.given_folds is not None,
-            notes=notes,
-            folds=folds.tolist(),
-            groups=None if data.groups is None else data.groups.tolist(),
-            grouping=data.grouping,
-        )
-        split.write(folder / "split.json")
+        given = recipe.given_folds and data.given_folds is not None
+        split_record(data, given).write(folder / "split.json")
     return folder
+
+
+def dataset_record(data: Manifest, study: Path) -> DatasetRecord:
+    """The columns that all recipes share.
+
+    Its sources find the images whether the study moves with them or without.
+    """
+    sources = [data.source]
+    if os.path.isabs(data.source):
+        sources.append(relative_path(data.source, study))
+    return DatasetRecord(
+        fingerprint=data.fingerprint,
+        sources=sources,
+        simulated=data.simulated,
+        classes=data.classes,
+        paths=data.paths,
+        hashes=data.hashes,
+        labels=data.labels.tolist(),
+    )
+
+
+def split_record(data: Manifest, given: bool, model_dataset: str = "") -> SplitRecord:
+    return SplitRecord(
+        fingerprint=_split_hash(data),
+        given=given,
+        notes=data.remarks,
+        folds=data.folds.tolist(),
+        groups=None if data.groups is None else data.groups.tolist(),
+        ties=[] if data.ties is None else data.ties.tolist(),
+        grouping=data.grouping,
+        model_dataset=model_dataset,
+    )
 
 
 def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
@@ -116,14 +137,7 @@ def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
             now.write(folder / "code.json")
 
 
-def source_hints(source: str, study: Path) -> list[str]:
-    """Two ways to find the images, for a study that moves with them or without."""
-    if os.path.isabs(source):
-        return [source, relative_path(source, study)]
-    return [source]
-
-
-def _dataset_folders(study: Path, data: Dataset) -> list[Path]:
+def _dataset_folders(study: Path, data: Manifest) -> list[Path]:
     """Where these images lie or may lie. Other images or splits need a longer name."""
     fingerprint = data.fingerprint
     with_split = json_hash([fingerprint, _split_hash(data)])
@@ -135,25 +149,12 @@ def _dataset_folders(study: Path, data: Dataset) -> list[Path]:
     return folders
 
 
-def _describe_dataset(study: Path, data: Dataset, path: Path) -> None:
-    described = DatasetRecord(
-        fingerprint=data.fingerprint,
-        sources=source_hints(data.source, study),
-        simulated=data.simulated,
-        classes=data.classes,
-        paths=data.paths,
-        labels=data.labels.tolist(),
-    )
-    if not path.exists() or DatasetRecord.read(path) != described:
-        described.write(path)
-
-
-def _with_found_groups(recipe: Recipe, data: Dataset) -> Recipe:
+def _with_found_groups(recipe: Recipe, data: Manifest) -> Recipe:
     """So that the stored recipe says what was done, whatever a later version finds."""
     return recipe.replace(groups=data.grouping.option) if data.grouping else recipe
 
 
-def _split_hash(data: Dataset) -> str:
+def _split_hash(data: Manifest) -> str:
     columns = [data.groups, data.given_folds]
     if data.ties is not None:
         columns.append(data.ties)

@@ -1,11 +1,14 @@
 """A dataset, read as a recipe asks."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from melu_lib.datasets.cautions import cautions
 from melu_lib.datasets.decode import decode
+from melu_lib.datasets.folds import make_folds
 from melu_lib.datasets.listing import Layout
 from melu_lib.datasets.load import Dataset, list_source, load_dataset
 from melu_lib.datasets.pixels import Reading
@@ -40,3 +43,10 @@ def load_for(source: str | Path, recipe: Recipe, size: int | None = None) -> Dat
     kept, reading = reading_of(recipe)
     options = vars(reading) | vars(layout_of(recipe))
     return load_dataset(source, size or kept, groups=recipe.groups, **options)
+
+
+def with_folds(data: Dataset, recipe: Recipe) -> Dataset:
+    """With the recipe's folds, and all that the user should know before training."""
+    folds, notes = make_folds(data, recipe.folds, recipe.seed, recipe.given_folds)
+    notes += cautions(data, recipe.size, recipe.crop)
+    return replace(data, folds=folds, remarks=data.remarks + notes)

@@ -6,7 +6,7 @@ from melu_lib.datasets.cautions import cautions
 
 
 def said(source):
-    return cautions(load_dataset(source, 16), 96, 0)
+    return list(map(str, cautions(load_dataset(source, 16), 96, 0)))
 
 
 def test_blank_and_drawn_images_are_named(tmp_path):

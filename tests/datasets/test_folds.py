@@ -22,7 +22,8 @@ def described(labels, groups=None, given_folds=None, pictures=None):
         given_folds=None if given_folds is None else np.array(given_folds),
         files=pd.DataFrame({"path": paths, "pixel_hash": pictures or paths}),
         scaling={},
-        notes=[],
+        fingerprint="",
+        hashes=paths,
     )
 
 
@@ -65,7 +66,7 @@ def test_duplicates_in_any_format_share_a_fold_and_are_reported(tmp_path, seed):
         folds[data.paths.index("dark/copy.bmp")]
         == folds[data.paths.index("light/copy.tif")]
     )
-    assert notes == [
+    assert list(map(str, notes)) == [
         "Duplicate images under different labels (1): dark/copy.bmp = light/copy.tif."
     ]
 
@@ -82,14 +83,14 @@ def test_a_given_split_wins_over_duplicates_with_a_warning():
         [0, 1, 0, 1], given_folds=[-1, -1, 0, 0], pictures=["x", "y", "x", "z"]
     )
     folds, notes = make_folds(data, 5, 0)
-    assert folds.tolist() == [-1, -1, 0, 0] and "both sides" in notes[-1]
+    assert folds.tolist() == [-1, -1, 0, 0] and "both sides" in str(notes[-1])
 
 
 def test_a_class_from_two_groups_is_always_trained_on_and_noted():
     groups = [*np.repeat(range(10), 3), 0, 0, 0, 1, 1]
     data = described([0] * 30 + [1] * 5, groups)
     folds, notes = make_folds(data, 5, 0)
-    assert len(set(folds[30:])) == 2 and "'b' comes from only 2 groups" in notes[0]
+    assert len(set(folds[30:])) == 2 and "'b' comes from only 2 groups" in str(notes[0])
 
 
 @pytest.mark.parametrize(
