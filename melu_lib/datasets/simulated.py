@@ -1,4 +1,4 @@
-"""Simulated fluorescence images of single cells, for the demo. None is measured."""
+"""Simulated fluorescence images of single cells. None is measured."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from melu_lib.datasets.listing import Listing
 
-SIMULATED = "simulated"
+SIMULATED, SIMULATED_CELLS = "simulated", "simulated_cells"  # the demo's, the suite's
 _PATTERNS = ("filaments", "golgi", "membrane", "nucleoli", "nucleus", "vesicles")
 _CELLS_IN_CLASS = 60
 _SIDE = 48
@@ -22,14 +22,21 @@ def list_simulated() -> Listing:
         paths,
         labels,
         notes=notes,
-        arrays=[_cell(label, random) for label in labels],
+        arrays=[_cell(label, _SIDE, random) for label in labels],
     )
 
 
-def _cell(pattern: str, random: np.random.RandomState) -> np.ndarray:
+def simulate_cells(count: int, side: int) -> tuple[np.ndarray, list[str]]:
+    """Always the same images and labels, with the classes taking turns."""
+    random = np.random.RandomState(1)
+    labels = [_PATTERNS[number % len(_PATTERNS)] for number in range(count)]
+    return np.stack([_cell(label, side, random) for label in labels]), labels
+
+
+def _cell(pattern: str, side: int, random: np.random.RandomState) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
-    grid = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j]
+    grid = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
     down, across = grid + random.normal(0, 0.06, (2, 1, 1))
     turned = (across + 1j * down) * np.exp(2j * np.pi * random.rand())
     length, breadth = random.uniform(0.7, 0.95), random.uniform(0.55, 0.8)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from melu_lib.support.messages import some
 
-TRAIN_ONLY = -1
-TEST = -2
+# Neither is tested. The second, which only the suite has, is not trained on either.
+TRAIN_ONLY, VALIDATION = -1, -2
+TEST = -3
 _ENDING = r"(?:[-_ ]?(?:set|data|images?))?"
 _TRAINING = re.compile(rf"(?i)train(?:ing)?{_ENDING}")
 _VALIDATION = re.compile(rf"(?i)(?:val|valid|validat(?:e|ing|ion)|dev){_ENDING}")

@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -23,16 +23,16 @@ _TIMM_NAME = re.compile(
 )
 
 
-def small_cnn() -> nn.Module:
+def small_cnn(widths: Sequence[int], strides: Sequence[int]) -> nn.Module:
     layers: list[nn.Module] = []
-    for inputs, outputs, stride in ((3, 16, 2), (16, 16, 1), (16, 32, 2), (32, 64, 2)):
+    for inputs, outputs, stride in zip((3, *widths), widths, strides, strict=False):
         layers += [
             nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
             nn.BatchNorm2d(outputs),
             nn.ReLU(),
         ]
     features = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return nn.Sequential(OrderedDict(features=features, fc=nn.Linear(64, 1000)))
+    return nn.Sequential(OrderedDict(features=features, fc=nn.Linear(widths[-1], 1000)))
 
 
 def _from_torchvision(name: str) -> nn.Module:
@@ -52,7 +52,16 @@ class Backbone(NamedTuple):
 
 
 BACKBONES = {
-    "small": Backbone(small_cnn, auto_weights="none", original_weights="none"),
+    "small": Backbone(
+        partial(small_cnn, widths=(16, 16, 32, 64), strides=(2, 1, 2, 2)),
+        auto_weights="none",
+        original_weights="none",
+    ),
+    "small5": Backbone(
+        partial(small_cnn, widths=(16, 16, 32, 32, 64), strides=(2, 1, 2, 1, 2)),
+        auto_weights="none",
+        original_weights="none",
+    ),
     "resnet18": Backbone(
         partial(_from_torchvision, "resnet18"),
         auto_weights="timm/resnet18.a1_in1k",
@@ -172,7 +181,8 @@ def resolve_weights(backbone: str, weights: str) -> str:
     """What `auto` stands for. So does `torchvision`, where it has no such network."""
     if backbone not in BACKBONES:
         return backbone if weights in ("auto", "torchvision") else weights
-    if weights == "auto" or (weights == "torchvision" and backbone == "small"):
+    never_trained = BACKBONES[backbone].original_weights == "none"
+    if weights == "auto" or (weights == "torchvision" and never_trained):
         return BACKBONES[backbone].auto_weights
     return weights
 

@@ -13,7 +13,7 @@ from melu_lib.activations import activation_penalty, parameter_groups
 from melu_lib.networks.backbones import head_of
 from melu_lib.training.hardware import autocast
 from melu_lib.training.recipe import Recipe, count_steps
-from melu_lib.training.views import IMAGENET, View, network_input, random_view
+from melu_lib.training.views import IMAGENET, PLAIN, View, network_input, random_view
 
 
 def recipe_groups(
@@ -96,9 +96,8 @@ def train(
         )
         losses = []
         for batch, wanted, zoom, offset in epoch:
-            inputs = network_input(
-                images[batch], View(zoom, offset), recipe.size, device, statistics
-            )
+            view = View(zoom, offset) if recipe.flip or recipe.zoom > 1 else PLAIN
+            inputs = network_input(images[batch], view, recipe.size, device, statistics)
             with autocast(recipe.precision, device):
                 loss = F.cross_entropy(network(inputs).float(), wanted, weights)
             (loss + activation_penalty(network)).backward()

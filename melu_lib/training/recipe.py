@@ -60,6 +60,22 @@ PRESETS: dict[str, dict[str, Any]] = {
         "zoom": 1.3,
         "views": (1.15,),
     },
+    "scratch": {
+        "backbone": "small5",
+        "weights": "none",
+        "size": 28,
+        "epochs": 1,
+        "min_steps": 400,
+        "batch_size": 64,
+        "optimiser": "adamw",
+        "schedule": "one_cycle",
+        "learning_rate": 2e-2,
+        "head_rate": 1,
+        "weight_decay": 1e-2,
+        "decay": "weights",
+        "flip": False,
+        "zoom": 1,
+    },
 }
 _LIST_ITEM = re.compile(r"""[^\s,\[\]()'"]+""")
 
@@ -91,12 +107,12 @@ class Recipe(BaseModel):
     # The defaults are the paper's protocol. Stored recipes are named by how they differ
     # from these, so a default never changes, and a new field defaults to the behaviour
     # without it. No preset sets a field whose default is None.
-    preset: Literal["paper", "laptop", "quick", "tuned", "demo"] = Field(
+    preset: Literal["paper", "laptop", "quick", "tuned", "demo", "scratch"] = Field(
         "tuned", description="the starting values (default: tuned)"
     )
     backbone: str = Field(
         "resnet50",
-        description="small, resnet18, resnet50, vgg16, timm/NAME or hf-hub:NAME",
+        description="small, small5, resnet18, resnet50, vgg16, timm/NAME or hf-hub:NAME",
     )
     weights: str = Field(
         "torchvision",

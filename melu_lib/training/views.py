@@ -76,7 +76,12 @@ def network_input(
     statistics: Tensor = IMAGENET,
 ) -> Tensor:
     """Whatever is not on `device` yet is copied there, which makes a GPU wait."""
-    batch = render(images.to(device), view, size)
+    # In a small network, resampling an image to itself would take a tenth of a step.
+    as_it_is = view is PLAIN and not torch.compiler.is_exporting()
+    if as_it_is and images.shape[2:] == (size, size):
+        batch = images.to(device).float()
+    else:
+        batch = render(images.to(device), view, size)
     mean, std = statistics.to(device)
     normalised = (batch - mean) / std  # Grey broadcasts to RGB.
     return normalised.contiguous(memory_format=torch.channels_last)
