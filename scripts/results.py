@@ -7,6 +7,7 @@ In a page, a table follows a line such as <!-- table: by_image -->.
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -15,7 +16,6 @@ import pandas as pd
 
 from melu_lib import Experiment, Study, resource
 from melu_lib.analysis import (
-    Basis,
     Verdict,
     accuracy_interval,
     activations_against_seeds,
@@ -93,7 +93,7 @@ def with_interval(right: np.ndarray, groups: np.ndarray | None) -> str:
 def points(test: Comparison) -> str:
     """In bold where the interval leaves out zero."""
     difference = f"{100 * test.difference:+z.1f}"
-    if test.basis == Basis.NONE:
+    if np.isnan(test.pvalue):
         return f"{difference}, no verdict"
     if test.verdict != Verdict.UNCLEAR:
         difference = f"**{difference}**"
@@ -104,10 +104,9 @@ def between(a: Experiment, b: Experiment, method: str) -> str:
     """One method under two recipes, over the groups of the first."""
     if a.paths != b.paths:
         raise ValueError(f"{a} and {b} scored different images.")
-    seeded = a.is_seeded(method)
-    lender = max(a.most_repeated(), b.most_repeated(), key=len)
-    right = a.right(method), b.right(method)
-    return points(compare(*right, a.groups, seeded=(seeded, seeded), lender=lender))
+    entries = [*a.contest.entries.values(), *b.contest.entries.values()]
+    both = replace(a.contest, entries=dict(enumerate(entries)))
+    return points(both.test(a.entry(method), b.entry(method)))
 
 
 def has(experiment: Experiment | None, *names: str) -> bool:

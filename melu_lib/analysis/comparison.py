@@ -1,12 +1,11 @@
 """Is one method better than another, allowing for the luck of images and of seeds?"""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
@@ -17,6 +16,9 @@ LEVEL, POWER = 0.05, 0.8
 # Seeds of the baseline in a default run. Fewer leave their spread too uncertain, and
 # each further one narrows an interval by less than a tenth.
 BASELINE_SEEDS = 5
+# Fewer seeds do not show their own spread, and one activation can be three times as
+# unsteady as another. So n seeds are taken to vary at least 3 / n times as much.
+ENOUGH_SEEDS = 3
 
 
 class Basis(StrEnum):
@@ -27,9 +29,12 @@ class Basis(StrEnum):
     """
 
     SEEDS = "own seeds"
-    BORROWED = "borrowed spread"  # A lone seed is taken to vary as repeated ones do.
+    BORROWED = "borrowed spread"  # A lone seed's is taken from repeated ones.
     IMAGES = "images alone"  # Read-outs and ELMs have no such luck.
+    # These allow no verdict.
     NONE = "no repeated seed"
+    DIVERGED = "diverged seeds"  # Those that survived flatter their method.
+    GUESSING = "no better than guessing"
 
 
 class Verdict(StrEnum):
@@ -54,6 +59,14 @@ class Verdict(StrEnum):
             return cls.UNCLEAR
         return cls.BETTER if difference > 0 else cls.WORSE
 
+    def against(self, rival: str) -> str:
+        """The words that follow a method's name."""
+        return {
+            Verdict.BETTER: f"is better than {rival}",
+            Verdict.WORSE: f"is worse than {rival}",
+            Verdict.UNCLEAR: f"cannot be told apart from {rival}",
+        }.get(self, f"has no verdict against {rival}")
+
 
 @dataclass(frozen=True)
 class Comparison(PairedTest):
@@ -63,8 +76,23 @@ class Comparison(PairedTest):
     error: float
     freedom: float
 
+    @classmethod
+    def withheld(cls, difference: float, basis: Basis) -> Self:
+        return cls(difference, np.nan, np.nan, np.nan, basis, np.nan, np.nan)
+
+    @classmethod
+    def by_student(
+        cls, difference: float, error: float, freedom: float, basis: Basis
+    ) -> Self:
+        half = stdtrit(freedom, 1 - LEVEL / 2) * error
+        low, high = np.clip([difference - half, difference + half], -1, 1).tolist()
+        pvalue = float(2 * stdtr(freedom, -abs(difference) / error))
+        return cls(difference, low, high, pvalue, basis, error, freedom)
+
     @property
     def verdict(self) -> Verdict:
+        if self.basis == Basis.DIVERGED:
+            return Verdict.DIVERGED
         return Verdict.of(self.difference, self.pvalue)
 
     def detectable(self, level: float = LEVEL) -> float:
@@ -97,15 +125,15 @@ def compare(
     right_b: ArrayLike,
     groups: ArrayLike | None = None,
     *,
-    seeded: tuple[bool, bool] = (True, True),
+    seeded: tuple[int, int] = (True, True),
     lender: ArrayLike | None = None,
 ) -> Comparison:
     """Is a better than b, on other images and when trained again?
 
-    Each is (seeds, images) of True or False. A side with one seed borrows the spread of
-    the other side's seeds, or failing that of the `lender`'s. With nothing to borrow,
-    the interval and p-value are NaN. `seeded` is False for a side whose fit has no
-    luck, such as a read-out.
+    Each is (seeds, images) of True or False. A side with one seed is taken to vary
+    three times as much as the other side's seeds, or failing that the `lender`'s. With
+    nothing to borrow, the interval and p-value are NaN. `seeded` is False for a side
+    whose fit has no luck, such as a read-out, and an ensemble's number of networks.
 
     >>> chance = np.random.default_rng(0).random((2, 3, 400))
     >>> test = compare(chance[0] < 0.9, chance[1] < 0.8)
@@ -116,24 +144,16 @@ def compare(
     b = _as_seeds(right_b, "right_b", a.shape[1])
     units = Units(a.shape[1], groups)
     gains = a.mean(axis=0) - b.mean(axis=0)
-    trained = [side for side, lucky in zip((a, b), seeded, strict=True) if lucky]
+    trained = [(side, int(n)) for side, n in zip((a, b), seeded, strict=True) if n]
     if not trained:
         return _over_images(a[0], b[0], groups)
 
-    repeated = [side for side in trained if len(side) > 1]
-    lone = len(trained) - len(repeated)
-    if len(repeated) == 2:
-        luck = _luck_of_both(a, b, units)
-    elif repeated:
-        luck = [(Spread.of(repeated[0], units), 1 / len(repeated[0]) + lone)]
-    elif lender is not None and len(np.atleast_2d(lender)) > 1:
-        luck = [(Spread.of(_as_seeds(lender, "lender", a.shape[1]), units), lone)]
-    else:
-        unknown = np.nan
-        return Comparison(
-            float(gains.mean()), unknown, unknown, unknown, Basis.NONE, unknown, unknown
-        )
-    return weigh_gains(gains, units, luck, Basis.BORROWED if lone else Basis.SEEDS)
+    can_lend = lender is not None and len(np.atleast_2d(lender)) > 1
+    lent = _as_seeds(np.asarray(lender), "lender", a.shape[1]) if can_lend else None
+    if not (luck := _luck(trained, lent, units)):
+        return Comparison.withheld(float(gains.mean()), Basis.NONE)
+    has_lone = any(len(side) == 1 for side, _ in trained)
+    return weigh_gains(gains, units, luck, Basis.BORROWED if has_lone else Basis.SEEDS)
 
 
 def weigh_gains(
@@ -160,11 +180,7 @@ def weigh_gains(
     for spread, factor in luck:
         doubt += (spread.variance * factor) ** 2 / spread.freedom
     freedom, error = float(max(variance**2 / doubt, 1)), float(np.sqrt(variance))
-
-    half = stdtrit(freedom, 1 - LEVEL / 2) * error
-    low, high = np.clip([difference - half, difference + half], -1, 1).tolist()
-    pvalue = float(2 * stdtr(freedom, -abs(difference) / error))
-    return Comparison(difference, low, high, pvalue, basis, error, freedom)
+    return Comparison.by_student(difference, error, freedom, basis)
 
 
 def holm(pvalues: ArrayLike) -> np.ndarray:
@@ -181,60 +197,37 @@ def holm(pvalues: ArrayLike) -> np.ndarray:
     return np.minimum(adjusted, 1)[np.argsort(order)]
 
 
-def comparison_table(
-    right: Mapping[Any, np.ndarray],
-    tests: Mapping[Any, Comparison],
-    baselines: Collection[Hashable],
-    diverged: Collection[Hashable],
-) -> pd.DataFrame:
-    """A row for each key of `right`. The verdicts allow for the number of `tests`."""
-    pvalues = {key: t.pvalue for key, t in tests.items() if t.basis != Basis.NONE}
-    corrected = dict(zip(pvalues, holm(list(pvalues.values())), strict=True))
-    rows = []
-    for key, seeds in right.items():
-        accuracies = pd.Series(seeds.mean(axis=1))
-        row = {"seeds": len(seeds), "mean": accuracies.mean(), "sd": accuracies.std()}
-        row |= {"basis": Basis.NONE, "verdict": Verdict.NONE}
-        if key in tests:
-            test, p_holm = tests[key], corrected.get(key, np.nan)
-            row |= {
-                "difference": test.difference,
-                "low": test.low,
-                "high": test.high,
-                "p": test.pvalue,
-                "p_holm": p_holm,
-                "detectable": test.detectable(LEVEL / max(len(pvalues), 1)),
-                "basis": test.basis,
-                "verdict": Verdict.of(test.difference, p_holm),
-            }
-        if key in baselines:
-            row |= {"basis": None, "verdict": Verdict.BASELINE}
-        elif key in diverged:
-            # The seeds that survived flatter it, so their test is no verdict.
-            row["verdict"] = Verdict.DIVERGED
-        rows.append(row)
-
-    numbers = ["mean", "sd", "difference", "low", "high", "p", "p_holm", "detectable"]
-    columns = ["seeds", *numbers, "basis", "verdict"]
-    # As objects, so that pandas keeps the enums and does not turn them into strings.
-    table = pd.DataFrame(rows, pd.Index(list(right)), columns, dtype=object)
-    return table.astype({"seeds": int} | dict.fromkeys(numbers, float))
-
-
-def _luck_of_both(
-    a: np.ndarray, b: np.ndarray, units: Units
+def _luck(
+    sides: list[tuple[np.ndarray, int]], lender: np.ndarray | None, units: Units
 ) -> list[tuple[Spread, float]]:
-    """Each side's own spread, unless the side with fewer seeds seems the steadier.
+    """For the (right, networks) of each trained side. Empty if no seed was repeated.
 
-    Two or three seeds often agree by chance, so they then take the other's variance.
+    A few seeds can agree by chance. So the side with fewer takes its spread from the
+    other's, unless its own is the larger.
     """
-    few, many = sorted((a, b), key=len)
-    of_few, of_many = Spread.of(few, units), Spread.of(many, units)
-    factors = 1 / len(few), 1 / len(many)
-    if len(few) == len(many) or of_few.variance > of_many.variance:
-        return [(of_few, factors[0]), (of_many, factors[1])]
-    scatter = np.average([of_few.scatter, of_many.scatter], weights=factors)
-    return [(replace(of_many, scatter=scatter), sum(factors))]
+    *few, (many, networks) = sorted(sides, key=lambda side: len(side[0]))
+    if len(many) > 1:
+        known, share = Spread.of(many, units), 1 / len(many)
+    elif lender is not None:
+        known, share = Spread.of(lender, units), 0.0
+        few.append((many, networks))
+    else:
+        return []
+
+    variance, scatter = share * known.variance, share * known.scatter
+    freedom = known.freedom
+    for right, networks in few:
+        seeds = len(right)
+        own = Spread.of(right, units) if seeds > 1 else None
+        # An ensemble's luck is the mean of its networks'.
+        taken = known.variance * max(1, (ENOUGH_SEEDS / seeds) ** 2 / networks)
+        if own and (seeds == len(many) or own.variance > taken):
+            return [(own, 1 / seeds), (known, share)]
+        variance += taken / seeds
+        scatter += (own or known).scatter / seeds
+        if own:  # The other side's many seeds cannot vouch for this side's few.
+            freedom = min(freedom, 2 * seeds - 1)
+    return [(Spread(variance, scatter, freedom), 1)]
 
 
 def _over_images(a: np.ndarray, b: np.ndarray, groups: ArrayLike | None) -> Comparison:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from melu_lib.analysis import selection
 from melu_lib.analysis.ensembles import stack
-from melu_lib.analysis.intervals import Units, accuracy_interval
+from melu_lib.analysis.intervals import accuracy_interval
 from melu_lib.analysis.pools import Pool, every_ensemble
 
 Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -16,7 +16,6 @@ _CHOOSERS: dict[str, Chooser] = {
     "learned": selection.learned,
     "forward": selection.forward,
 }
-_PARTS = 5
 
 
 def size_curve(
@@ -71,7 +70,7 @@ def _chosen(pools: list[Pool], choose: Chooser, seed: int) -> pd.DataFrame:
     scores = [stack([pool.scores[name] for name in members]) for pool in pools]
     labels = [np.asarray(pool.labels, dtype=int) for pool in pools]
     if len(pools) == 1:
-        parts = [_parts(pools[0], seed)]
+        parts = [selection.parts(len(labels[0]), pools[0].folds, pools[0].groups, seed)]
     else:
         parts = [np.full(len(each), index) for index, each in enumerate(labels)]
     weights = _weights_without_each_part(scores, labels, np.concatenate(parts), choose)
@@ -130,16 +129,3 @@ def _mean_over_datasets(
     bounds = np.array(list(map(accuracy_interval, right, [p.groups for p in pools])))
     below, above = np.linalg.norm(bounds - means[:, None], axis=0) / len(pools)
     return means.mean(), means.mean() - below, means.mean() + above
-
-
-def _parts(pool: Pool, seed: int) -> np.ndarray:
-    """The folds; or, if only one was scored, a random split that keeps groups whole."""
-    if pool.folds is not None and len(np.unique(pool.folds)) > 1:
-        return np.asarray(pool.folds)
-    units = Units(len(pool.labels), pool.groups)
-    if len(units) < 2:
-        raise ValueError(
-            "Members cannot be chosen and scored on different images: "
-            "all are in one group."
-        )
-    return np.random.default_rng(seed).permutation(len(units))[units.index] % _PARTS

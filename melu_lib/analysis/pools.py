@@ -109,16 +109,18 @@ def activations_against_seeds(experiment: Trained) -> Control | None:
     pools = list(ensemble_pools(experiment).values())
     if len(pools) < 2:
         return None
-    activations, seeds = pools
+    seeds = pools[1]
     size = min(len(pool.scores) for pool in pools)
     mixed, control = (every_ensemble(pool, size).mean(axis=0) for pool in pools)
 
-    # Each activation has one seed, so it borrows the baseline's spread. An ensemble
-    # inherits the mean of its networks' luck.
+    # An ensemble inherits the mean of its networks' luck. Each activation has one seed,
+    # so all the spread between them is counted as luck.
     units = Units(len(seeds.labels), seeds.groups)
-    spread = Spread.of(every_ensemble(seeds, 1), units)
-    factor = 1 / len(activations.scores) + 1 / len(seeds.scores)
-    test = weigh_gains(mixed - control, units, [(spread, factor)], Basis.BORROWED)
+    luck = [
+        (Spread.of(every_ensemble(pool, 1), units), 1 / len(pool.scores))
+        for pool in pools
+    ]
+    test = weigh_gains(mixed - control, units, luck, Basis.SEEDS)
     return Control(size, float(mixed.mean()), float(control.mean()), test)
 
 

@@ -1,14 +1,32 @@
-"""Choosing an ensemble of every size.
+"""Choosing an ensemble of every size, and the parts that are left out of a choice.
 
 `truth` is (images, members): the score that each member gives to the true class.
 """
 
 import numpy as np
 
+from melu_lib.analysis.intervals import Units
+
 # The paper publishes neither its penalty's strength nor the weight that it drops.
 DROPPED_BELOW = 1e-3
 _GAMMAS, _STRENGTHS = (0.25, 0.5, 0.75), np.geomspace(1e-3, 2, 20)
 _STEPS = 150
+_PARTS = 5
+
+
+def parts(
+    images: int, folds: np.ndarray | None, groups: np.ndarray | None, seed: int = 0
+) -> np.ndarray:
+    """The folds; or, if only one was scored, a random split that keeps groups whole."""
+    if folds is not None and len(np.unique(folds)) > 1:
+        return np.asarray(folds)
+    units = Units(images, groups)
+    if len(units) < 2:
+        raise ValueError(
+            "Nothing can be chosen and scored on different images: "
+            "all are in one group."
+        )
+    return np.random.default_rng(seed).permutation(len(units))[units.index] % _PARTS
 
 
 def cross_entropy(

@@ -1,7 +1,9 @@
 """The names of a set's own split. A folder, a table and an `.npz` spell them alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from melu_lib.support.messages import some
 
@@ -13,6 +15,15 @@ _TRAINING = re.compile(rf"(?i)train(?:ing)?{_ENDING}")
 _VALIDATION = re.compile(rf"(?i)(?:val|valid|validat(?:e|ing|ion)|dev){_ENDING}")
 _TESTING = re.compile(rf"(?i)test(?:ing)?{_ENDING}")
 _NUMBERED = re.compile(r"(?i)(?:fold[\s_-]*)?(\d+)(?:[.,]0+)?")
+
+
+def tested_folds(folds: Iterable[int]) -> list[int]:
+    return sorted(int(fold) for fold in set(folds) if fold >= 0)
+
+
+def trained_on(folds: np.ndarray, tested: int) -> np.ndarray:
+    """Whether a member learns from each image, when it is to score fold `tested`."""
+    return (folds != tested) & (folds != VALIDATION)
 
 
 def is_training(name: str) -> bool:

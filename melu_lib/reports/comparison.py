@@ -2,12 +2,20 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from melu_lib.analysis.comparison import BASELINE_SEEDS, Basis, Comparison, Verdict
+from melu_lib.analysis.comparison import (
+    BASELINE_SEEDS,
+    ENOUGH_SEEDS,
+    Basis,
+    Comparison,
+    Verdict,
+)
+from melu_lib.analysis.contests import FURTHER_COLUMNS, set_accuracies
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name
 from melu_lib.reports.tables import as_text, points
@@ -17,6 +25,12 @@ from melu_lib.study.sweeps import compare_recipes, sweeps
 from melu_lib.support.messages import printable, some
 
 _NAMED = 15  # methods in one sentence: a default run has twelve or thirteen
+_SETS_ON_A_PAGE = 4
+_WITHHELD = {
+    Basis.NONE: "no seed was repeated, so the luck of training is unknown",
+    Basis.DIVERGED: "a training diverged, and the seeds that are left would flatter it",
+    Basis.GUESSING: "neither side beats always naming the commonest class",
+}
 
 
 def comparison_text(experiment: Experiment, baseline: str | None = None) -> str:
@@ -57,6 +71,35 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     return table.rename(columns={"low": "difference_low", "high": "difference_high"})
 
 
+def in_brief(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that are empty or that the verdicts put into words."""
+    unshown = ["basis"]
+    if "sets" in table:  # It has to fit a page beside a column for each set.
+        unshown += ["sd", "p", *set_accuracies(table), *FURTHER_COLUMNS]
+    return for_reading(table.drop(columns=unshown)).dropna(axis=1, how="all")
+
+
+def by_set(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """The rest of `Study.compare`, in tables that each fit a page."""
+    accuracies = set_accuracies(table)
+    starts = range(0, accuracies.shape[1], _SETS_ON_A_PAGE)
+    tables = [accuracies.iloc[:, first : first + _SETS_ON_A_PAGE] for first in starts]
+    costs = table[["parameters", "step_ms", "setting"]].replace("", np.nan)
+    found = [
+        each.dropna(how="all").dropna(axis=1, how="all") for each in [*tables, costs]
+    ]
+    return [each for each in found if not each.empty]
+
+
+def study_text(table: pd.DataFrame) -> str:
+    """The table of `Study.compare` and its verdicts, to be printed."""
+    lines = [_printed(table)]
+    for part in by_set(table):
+        lines += ["", as_text(part.reset_index()).to_string(index=False)]
+    lines += ["", *(textwrap.fill(text, 88) for text in table_verdicts(table))]
+    return printable("\n".join(lines))
+
+
 def verdicts(experiment: Experiment, baseline: str | None = None) -> list[str]:
     """What the comparison shows, and what it rests on. A lone method has none.
 
@@ -64,12 +107,25 @@ def verdicts(experiment: Experiment, baseline: str | None = None) -> list[str]:
     >>> sentences = verdicts(study.experiment("lymphoma", "laptop"))
     """
     table = experiment.compare(baseline)
-    if len(table) < 2:
-        return []
-    if Verdict.BASELINE not in set(table["verdict"]):
+    if len(table) > 1 and Verdict.BASELINE not in set(table["verdict"]):
         return [f"The baseline, {experiment.baseline}, has no results to compare with."]
-    rival, rows = table.index[0], table.iloc[1:]
-    return [*_outcomes(rows, rival), *_grounds(rows, rival, table["seeds"].iloc[0])]
+    return table_verdicts(table)
+
+
+def table_verdicts(table: pd.DataFrame) -> list[str]:
+    """The sentences for a table of `Experiment.compare` or `Study.compare`."""
+    is_baseline = table["verdict"] == Verdict.BASELINE
+    rows, rival = table[~is_baseline], " or ".join(table.index[is_baseline])
+    if rows.empty:
+        return []
+    if not rival:
+        return ["The baseline has no results to compare with."]
+    sentences = [*_outcomes(rows, rival), *_grounds(rows)]
+    if (table["basis"][is_baseline] == Basis.DIVERGED).any():
+        sentences.insert(0, f"The baseline, {rival}, diverged in training.")
+    if "sets" in table:
+        sentences += _reach(table)
+    return sentences
 
 
 def settling_command(
@@ -77,12 +133,16 @@ def settling_command(
 ) -> str | None:
     """The run that gives a verdict where there is none. `study` is its `--out`."""
     table = experiment.compare(baseline)
-    unsettled = table.index[table["verdict"] == Verdict.NONE]
+    unsettled = table.index[table["basis"] == Basis.NONE]
     rival = baseline or experiment.baseline
-    if len(table) < 2 or unsettled.empty:
+    if len(table) < 2 or experiment.outside or rival in experiment.diverged():
         return None
-    if experiment.outside or rival in experiment.diverged():
-        return None
+    if unsettled.empty:
+        thin = replace(experiment.contest, baseline=rival).standing_out()
+        thin = [name for name in thin if table["verdict"][name] == Verdict.UNCLEAR]
+        if not thin:
+            return None
+        return run_command(experiment.stored, thin, study, repeats=ENOUGH_SEEDS)
     if not kind_of(Name.parse(rival)).closed_form:
         return run_command(experiment.stored, [rival], study, repeats=BASELINE_SEEDS)
     if rival not in table.index:
@@ -94,71 +154,74 @@ def settling_command(
 def settling_recipes(sweep: Sequence[Experiment], study: str | Path) -> str | None:
     """As `settling_command`. One repeated network lends its spread to a whole sweep."""
     table = compare_recipes(sweep)
-    unsettled = table[(table["verdict"] == Verdict.NONE) & table["difference"].notna()]
+    unsettled = table[(table["basis"] == Basis.NONE) & table["difference"].notna()]
     if unsettled.empty:
         return None
     _, method = unsettled.index[0]
     return run_command(sweep[0].stored, [method], study, repeats=BASELINE_SEEDS)
 
 
-def difference_sentence(subject: str, rival: str, test: Comparison) -> str:
-    """`subject` starts the sentence, and is singular."""
-    gain = f"{points(test.difference)} points"
-    if test.verdict == Verdict.NONE:
-        return f"{subject} differs from {rival} by {gain}, which may be luck."
-    relation = {
-        Verdict.BETTER: "is better than",
-        Verdict.WORSE: "is worse than",
-        Verdict.UNCLEAR: "cannot be told apart from",
-    }[test.verdict]
+def difference_sentence(subject: str, rival: str, test: Comparison | pd.Series) -> str:
+    """`subject` starts it, and is singular. A table's row goes by Holm's p."""
+    verdict = Verdict.NONE if test.basis in _WITHHELD else test.verdict
+    said = f"{subject} {verdict.against(rival)}"
+    if verdict == Verdict.NONE:
+        return f"{said}: {_WITHHELD[test.basis]}."
+    pvalue = test.pvalue if isinstance(test, Comparison) else test.p_holm
     interval = f"95% interval {points(test.low)} to {points(test.high)}"
-    return f"{subject} {relation} {rival}: {gain} ({interval}, p = {test.pvalue:.2g})."
+    return f"{said}: {points(test.difference)} points ({interval}, p = {pvalue:.2g})."
 
 
 def _printed(comparisons: pd.DataFrame) -> str:
-    """Without the columns that are empty or that the verdicts put into words."""
-    table = for_reading(comparisons).drop(columns="basis").dropna(axis=1, how="all")
-    return as_text(table.reset_index()).to_string(index=False)
+    return as_text(in_brief(comparisons).reset_index()).to_string(index=False)
 
 
 def _outcomes(rows: pd.DataFrame, rival: str) -> Iterator[str]:
-    def having(verdict: Verdict) -> str:
-        return some(rows.index[rows["verdict"] == verdict], _NAMED)
-
-    if better := having(Verdict.BETTER):
-        yield f"Better than {rival}: {better}."
-    if worse := having(Verdict.WORSE):
-        yield f"Worse than {rival}: {worse}."
-    if unclear := having(Verdict.UNCLEAR):
-        detectable = rows.loc[rows["verdict"] == Verdict.UNCLEAR, "detectable"]
-        yield (
-            f"Cannot be told apart from {rival}: {unclear}. That does not make them "
-            "equal, since this study could miss a difference of under about "
-            f"{100 * np.median(detectable):.1f} points."
-        )
-    if diverged := having(Verdict.DIVERGED):
+    for verdict in (Verdict.BETTER, Verdict.WORSE, Verdict.UNCLEAR):
+        having = rows[rows["verdict"] == verdict]
+        if having.empty:
+            continue
+        heading = verdict.against(rival).removeprefix("is ")
+        text = f"{heading[0].upper()}{heading[1:]}: {some(having.index, _NAMED)}."
+        if verdict == Verdict.UNCLEAR:
+            text += (
+                " That does not make them equal, since this study could miss a "
+                f"difference of under about {100 * having['detectable'].median():.1f} "
+                "points."
+            )
+        yield text
+    if diverged := some(rows.index[rows["verdict"] == Verdict.DIVERGED], _NAMED):
         yield f"Diverged in training: {diverged}."
-    if unsettled := having(Verdict.NONE):
-        yield (
-            f"No verdict on {unsettled}: no seed was repeated, so the luck of training "
-            "is unknown."
-        )
+    unsettled = rows[rows["verdict"] == Verdict.NONE]
+    for basis, reason in _WITHHELD.items():
+        if names := some(unsettled.index[unsettled["basis"] == basis], _NAMED):
+            yield f"No verdict on {names}: {reason}."
 
 
-def _grounds(rows: pd.DataFrame, rival: str, rival_seeds: int) -> Iterator[str]:
-    def resting_on(basis: Basis) -> str:
-        return some(rows.index[rows["basis"] == basis], _NAMED)
-
-    borrowing = resting_on(Basis.BORROWED)
-    if borrowing and rival_seeds > 1:
+def _grounds(rows: pd.DataFrame) -> Iterator[str]:
+    if borrowing := some(rows.index[rows["basis"] == Basis.BORROWED], _NAMED):
         yield (
-            f"A network that was trained with one seed borrows the spread of {rival}'s "
-            f"{rival_seeds} seeds: {borrowing}."
+            "One seed does not show how unsteady a network is, so it is taken to vary "
+            f"three times as much as a repeated one. That holds for: {borrowing}."
         )
-    elif borrowing:
-        yield (
-            "A network that was trained with one seed borrows the spread of one that "
-            "was trained with several."
-        )
-    if solved := resting_on(Basis.IMAGES):
+    if solved := some(rows.index[rows["basis"] == Basis.IMAGES], _NAMED):
         yield f"Solved without seeds, so only the luck of the images counts: {solved}."
+
+
+def _reach(table: pd.DataFrame) -> Iterator[str]:
+    """What a table over several sets or recipes does and does not cover."""
+    sets = set_accuracies(table).shape[1]
+    if sets > 1:
+        yield (
+            f"A difference is the mean over these {sets} sets. Its interval does not "
+            "say how a method would fare on another."
+        )
+    if partial := some(table.index[table["sets"] < sets], _NAMED):
+        yield f"Compared on only the sets that they have: {partial}."
+    if table["tried"].max() > 1:
+        yield (
+            "Each method has the best of the settings that it was tried with, chosen "
+            "on other images than it is scored on."
+        )
+    if less := some(table.index[table["tried"] < table["tried"].max()], _NAMED):
+        yield f"Tried with fewer settings than others, which may cost them: {less}."

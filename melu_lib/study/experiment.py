@@ -1,5 +1,6 @@
 """The stored results of one dataset, recipe and backbone."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from melu_lib.analysis.comparison import Comparison, compare, comparison_table
+from melu_lib.analysis.comparison import Comparison
+from melu_lib.analysis.contests import Contest, Entry, comparison_table
 from melu_lib.analysis.ensembles import sum_rule
 from melu_lib.analysis.metrics import METRICS, overall_metrics
+from melu_lib.datasets.splits import VALIDATION, trained_on
 from melu_lib.members import kind_of
 from melu_lib.members.names import (
     STOCHASTIC,
@@ -23,6 +26,7 @@ from melu_lib.networks.learned import Layer
 from melu_lib.study.commands import changed_settings
 from melu_lib.study.results import Stored
 from melu_lib.support.messages import unknown
+from melu_lib.training.recipe import count_steps
 
 METRIC_COLUMNS = [
     f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")
@@ -150,17 +154,52 @@ class Experiment:
         rows = [self._right[seed] for seed in self._seeds_of(name)]
         return np.array(rows, dtype=bool).reshape(len(rows), len(self.labels))
 
-    def is_seeded(self, name: str) -> bool:
-        """Whether a method or ensemble has a network, and so the luck of training."""
+    def entry(self, name: str) -> Entry:
+        """What a comparison needs of a method or a named ensemble."""
         seeds = self._seeds_of(name)
-        return any(_is_network(member) for seed in seeds for member in self._sums[seed])
+        summed = self._sums[seeds[0]] if seeds else [self._full_name(name)]
+        networks = [member for member in summed if _is_network(member)]
+        methods = {Name.parse(member).method for member in summed}
+        entry = Entry(
+            self.right(name), len(networks), not methods.isdisjoint(self.diverged())
+        )
+        if networks != seeds[:1] or not seeds or self.outside:
+            return entry
+        results = [each for seed in seeds for each in self._folds_of(seed).items()]
+        return replace(
+            entry,
+            parameters=_learned_numbers(results[0][1]),
+            # The fastest training is the one that other work disturbed least.
+            step_seconds=min(
+                result.about["train_seconds"] / self._steps(fold)
+                for fold, result in results
+            ),
+        )
 
-    def most_repeated(self) -> np.ndarray:
-        """`right` of the network with most seeds, which lends lone ones its spread."""
-        seeds = {m: len(each) for m, each in self.methods().items() if _is_network(m)}
-        if not seeds:
-            return np.empty((0, len(self.labels)), dtype=bool)
-        return self.right(max(seeds, key=seeds.__getitem__))
+    def validation_accuracy(self, method: str) -> float | None:
+        """The mean over its seeds, where the set has validation images."""
+        rows = np.array(self.stored.split.folds) == VALIDATION
+        if not rows.any():
+            return None
+        labels = np.array(self.stored.dataset.labels)[rows]
+        said = [
+            result.arrays["scores_validation"].argmax(axis=1)
+            for seed in self._seeds_of(method)
+            for result in self._folds_of(seed).values()
+        ]
+        return float(np.mean(said == labels))
+
+    @cached_property
+    def contest(self) -> Contest:
+        """An entry for each method that has scores or diverged."""
+        methods = [*self.methods(), *self.diverged()]
+        return Contest(
+            self.dataset,
+            {method: self.entry(method) for method in methods},
+            self.baseline,
+            commonest=np.bincount(self.labels).max() / len(self.labels),
+            groups=self.groups,
+        )
 
     def difference(self, name: str, rival: str | None = None) -> Comparison:
         """One method or named ensemble against another, by default the baseline."""
@@ -168,13 +207,7 @@ class Experiment:
         for each in (name, rival):
             if not self._seeds_of(each):
                 raise ValueError(f"{each} has no scores: it diverged or is unfinished.")
-        return compare(
-            self.right(name),
-            self.right(rival),
-            self.groups,
-            seeded=(self.is_seeded(name), self.is_seeded(rival)),
-            lender=self.most_repeated(),
-        )
+        return self.contest.test(self.entry(name), self.entry(rival))
 
     def compare(self, baseline: str | None = None) -> pd.DataFrame:
         """A row for each method, with its accuracy over seeds against the baseline's.
@@ -182,24 +215,16 @@ class Experiment:
         `low` and `high` bound the `difference` at 95 %. The `verdict` goes by `p_holm`,
         and `detectable` is the true difference that would get one four times in five.
         """
-        methods = list(self.methods())
-        if baseline is None:
-            baseline = self.baseline
-        else:
+        contest = self.contest
+        if baseline is not None:
             baseline = self._full_name(baseline)
             if not self._seeds_of(baseline):
                 raise ValueError(
                     f"{baseline} cannot be the baseline: it diverged or is unfinished."
                 )
-        others = [method for method in methods if method != baseline]
-        if baseline in methods or baseline in self._sums:
-            baselines = [baseline]
-            tests = {method: self.difference(method, baseline) for method in others}
-        else:
-            baselines, tests = [], {}
-        diverged = self.diverged()
-        right = {name: self.right(name) for name in [*baselines, *others, *diverged]}
-        return comparison_table(right, tests, baselines, diverged).rename_axis("method")
+            entries = {baseline: self.entry(baseline), **contest.entries}
+            contest = replace(contest, entries=entries, baseline=baseline)
+        return comparison_table([contest]).rename_axis("method")
 
     def losses(self, member: str) -> dict[int, np.ndarray]:
         """The training loss by epoch, for each fold. A read-out or ELM has none."""
@@ -223,25 +248,7 @@ class Experiment:
         if fold is not None and fold not in done:
             raise ValueError(f"{member} has no fold {fold}; it has {sorted(done)}.")
         result = done[min(done) if fold is None else fold]
-        arrays = result.arrays
-        if "input_counts" not in arrays:
-            return []
-        layers = []
-        for site, (low, high), counts in zip(
-            result.about["layers"],
-            arrays["input_ranges"],
-            arrays["input_counts"],
-            strict=True,
-        ):
-            prefix = f"{site['name']}:"
-            learned = {
-                key.removeprefix(prefix): value
-                for key, value in arrays.items()
-                if key.startswith(prefix)
-            }
-            edges = np.linspace(low, high, len(counts) + 1)
-            layers.append(Layer(**site, edges=edges, counts=counts, parameters=learned))
-        return layers
+        return layers_of(result)
 
     def summary(self) -> pd.DataFrame:
         """A row for each member and named ensemble. Metrics run from 0 to 1."""
@@ -279,7 +286,8 @@ class Experiment:
             return row
         scores = sum_rule([self._scores_of(member) for member in members])
         metrics = overall_metrics(scores, self.labels, self.groups)
-        row |= zip(METRIC_COLUMNS, metrics.to_numpy().flat, strict=True)
+        for metric, (value, low, high) in metrics.iterrows():
+            row |= {metric: value, f"{metric}_low": low, f"{metric}_high": high}
         if not self.outside:
             plain = sum_rule([self._scores_of(m, views=False) for m in members])
             row["accuracy_plain"] = np.mean(plain.argmax(axis=1) == self.labels)
@@ -309,6 +317,10 @@ class Experiment:
             right[name] = summed.argmax(axis=1) == self.labels
         return right
 
+    def _steps(self, fold: int) -> int:
+        images = trained_on(np.array(self.stored.split.folds), fold).sum()
+        return count_steps(self.stored.recipe, int(images))[1]
+
     def _seeds_of(self, name: str) -> list[str]:
         """The seeds of a method or ensemble, or the one that `relu#3` names."""
         name = self._full_name(name)
@@ -327,6 +339,34 @@ class Experiment:
         if (name := self.stored.full_name(member)) not in self.stored.results:
             raise unknown("member", member, self.stored.results)
         return self.stored.results[name]
+
+
+def layers_of(result: Result) -> list[Layer]:
+    arrays = result.arrays
+    if "input_counts" not in arrays:
+        return []
+    layers = []
+    for site, (low, high), counts in zip(
+        result.about["layers"],
+        arrays["input_ranges"],
+        arrays["input_counts"],
+        strict=True,
+    ):
+        prefix = f"{site['name']}:"
+        learned = {
+            key.removeprefix(prefix): value
+            for key, value in arrays.items()
+            if key.startswith(prefix)
+        }
+        edges = np.linspace(low, high, len(counts) + 1)
+        layers.append(Layer(**site, edges=edges, counts=counts, parameters=learned))
+    return layers
+
+
+def _learned_numbers(result: Result) -> int:
+    """In its activations. A result that does not state it holds them."""
+    stored = sum(array.size for name, array in result.arrays.items() if ":" in name)
+    return result.about.get("parameters", stored)
 
 
 def _is_network(member: str) -> bool:

@@ -5,8 +5,10 @@ from pathlib import Path
 import pandas as pd
 from natsort import natsorted
 
+from melu_lib.analysis.contests import against, standings
 from melu_lib.study.experiment import SUMMARY_COLUMNS, Experiment
 from melu_lib.study.records import Marker
+from melu_lib.study.sweeps import tuned_contests
 from melu_lib.support.messages import bullets
 
 _CHOOSE = "Choose one by its dataset, recipe and backbone:"
@@ -82,6 +84,24 @@ class Study:
                 bullets(f"Several experiments match. {_CHOOSE}", map(repr, found))
             )
         return found[0]
+
+    def compare(
+        self,
+        baseline: str | None = None,
+        *,
+        recipe: str | None = None,
+        backbone: str | None = None,
+    ) -> pd.DataFrame:
+        """A row for each method, with its mean gain over the study's datasets.
+
+        To the columns of `Experiment.compare` it adds one for each set's accuracy. In a
+        sweep each method has its own `setting`, chosen on other images than it is
+        scored on. `recipe` and `backbone` limit it to some of the experiments.
+        """
+        if not self.experiments:
+            raise ValueError(f"{self.folder} has no results yet.")
+        experiments = matching(self.experiments, None, recipe, backbone)
+        return standings(against(tuned_contests(experiments), baseline))
 
     def summary(self) -> pd.DataFrame:
         """A row for each member and ensemble of each experiment."""

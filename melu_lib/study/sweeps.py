@@ -1,25 +1,21 @@
-"""The recipes of a sweep, side by side."""
+"""The recipes of a sweep: side by side, and with each method under its best."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from melu_lib.analysis.comparison import compare, comparison_table
+from melu_lib.analysis.contests import Contest, Entry, comparison_table
+from melu_lib.analysis.selection import parts
 from melu_lib.study.commands import changed_settings
 from melu_lib.study.experiment import Experiment
 
 
 def sweeps(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
     """Each set of two or more that share a backbone, their images and their folds."""
-    found: list[list[Experiment]] = []
-    for experiment in sorted(experiments, key=_order):
-        sweep = next((each for each in found if _are_paired(each[0], experiment)), None)
-        if sweep is None:
-            found.append([experiment])
-        else:
-            sweep.append(experiment)
-    return [sweep for sweep in found if len(sweep) > 1]
+    return [sweep for sweep in _paired_sets(experiments) if len(sweep) > 1]
 
 
 def compare_recipes(experiments: Sequence[Experiment]) -> pd.DataFrame:
@@ -36,28 +32,102 @@ def compare_recipes(experiments: Sequence[Experiment]) -> pd.DataFrame:
                 "scored images or folds differ."
             )
     recipes = _recipe_names(experiments)
-    reference = first.methods()
-    lender = max((each.most_repeated() for each in experiments), key=len)
+    entries = {
+        (recipe, method): entry
+        for recipe, experiment in zip(recipes, experiments, strict=True)
+        for method, entry in experiment.contest.entries.items()
+    }
+    contest = replace(first.contest, entries=entries)
+    table = comparison_table([contest], rival_of=lambda _, key: (recipes[0], key[1]))
+    return table.rename_axis(["recipe", "method"])
 
-    right, tests, diverged = {}, {}, []
-    for recipe, experiment in zip(recipes, experiments, strict=True):
-        diverged += [(recipe, method) for method in experiment.diverged()]
-        for method in [*experiment.methods(), *experiment.diverged()]:
-            right[recipe, method] = experiment.right(method)
-        for method in experiment.methods():
-            if experiment is not first and method in reference:
-                seeded = experiment.is_seeded(method)
-                tests[recipe, method] = compare(
-                    experiment.right(method),
-                    first.right(method),
-                    first.groups,
-                    seeded=(seeded, seeded),
-                    lender=lender,
-                )
-    baselines = [(recipes[0], method) for method in reference]
-    table = comparison_table(right, tests, baselines, diverged)
-    table.index = pd.MultiIndex.from_tuples(right, names=["recipe", "method"])
-    return table
+
+def tuned_contests(experiments: Sequence[Experiment]) -> list[Contest]:
+    """One for each set of images and backbone, with each method at its best recipe."""
+    found = sorted(_paired_sets(experiments), key=lambda s: experiments.index(s[0]))
+    firsts = [sweep[0] for sweep in found]
+    contests = []
+    for sweep in found:
+        methods = [method for each in sweep for method in each.contest.entries]
+        entries = {method: _tuned(sweep, method) for method in dict.fromkeys(methods)}
+        baselines = [each.baseline for each in sweep if each.baseline in entries]
+        contests.append(
+            replace(
+                sweep[0].contest,
+                entries=entries,
+                baseline=baselines[0] if baselines else sweep[0].baseline,
+                variant=_variant(sweep[0], firsts),
+            )
+        )
+    return contests
+
+
+def leader(sweep: Sequence[Experiment], method: str) -> Experiment | None:
+    """Where it does best on the validation images. None if it always diverged."""
+    return max(
+        _sound(sweep, method),
+        key=lambda each: each.validation_accuracy(method) or 0,
+        default=None,
+    )
+
+
+def _sound(sweep: Sequence[Experiment], method: str) -> list[Experiment]:
+    return [e for e in sweep if method in e.methods() and method not in e.diverged()]
+
+
+def _tuned(sweep: Sequence[Experiment], method: str) -> Entry:
+    """No image has a say in the recipe that it is scored under."""
+    tried = [each for each in sweep if method in each.contest.entries]
+    sound, first = _sound(sweep, method), tried[0]
+    if len(sweep) == 1 or not sound:
+        return first.contest.entries[method]
+
+    if len(sound) == 1 or sound[0].validation_accuracy(method) is not None:
+        chosen = np.full(len(first.labels), sound.index(leader(sweep, method) or first))
+    else:
+        chosen = _chosen_by_other_parts(sound, method)
+    used = [index for index, _ in Counter(chosen.tolist()).most_common()]
+    entries = {index: sound[index].contest.entries[method] for index in used}
+    seeds = min(len(entry.right) for entry in entries.values())
+    right = np.empty((seeds, len(chosen)), dtype=bool)
+    for index, entry in entries.items():
+        right[:, chosen == index] = entry.right[:seeds, chosen == index]
+    names = dict(zip(sweep, _recipe_names(sweep), strict=True))
+    setting = " or ".join(names[sound[index]] for index in used)
+    return replace(entries[used[0]], right=right, tried=len(tried), setting=setting)
+
+
+def _chosen_by_other_parts(sweep: Sequence[Experiment], method: str) -> np.ndarray:
+    """For each image, the recipe that is most often right outside the image's fold."""
+    first = sweep[0]
+    if first.groups is not None and len(set(first.groups)) == 1:
+        return np.zeros(len(first.labels), dtype=int)  # Nothing is left to choose by.
+    part_of = parts(len(first.labels), first.folds, first.groups)
+    shares = np.array([each.right(method).mean(axis=0) for each in sweep])
+    chosen = np.empty(len(part_of), dtype=int)
+    for part in np.unique(part_of):
+        chosen[part_of == part] = shares[:, part_of != part].mean(axis=1).argmax()
+    return chosen
+
+
+def _paired_sets(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
+    found: list[list[Experiment]] = []
+    for experiment in sorted(experiments, key=_order):
+        sweep = next((each for each in found if _are_paired(each[0], experiment)), None)
+        if sweep is None:
+            found.append([experiment])
+        else:
+            sweep.append(experiment)
+    return found
+
+
+def _variant(experiment: Experiment, others: list[Experiment]) -> str:
+    """As little as tells it from the others on its dataset."""
+    alike = [each for each in others if each.dataset == experiment.dataset]
+    words = [experiment.backbone] if len({e.backbone for e in alike}) > 1 else []
+    if sum(each.backbone == experiment.backbone for each in alike) > 1:
+        words.append(experiment.recipe)
+    return ", ".join(words)
 
 
 def _are_paired(a: Experiment, b: Experiment) -> bool:

@@ -23,12 +23,11 @@ def recipe_groups(
     rates = {network.get_submodule(site): recipe.activation_rate for site in sites}
     rates[network.get_submodule(head_of(recipe.backbone))] = recipe.head_rate
     if recipe.trainable == "activations":
-        network.requires_grad_(False)
-        for module in network.modules():
-            if module in rates or isinstance(
-                module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm
-            ):
-                module.requires_grad_(True)
+        norms = nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm
+        kept = [m for m in network.modules() if m in rates or isinstance(m, norms)]
+        spared = {parameter for module in kept for parameter in module.parameters()}
+        for parameter in set(network.parameters()) - spared:
+            parameter.requires_grad_(False)
     return parameter_groups(
         network,
         recipe.learning_rate,

@@ -13,7 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from melu_lib.networks.backbones import check_backbone, suited_weights
 from melu_lib.support.messages import unknown
 
 DEFAULT_PRESET = "tuned"
@@ -112,7 +111,7 @@ class Recipe(BaseModel):
     )
     backbone: str = Field(
         "resnet50",
-        description="small, small5, resnet18, resnet50, vgg16, timm/NAME or hf-hub:NAME",
+        description="small, small5, resnet18, resnet50, vgg16, timm/NAME, hf-hub:NAME",
     )
     weights: str = Field(
         "torchvision",
@@ -231,6 +230,9 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> "Recipe":
+        # Imported late, so that `melu --help` does without torch.
+        from melu_lib.networks.backbones import check_backbone
+
         check_backbone(self.backbone, self.size)
         return self
 
@@ -272,6 +274,8 @@ def preset_settings(preset: str, backbone: str) -> dict[str, Any]:
 def _starting_values(preset: str, backbone: Any) -> dict[str, Any]:
     values = PRESETS.get(preset, {})
     if preset == "tuned" and backbone is not None:
+        from melu_lib.networks.backbones import suited_weights
+
         return values | {"weights": suited_weights(str(backbone))}
     return values
 
