@@ -13,7 +13,7 @@ from melu_lib.datasets.decode import decode
 from melu_lib.datasets.folds import duplicate_notes, fold_sizes
 from melu_lib.datasets.load import Dataset, assemble, list_source
 from melu_lib.datasets.manifest import source_name
-from melu_lib.datasets.splits import TRAIN_ONLY
+from melu_lib.datasets.splits import TRAIN_ONLY, VALIDATION
 from melu_lib.plots.report import plot_images
 from melu_lib.runs.job import source_and_recipe
 from melu_lib.support.messages import bullets, some
@@ -45,7 +45,9 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
             raise ValueError(str(listing.doubt))
         data = with_folds(data, recipe)
         remarks = data.remarks
-        table = fold_sizes(data, data.folds).rename(columns={TRAIN_ONLY: "training"})
+        table = fold_sizes(data, data.folds).rename(
+            columns={TRAIN_ONLY: "training", VALIDATION: "validation"}
+        )
         print(f"\n{table.assign(all=table.sum(axis=1)).to_string()}")
     except ValueError as error:
         risks = cautions(data, recipe.size, recipe.crop)

@@ -19,8 +19,9 @@ from melu_lib.datasets.notes import Note
 from melu_lib.datasets.pixels import Reading
 from melu_lib.datasets.sheets import TABLE_SUFFIXES
 from melu_lib.datasets.simulated import SIMULATED, list_simulated
+from melu_lib.datasets.suite import TASKS, is_suite, list_task
 from melu_lib.datasets.table import list_table
-from melu_lib.support.messages import unknown
+from melu_lib.support.messages import some, unknown
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -46,9 +47,14 @@ def resolve_source(source: str | Path) -> str:
     path = Path(source).expanduser()
     if str(source) and path.exists() and not (path / "study.json").exists():
         return str(path.resolve())
-    names = [SIMULATED, *catalogue()]
+    names = [SIMULATED, *catalogue(), *TASKS]
     if str(source) in names:
         return str(source)
+    if is_suite(source):
+        raise ValueError(
+            "The suite is three sets, for `melu run` or the bench. Here, name one: "
+            f"{some(TASKS)}."
+        )
     if path.exists() and str(source):
         raise ValueError(f"{source} is a study, not a set of images.")
     if path.suffix or len(path.parts) > 1:
@@ -86,6 +92,8 @@ def _list(source: str, layout: Layout, needs_labels: bool) -> Listing:
         raise ValueError(f"--path-column and --images are for a table, not {source}.")
     if source == SIMULATED:
         return list_simulated()
+    if source in TASKS:
+        return list_task(source)
     if not path.is_absolute():
         return list_catalogued(source, layout)
     if path.is_dir():
@@ -140,5 +148,7 @@ def assemble(
     """The images that could be read. `by_image` ties none but identical ones."""
     listing = listing.subset(decoded.files.index)
     files = decoded.files.reset_index(drop=True)
+    # The suite's split is fixed, so that every result on it can be compared.
+    by_image = by_image or source in TASKS
     manifest = make_manifest(source, listing, files, decoded.scaling, by_image=by_image)
     return Dataset(**vars(manifest), images=decoded.images, files=files)

@@ -12,7 +12,7 @@ from melu_lib.datasets.decode import Scaling
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.notes import Note
-from melu_lib.datasets.simulated import SIMULATED
+from melu_lib.datasets.simulated import SIMULATED, SIMULATED_CELLS
 from melu_lib.datasets.ties import copies, fields_of_view, joined
 from melu_lib.support.files import json_hash
 from melu_lib.support.messages import some
@@ -46,7 +46,7 @@ class Manifest:
 
     @property
     def simulated(self) -> bool:
-        return self.source == SIMULATED
+        return self.source in (SIMULATED, SIMULATED_CELLS)
 
     @property
     def notes(self) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.notes import Note
 
 SIMULATED, SIMULATED_CELLS = "simulated", "simulated_cells"  # the demo's, the suite's
 _PATTERNS = ("filaments", "golgi", "membrane", "nucleoli", "nucleus", "vesicles")
@@ -16,7 +17,7 @@ def list_simulated() -> Listing:
     random = np.random.RandomState(0)  # the one whose stream NumPy keeps fixed
     labels = [pattern for pattern in _PATTERNS for _ in range(_CELLS_IN_CLASS)]
     paths = [f"{label}/{index}" for index, label in enumerate(labels)]
-    notes = ["These images are simulated."]
+    notes = [Note.of("simulated")]
     return Listing(
         Path(),
         paths,

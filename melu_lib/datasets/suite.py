@@ -10,6 +10,7 @@ from PIL import Image
 
 from melu_lib.datasets.catalogue import data_home
 from melu_lib.datasets.listing import Listing
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.simulated import SIMULATED_CELLS, simulate_cells
 from melu_lib.datasets.splits import TRAIN_ONLY, VALIDATION
 from melu_lib.support.resources import resource
@@ -22,14 +23,8 @@ TASKS = {
     KATHER: (2_000, 1_000, 2_000),
     SIMULATED_CELLS: (7_200, 2_400, 6_000),
 }
-CREDITS = {
-    FASHION: "These images are a subset of Fashion-MNIST (Xiao, Rasul and Vollgraf, "
-    "2017); MIT licence.",
-    KATHER: "These images are the tiles of Kather et al., Sci Rep 6:27988 (2016), made "
-    "small; CC BY 4.0. They are split by tile, so each slide is on both sides.",
-    SIMULATED_CELLS: "These images are simulated.",
-}
 
+_NOTES = {FASHION: "fashion", KATHER: "small_tiles", SIMULATED_CELLS: "simulated"}
 _TISSUES = "tumor stroma complex lympho debris mucosa adipose empty"
 _GARMENTS = "top trouser pullover dress coat sandal shirt sneaker bag boot"
 _FASHION_ADDRESS = (
@@ -58,13 +53,19 @@ def list_task(task: str) -> Listing:
         paths=[str(number) for number in range(len(labels))],
         labels=labels,
         folds=[TRAIN_ONLY] * training + [VALIDATION] * validation + [0] * test,
-        notes=[CREDITS[task]],
+        notes=[Note.of(_NOTES[task])],
         arrays=list(images),
     )
 
 
+def is_suite(source: str | Path | None) -> bool:
+    """Images of the user's that have this name come first, and a study does not."""
+    is_study = Path(SUITE, "study.json").exists()
+    return str(source) == SUITE and (is_study or not Path(SUITE).exists())
+
+
 def available_tasks() -> list[str]:
-    """Without a network or a copy of Fashion-MNIST, the other two, as it prints."""
+    """Says so if Fashion-MNIST cannot be had, and goes on with the other two."""
     try:
         _fashion_files()
     except OSError as error:

@@ -4,14 +4,21 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from melu_lib.activations import activation_path, canonical_name, registered_factory
+from melu_lib.activations import (
+    activation_path,
+    canonical_name,
+    make_activation,
+    registered_factory,
+)
 from melu_lib.members.material import Material
 from melu_lib.members.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
 from melu_lib.members.plugins import Plugin, code_hash
@@ -27,7 +34,7 @@ from melu_lib.training.layers import (
     network_with_sites,
 )
 from melu_lib.training.loop import has_diverged, train
-from melu_lib.training.recipe import Recipe, count_steps
+from melu_lib.training.recipe import TRAINING_SETTINGS, Recipe, count_steps
 from melu_lib.training.scoring import MeanSoftmax, Viewed, in_batches
 from melu_lib.training.views import scoring_views
 
@@ -55,6 +62,21 @@ class NetworkMember(Member):
 
     def steps(self, recipe: Recipe, images: int) -> int:
         return count_steps(recipe, images)[1]
+
+    def counting_settings(self, recipe: Recipe, images: int) -> dict[str, Any]:
+        idle = {"epochs", "min_steps", "max_steps"}  # They count through the steps.
+        if not self._may_learn_shapes:
+            idle.add("activation_rate")
+        settings = recipe.model_dump(include=set(TRAINING_SETTINGS) - idle)
+        return settings | {"steps": self.steps(recipe, images)}
+
+    @cached_property
+    def _may_learn_shapes(self) -> bool:
+        stem = self.name.stem
+        if stem == STOCHASTIC or stem.endswith("@auto"):
+            return True
+        with seeded(0, torch.device("cpu")):  # A layer may start at random.
+            return stem != UNCHANGED and bool(_learned(make_activation(stem, 64)))
 
     def code(self, plugin: Plugin | None) -> str:
         if self._is_activation and (factory := registered_factory(self.name.stem)):
@@ -135,6 +157,11 @@ class NetworkMember(Member):
         about = About(
             diverged=diverged,
             layers=self._layers,
+            parameters=sum(
+                parameter.numel()
+                for layer in self._layers
+                for parameter in _learned(self._network.get_submodule(layer["name"]))
+            ),
             activation_path=activation_path(material.device),
             precision=precision_on(material.device, recipe.precision),
         )
@@ -161,6 +188,10 @@ class NetworkMember(Member):
         install(network, about["layers"])
         network.load_state_dict(saved.read(str(self.name)))
         return _classifier(network, saved.recipe)
+
+
+def _learned(module: nn.Module) -> list[nn.Parameter]:
+    return [each for each in module.parameters() if each.requires_grad]
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

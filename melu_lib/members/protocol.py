@@ -29,6 +29,7 @@ class About(TypedDict, total=False):
     threads: int
     precision: str
     activation_path: str
+    parameters: int
     train_seconds: float
     test_seconds: float
     versions: dict[str, str]
@@ -77,6 +78,10 @@ class Member(ABC):
     def steps(self, recipe: Recipe, images: int) -> int:
         """How often `fit` calls `on_step`, at most."""
         return 1
+
+    def counting_settings(self, recipe: Recipe, images: int) -> dict[str, Any]:
+        """What its result depends on, of `TRAINING_SETTINGS` and `read_layers`."""
+        return {"read_layers": recipe.read_layers}
 
     def code(self, plugin: Plugin | None) -> str:
         """A hash of the user's code that it runs, if any."""

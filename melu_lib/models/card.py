@@ -9,7 +9,7 @@ import numpy as np
 
 from melu_lib.analysis import accuracy_interval, sum_rule
 from melu_lib.datasets.load import Dataset
-from melu_lib.datasets.splits import TRAIN_ONLY
+from melu_lib.datasets.splits import tested_folds
 from melu_lib.models.record import ModelRecord
 from melu_lib.networks.backbones import resolve_weights, weights_licence
 from melu_lib.study.commands import command
@@ -70,7 +70,7 @@ def _accuracy(experiment: Experiment, members: list[str]) -> _Accuracy | None:
         images=len(right),
         groups=0 if groups is None else len(set(groups)),
         given=split.given,
-        given_test=split.given and len(set(split.folds) - {TRAIN_ONLY}) == 1,
+        given_test=split.given and len(tested_folds(split.folds)) == 1,
     )
 
 

@@ -143,7 +143,7 @@ def settling_command(
         if not thin:
             return None
         return run_command(experiment.stored, thin, study, repeats=ENOUGH_SEEDS)
-    if not kind_of(Name.parse(rival)).closed_form:
+    if kind_of(Name.parse(rival)).has_seeds:
         return run_command(experiment.stored, [rival], study, repeats=BASELINE_SEEDS)
     if rival not in table.index:
         return run_command(experiment.stored, [rival], study)

@@ -19,6 +19,7 @@ from melu_lib.runs.job import Job, make_job, overridden
 from melu_lib.runs.notebooks import check_parameters
 from melu_lib.runs.other_results import warn_of_other_results
 from melu_lib.runs.plan import Plan, Task
+from melu_lib.runs.twins import copy_results
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.results import save_result
 from melu_lib.study.storage import lock
@@ -27,6 +28,7 @@ from melu_lib.support.messages import bullets
 from melu_lib.support.progress import Progress
 from melu_lib.support.relay import Relay
 from melu_lib.training.hardware import describe_hardware, releasing_memory
+from melu_lib.training.inputs import Loader, load_for
 from melu_lib.training.recipe import Recipe
 
 
@@ -77,14 +79,20 @@ class Training:
         check_parameters(namespace, [*names, "job"])
         if namespace.get("job") is None:
             return cls(**{name: namespace.get(name) for name in names})
+        return cls.of_job(Job.model_validate(namespace["job"]))
+
+    @classmethod
+    def of_job(cls, job: Job, load: Loader = load_for) -> "Training":
         training = cls.__new__(cls)
-        Training._take(training, Job.model_validate(namespace["job"]))
+        Training._take(training, job, load)
         return training
 
-    def _take(self, job: Job) -> None:
+    def _take(self, job: Job, load: Loader = load_for) -> None:
         self._relay = Relay(job.relay) if job.relay else None
         with self._relaying_warnings():
-            self._plan = Plan(job)
+            self._plan = Plan(job, load)
+        if not job.relay:  # `melu run` has looked already.
+            self._plan.find_twins()
         self._plan.check_limits()
         self.recipe: Recipe = job.recipe
         self.out: Path = job.out
@@ -116,6 +124,7 @@ class Training:
         """
         with self._relaying_warnings():
             self._plan.register()
+            copy_results(self._plan.twins)
             missing = self._plan.missing()
             if missing:
                 self._say_hardware(missing)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from melu_lib.analysis.comparison import BASELINE_SEEDS
 from melu_lib.datasets.load import resolve_source
 from melu_lib.datasets.simulated import SIMULATED
+from melu_lib.datasets.suite import TASKS
 from melu_lib.members import kind_of
 from melu_lib.members.baseline import planned_baseline
 from melu_lib.members.names import Name, default_members
@@ -20,6 +21,8 @@ from melu_lib.training.inputs import own_size
 from melu_lib.training.recipe import DEFAULT_PRESET, Recipe, as_list
 
 MOST_REPEATS = 1000
+SCRATCH_SEEDS = 6  # A training takes seconds, and fewer would miss half a point.
+_USUAL_PRESETS = {SIMULATED: "demo"} | dict.fromkeys(TASKS, "scratch")
 
 
 class Job(BaseModel):
@@ -83,7 +86,8 @@ def choose_members(activations: Any, repeats: Any, recipe: Recipe) -> list[str]:
         )
     else:
         names = [_asked_for(str(name)) for name in as_list(activations)]
-        repeated, seeds = [name for name in names if _has_seeds(name)], 1
+        repeated = [name for name in names if _has_seeds(name)]
+        seeds = SCRATCH_SEEDS if recipe.preset == "scratch" else 1
     if not names:
         raise ValueError("activations names no member.")
     if repeats is not None:
@@ -114,7 +118,7 @@ def source_and_recipe(
     """With absolute paths, since a worker may start in another folder."""
     source = resolve_source(SIMULATED if dataset is None else str(dataset))
     size_given = settings.get("size") is not None
-    usual = "demo" if source == SIMULATED else DEFAULT_PRESET
+    usual = _USUAL_PRESETS.get(source, DEFAULT_PRESET)
     recipe = Recipe(**{**settings, "preset": settings.get("preset") or usual})
     recipe = recipe.replace(
         plugin=recipe.plugin and absolute(recipe.plugin),

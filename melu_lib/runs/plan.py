@@ -1,9 +1,10 @@
 """What one experiment is to train, and how much of it the study holds already."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,22 +13,22 @@ import pandas as pd
 import torch
 
 from melu_lib.datasets.folders import check_not_among_images
-from melu_lib.datasets.load import Dataset
-from melu_lib.datasets.splits import TRAIN_ONLY
+from melu_lib.datasets.splits import VALIDATION, tested_folds, trained_on
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name
 from melu_lib.members.plugins import run_plugin
 from melu_lib.members.protocol import About, Member, Result
 from melu_lib.runs.job import Job
+from melu_lib.runs.twins import twin_recipes
 from melu_lib.study import storage
 from melu_lib.study.origin import read_dataset
-from melu_lib.study.records import CodeRecord
+from melu_lib.study.records import CodeRecord, RecipeRecord
 from melu_lib.study.results import Stored, backbone_folder, load_result, result_path
 from melu_lib.support.outputs import settle_folder
 from melu_lib.training.hardware import pick_device
-from melu_lib.training.inputs import load_for, with_folds
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.inputs import Loader, load_for, with_folds
+from melu_lib.training.recipe import Recipe, stored_recipe
 
 
 class Task(NamedTuple):
@@ -45,9 +46,7 @@ class Task(NamedTuple):
 class Plan:
     """A job, with its images read and all checked. Only `register` writes."""
 
-    def __init__(
-        self, job: Job, load: Callable[[str, Recipe], Dataset] = load_for
-    ) -> None:
+    def __init__(self, job: Job, load: Loader = load_for) -> None:
         self.job, recipe = job, job.recipe
         storage.check_destination(job.out)
         check_not_among_images(job.out, job.source)
@@ -70,6 +69,7 @@ class Plan:
                 member.name = replace(member.name, unlabelled=unlabelled)
 
         self._tested = {member: self._test_folds(asked[member]) for member in asked}
+        self.twins: dict[Path, Path] = {}  # results to be copied, and from where
 
     @property
     def folds(self) -> np.ndarray:
@@ -91,7 +91,7 @@ class Plan:
         for member, folds in self._tested.items():
             code = self._codes[member.name.stem]
             for fold in folds:
-                steps = member.steps(self.job.recipe, int((self.folds != fold).sum()))
+                steps = member.steps(self.job.recipe, self._images(fold))
                 path = result_path(self.folder, member.name, code, fold)
                 tasks.append(Task(member, fold, steps, path))
         return tasks
@@ -100,7 +100,7 @@ class Plan:
         """The first of each kind also takes the steps of what its kind shares."""
         missing, kinds = [], set()
         for task in self.tasks():
-            if task.is_done():
+            if task.path in self.twins or task.is_done():
                 continue
             if type(task.member) not in kinds:
                 kinds.add(type(task.member))
@@ -108,9 +108,37 @@ class Plan:
             missing.append(task)
         return missing
 
+    def find_twins(
+        self, planned: Iterable[Recipe] = (), queued: Collection[Path] = ()
+    ) -> None:
+        """Spares the tasks that are stored, or `queued`, under another recipe."""
+        out, recipe = self.job.out, self.job.recipe
+        others = list(planned)
+        for folder in storage.recipe_folders(out, self.data):
+            settings = RecipeRecord.read(folder / "recipe.json").settings
+            others.append(stored_recipe(settings | {"backbone": recipe.backbone}))
+
+        @cache
+        def folder_of(twin: Recipe) -> Path:
+            found = storage.locate(out, self.data, twin, self._hashes)
+            return backbone_folder(found, recipe.backbone)
+
+        for member, fold, _, path in self.missing():
+            code = self._codes[member.name.stem]
+            for twin in twin_recipes(member, recipe, self._images(fold), others):
+                source = result_path(folder_of(twin), member.name, code, fold)
+                if source in queued or load_result(source):
+                    self.twins[path] = source
+                    break
+
     def table(self) -> pd.DataFrame:
         rows = [
-            (str(task.member.name), task.fold, task.steps, task.is_done())
+            (
+                str(task.member.name),
+                task.fold,
+                task.steps,
+                task.path in self.twins or task.is_done(),
+            )
             for task in self.tasks()
         ]
         return pd.DataFrame(rows, columns=["member", "fold", "steps", "done"])
@@ -119,7 +147,7 @@ class Plan:
         """Refuses a member that is too large for the images or for this machine."""
         most_images: dict[Member, int] = {}
         for task in self.missing():
-            images = int((self.folds != task.fold).sum())
+            images = self._images(task.fold)
             most_images[task.member] = max(images, most_images.get(task.member, 0))
         for member, images in most_images.items():
             member.check_limits(self.material, images)
@@ -138,11 +166,14 @@ class Plan:
     def result(self, task: Task, on_step: Callable[[], None]) -> Result:
         """Trains on every other fold and scores this one."""
         member = copy(task.member)  # The copy takes what it learns with it.
-        is_test = self.folds == task.fold
+        rows = np.flatnonzero(trained_on(self.folds, task.fold))
         started = time.perf_counter()
-        member.fit(self.material, np.flatnonzero(~is_test), task.fold, on_step)
+        member.fit(self.material, rows, task.fold, on_step)
         trained = time.perf_counter()
-        result = member.score(self.material, np.flatnonzero(is_test))
+        result = member.score(self.material, np.flatnonzero(self.folds == task.fold))
+        if len(validation := np.flatnonzero(self.folds == VALIDATION)):
+            scores = member.score(self.material, validation).arrays["scores"]
+            result.arrays["scores_validation"] = scores
         about = About(
             diverged=False,
             precision="fp32",
@@ -161,6 +192,9 @@ class Plan:
                 self._hashes = with_plugin
         return storage.locate(out, self.data, recipe, self._hashes)
 
+    def _images(self, fold: int) -> int:
+        return int(trained_on(self.folds, fold).sum())
+
     def _use(self, recipe_folder: Path) -> None:
         """An experiment goes on with the folds and the scale that it stored."""
         self.folder = backbone_folder(recipe_folder, self.job.recipe.backbone)
@@ -177,7 +211,7 @@ class Plan:
         }
 
     def _test_folds(self, wanted: list[int] | None) -> list[int]:
-        folds = [int(fold) for fold in np.unique(self.folds) if fold != TRAIN_ONLY]
+        folds = tested_folds(self.folds.tolist())
         if absent := set(wanted or ()) - set(folds):
             raise ValueError(
                 f"{self.data.name} has no fold {min(absent)}. Its folds are {folds}."

@@ -176,18 +176,19 @@ class Experiment:
             ),
         )
 
-    def validation_accuracy(self, method: str) -> float | None:
-        """The mean over its seeds, where the set has validation images."""
+    @cached_property
+    def has_validation(self) -> bool:
+        return VALIDATION in self.stored.split.folds
+
+    def right_on_validation(self, method: str) -> np.ndarray:
+        """As `right`, on the images that the suite keeps for choosing settings."""
         rows = np.array(self.stored.split.folds) == VALIDATION
-        if not rows.any():
-            return None
-        labels = np.array(self.stored.dataset.labels)[rows]
         said = [
             result.arrays["scores_validation"].argmax(axis=1)
             for seed in self._seeds_of(method)
             for result in self._folds_of(seed).values()
         ]
-        return float(np.mean(said == labels))
+        return np.array(said) == np.array(self.stored.dataset.labels)[rows]
 
     @cached_property
     def contest(self) -> Contest:

@@ -17,7 +17,7 @@ import numpy as np
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.manifest import Manifest
 from melu_lib.datasets.sheets import TABLE_SUFFIXES
-from melu_lib.datasets.splits import TRAIN_ONLY
+from melu_lib.datasets.splits import tested_folds
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
 from melu_lib.networks.backbones import backbone_in, folder_name
@@ -59,7 +59,7 @@ class Stored:
                 f"{folder} is named after no backbone. If it is a copy, move it out of "
                 "the study."
             ) from None
-        self.planned_folds = len(set(self.split.folds) - {TRAIN_ONLY})
+        self.planned_folds = len(tested_folds(self.split.folds))
         # What --groups must say to split the images in the same way again.
         self.groups_option = self.recipe.groups
         if "grouping" not in self.split.model_fields_set:

@@ -64,11 +64,17 @@ def tuned_contests(experiments: Sequence[Experiment]) -> list[Contest]:
 
 def leader(sweep: Sequence[Experiment], method: str) -> Experiment | None:
     """Where it does best on the validation images. None if it always diverged."""
-    return max(
-        _sound(sweep, method),
-        key=lambda each: each.validation_accuracy(method) or 0,
-        default=None,
-    )
+    sound = _sound(sweep, method)
+    if len(sound) < 2:
+        return sound[0] if sound else None
+    shares = _shares([each.right_on_validation(method) for each in sound])
+    return sound[shares.mean(axis=1).argmax()]
+
+
+def _shares(right: list[np.ndarray]) -> np.ndarray:
+    """(recipes, images), over as many seeds of each: further ones change no choice."""
+    seeds = min(map(len, right))
+    return np.array([each[:seeds].mean(axis=0) for each in right])
 
 
 def _sound(sweep: Sequence[Experiment], method: str) -> list[Experiment]:
@@ -82,7 +88,7 @@ def _tuned(sweep: Sequence[Experiment], method: str) -> Entry:
     if len(sweep) == 1 or not sound:
         return first.contest.entries[method]
 
-    if len(sound) == 1 or sound[0].validation_accuracy(method) is not None:
+    if len(sound) == 1 or first.has_validation:
         chosen = np.full(len(first.labels), sound.index(leader(sweep, method) or first))
     else:
         chosen = _chosen_by_other_parts(sound, method)
@@ -103,7 +109,7 @@ def _chosen_by_other_parts(sweep: Sequence[Experiment], method: str) -> np.ndarr
     if first.groups is not None and len(set(first.groups)) == 1:
         return np.zeros(len(first.labels), dtype=int)  # Nothing is left to choose by.
     part_of = parts(len(first.labels), first.folds, first.groups)
-    shares = np.array([each.right(method).mean(axis=0) for each in sweep])
+    shares = _shares([each.right(method) for each in sweep])
     chosen = np.empty(len(part_of), dtype=int)
     for part in np.unique(part_of):
         chosen[part_of == part] = shares[:, part_of != part].mean(axis=1).argmax()

@@ -1,6 +1,7 @@
 """A dataset, read as a recipe asks."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from melu_lib.datasets.load import Dataset, list_source, load_dataset
 from melu_lib.datasets.pixels import Reading
 from melu_lib.training.recipe import Recipe
 
+Loader = Callable[[str, Recipe], Dataset]
 _LEAST_SIZE, _SIZE_STEP, _SIZED_IMAGES = 64, 16, 49
 
 
@@ -50,3 +52,16 @@ def with_folds(data: Dataset, recipe: Recipe) -> Dataset:
     folds, notes = make_folds(data, recipe.folds, recipe.seed, recipe.given_folds)
     notes += cautions(data, recipe.size, recipe.crop)
     return replace(data, folds=folds, remarks=data.remarks + notes)
+
+
+class LastImages:
+    """Most of what a sweep varies does not change how the images are read."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Dataset] = {}
+
+    def load(self, source: str, recipe: Recipe) -> Dataset:
+        reading = repr((source, reading_of(recipe)))
+        if reading not in self._kept:
+            self._kept = {reading: load_for(source, recipe)}
+        return self._kept[reading]

@@ -254,6 +254,11 @@ class Recipe(BaseModel):
         return settings
 
 
+# These reach a result only through the loop that trains a network.
+TRAINING_SETTINGS = (
+    *("epochs", "max_steps", "min_steps", "optimiser", "schedule", "learning_rate"),
+    *("head_rate", "activation_rate", "trainable", "weight_decay", "decay"),
+)
 NUMERIC = tuple(
     name
     for name, field in Recipe.model_fields.items()
