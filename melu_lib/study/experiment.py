@@ -163,7 +163,7 @@ class Experiment:
         entry = Entry(
             self.right(name), len(networks), not methods.isdisjoint(self.diverged())
         )
-        if networks != seeds[:1] or not seeds or self.outside:
+        if networks != seeds[:1] or not seeds:
             return entry
         results = [each for seed in seeds for each in self._folds_of(seed).items()]
         return replace(
@@ -171,7 +171,7 @@ class Experiment:
             parameters=_learned_numbers(results[0][1]),
             # The fastest training is the one that other work disturbed least.
             step_seconds=min(
-                result.about["train_seconds"] / self._steps(fold)
+                result.about.get("train_seconds", np.nan) / self._steps(fold)
                 for fold, result in results
             ),
         )
