@@ -61,7 +61,20 @@ def share_found(seeds, luck, groups=None, gap=0.0, trials=400):
 def test_equal_methods_are_seldom_told_apart_and_unequal_ones_usually(seeds, groups):
     assert share_found(seeds, 0.0, groups, trials=200) <= 0.08
     assert share_found(seeds, 0.4, groups) <= 0.08
-    assert share_found(seeds, 0.15, groups, gap=-1.5, trials=100) >= 0.8
+    gap = -1.5 if seeds[0] > 1 else -3  # One seed settles only a very large one.
+    assert share_found(seeds, 0.15, groups, gap=gap, trials=100) >= 0.8
+
+
+@pytest.mark.parametrize("seeds", [(1, 5), (1, 12), (2, 5), (2, 12), (3, 5), (3, 12)])
+def test_an_unsteady_challenger_is_seldom_told_from_an_equal_baseline(seeds):
+    random, alarms = np.random.default_rng(0), []
+    for _ in range(500):
+        sides = [
+            random.random((count, 1000)) < random.normal(0.7, spread, (count, 1))
+            for count, spread in zip(seeds, (0.09, 0.03), strict=True)
+        ]
+        alarms.append(compare(*sides).pvalue < 0.05)
+    assert np.mean(alarms) <= 0.08
 
 
 def test_the_test_over_images_alone_mistakes_luck_for_a_difference():

@@ -196,7 +196,7 @@ def test_a_verdict_needs_a_repeated_seed_and_says_when_it_borrows(
     worse, unclear, borrowed = verdicts(repeated)
     assert worse == "Worse than relu: elu."
     assert unclear.startswith("Cannot be told apart from relu: prelu.")
-    assert "relu's 3 seeds: elu, prelu." in borrowed
+    assert "three times as much" in borrowed and borrowed.endswith("elu, prelu.")
     assert "melu run" not in comparison_text(repeated)
 
 

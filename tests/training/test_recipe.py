@@ -87,6 +87,7 @@ def test_the_presets_keep_the_names_that_stored_studies_know_them_by():
         "paper-44136fa3",
         "laptop-09f74cd4",
         "demo-49184fb0",
+        "scratch-5273d5d1",
         "tuned-3a9777f8",
         "quick-4bbded75",
     }
