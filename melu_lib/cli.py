@@ -182,7 +182,7 @@ def _export(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL")
     add("--out", default="model.onnx", metavar="ONNX", help="default: %(default)s")
-    add("--depth", help="8-bit, 16-bit or float, if the model was trained on several")
+    add("--depth", help="such as 8-bit or DICOM, if the model was trained on several")
     _add_shared(command, "--plugin")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from melu_lib.datasets.decode import decode
+from melu_lib.datasets.decode import WINDOWED, decode
 from melu_lib.datasets.listing import Listing
 from melu_lib.models.loading import Model, load_model
 from melu_lib.support.outputs import settle_file, writing
@@ -94,6 +94,8 @@ def _largest_gap(module: Model, path: Path) -> float:
         pixels = _blotches(module, shape, generator)
         arrays, blank = list(np.moveaxis(pixels, 1, -1)), [""] * len(pixels)
         listing = Listing(Path(), blank, blank, arrays=arrays)
+        if "DICOM" in module.depth:
+            listing.depth = module.depth.removeprefix(WINDOWED)
         images = decode(listing, size, module.reading, members.record.scaling).images
         expected = in_batches(members, images, members.recipe).mean(1).numpy()
         (found,) = session.run(None, {"pixels": pixels.astype(np.float32)})
@@ -111,7 +113,7 @@ def _blotches(
     coarse = torch.rand(count, channels, 5, 5, generator=generator)
     shares = F.interpolate(coarse, (height, width)).numpy()
     pixels = module.black + shares * (module.white - module.black)
-    if module.depth == "float":
+    if not module.depth.endswith("-bit"):
         return pixels
     bits = module.depth.removesuffix("-bit")
     return pixels.astype(f"int{bits}" if module.black < 0 else f"uint{bits}")

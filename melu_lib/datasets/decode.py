@@ -12,14 +12,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from melu_lib.datasets import ties
+from melu_lib.datasets.dicom import shared_window
 from melu_lib.datasets.images import clear_no_data, read_image, select
 from melu_lib.datasets.listing import Listing
-from melu_lib.datasets.pixels import Reading, has_few_levels
+from melu_lib.datasets.pixels import Picture, Reading, has_few_levels
 from melu_lib.support.files import file_hash, json_hash
 from melu_lib.support.memory import check_memory
 from melu_lib.support.messages import bullets
 
 Scaling = dict[str, list[float]]  # For each depth, the values that become 0 and 1.
+WINDOWED = "windowed "  # starts a depth whose values are cut off at black and white
 _CHUNK = 64
 # A new image may be brighter than all before it, but not on another scale.
 HEADROOM = 8
@@ -76,23 +78,47 @@ def decode(
     return Decoded(images[: len(rows)], files, scaling, broken)
 
 
+def reads_as_viewed(scaling: Scaling | None) -> bool:
+    """What was trained on no DICOM file in its units gets each as a viewer shows it."""
+    return bool(scaling) and not any("DICOM" in depth for depth in scaling or ())
+
+
 def _decode_all(
     listing: Listing, size: int, reading: Reading, scaling: Scaling | None
 ) -> Iterator[tuple[Tensor, _Row] | str]:
     """Each image with its row, or the reason why it cannot be used."""
+    window = _window(listing, scaling)
 
     def attempt(index: int) -> tuple[Tensor, _Row] | str:
         try:
-            image, row = _decode_one(listing, index, size, reading)
+            path = listing.paths[index]
+            if listing.arrays is None:
+                file = listing.root / path
+                picture = read_image(file, reading, reads_as_viewed(scaling))
+            else:
+                picture = Picture(listing.arrays[index], "array", listing.depth)
+            image, row = _decode_one(picture, size, reading, window)
+            is_file = listing.arrays is None
+            row["file_hash"] = (
+                files_hash(listing, path) if is_file else row["pixel_hash"]
+            )
         except Exception as error:  # Every codec has errors of its own.
             return str(error) or type(error).__name__
         misfit = _misfit(row, scaling) if scaling else None
-        return misfit or (image, row)
+        return misfit or (image, {"path": path} | row)
 
     count = len(listing.paths)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         for start in range(0, count, _CHUNK):
             yield from pool.map(attempt, range(start, min(count, start + _CHUNK)))
+
+
+def _window(listing: Listing, scaling: Scaling | None) -> list[float] | None:
+    """The one DICOM window of the set. One for each file could give its class away."""
+    if scaling:
+        return next((scaling[each] for each in scaling if WINDOWED in each), None)
+    files = listing.paths if listing.arrays is None else []
+    return shared_window(listing.root / path for path in files)
 
 
 def _with_channels(images: Tensor, channels: int, filled: int) -> Tensor:
@@ -118,39 +144,40 @@ def _check_room(count: int, channels: int, size: int) -> None:
 
 
 def _decode_one(
-    listing: Listing, index: int, size: int, reading: Reading
+    picture: Picture, size: int, reading: Reading, window: list[float] | None
 ) -> tuple[Tensor, _Row]:
-    path = listing.paths[index]
-    if listing.arrays is None:
-        whole, kind = read_image(listing.root / path, reading)
+    whole, depth = picture.pixels, picture.depth
+    pixels, no_data = select(whole, reading), None
+    if not depth:  # In DICOM's units, -1000 is air.
+        pixels, no_data = clear_no_data(pixels)
+        depth = "float" if pixels.dtype.kind == "f" else f"{pixels.itemsize * 8}-bit"
+    values = torch.from_numpy(pixels.astype(np.float32))
+    if picture.depth and window:
+        depth, (low, high), peak = WINDOWED + depth, window, window[1]
+        values.clamp_(low, high)
     else:
-        whole, kind = listing.arrays[index], "array"
-    pixels, no_data = clear_no_data(select(whole, reading))
-    depth = "float" if pixels.dtype.kind == "f" else f"{pixels.dtype.itemsize * 8}-bit"
-    low, high, peak = _range(pixels)
+        low, high, peak = _range(pixels)
     # On its own range until the set's is known: float16 would blur a dim image.
-    values = torch.from_numpy(pixels.astype(np.float32)).sub_(low).div_(high - low or 1)
+    values.sub_(low).div_(high - low or 1)
     image = F.interpolate(
         values.permute(2, 0, 1)[None], (size, size), mode="bilinear", antialias=True
     )[0]
-    pixel_hash = ties.pixel_hash(whole)
     return image, {
-        "path": path,
         "width": whole.shape[1],
         "height": whole.shape[0],
         "channels": whole.shape[2],
         "depth": depth,
-        "format": kind,
+        "integers": pixels.dtype.kind != "f",
+        "format": picture.format,
         "low": low,
         "high": high,
         "peak": peak,
         "no_data": no_data,
         "few_levels": has_few_levels(pixels),
         "blank": bool((whole[0] == whole[0, 0]).all() and (whole == whole[0]).all()),
-        "pixel_hash": pixel_hash,
+        "pixel_hash": ties.pixel_hash(whole),
         "turned_hash": ties.turned_hash(whole),
         "sketch": ties.sketch(whole),
-        "file_hash": pixel_hash if kind == "array" else files_hash(listing, path),
     }
 
 
@@ -172,11 +199,15 @@ def _choose_scaling(files: pd.DataFrame) -> Scaling:
     """One range for all images of a depth, so that a brighter sample stays brighter."""
     scaling = {}
     for depth, same in files.groupby("depth"):
-        low, high = min(0.0, same["low"].min()), same["peak"].max()
-        if depth != "float":
-            high = 2 ** max(8, int(high).bit_length()) - 1
-        elif low == 0 and 0.1 < high < 1:
-            high = 1
+        low, high = same["low"].min(), same["peak"].max()
+        if WINDOWED not in str(depth):
+            if same["integers"].all():
+                high = 2 ** max(8, int(high).bit_length()) - 1
+            elif low >= 0 and 0.1 < high < 1:
+                high = 1
+            # Where white is lowest, a file's unused bits leave all its values high.
+            if not (depth == "DICOM" and low > high / 2):
+                low = min(0, low)
         scaling[str(depth)] = [float(low), float(high if high > low else low + 1)]
     return scaling
 

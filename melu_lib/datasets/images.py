@@ -8,10 +8,11 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence
 
-from melu_lib.datasets.dicom import is_dicom, read_dicom
+from melu_lib.datasets.dicom import is_dicom, is_other_object, read_dicom
 from melu_lib.datasets.pixels import (
     INCOMPLETE,
     TOO_LARGE,
+    Picture,
     Reading,
     check_size,
     on_white,
@@ -49,34 +50,38 @@ def may_be_dicom(path: str | Path) -> bool:
 def is_image_file(path: str | Path) -> bool:
     """By its suffix. DICOM files often have none, or end in a number."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in _picture_suffixes() or suffix in _DICOM_SUFFIXES:
+    if suffix in _picture_suffixes():
         return True
-    if suffix[1:].isalpha() or os.path.basename(path).upper() == "DICOMDIR":
+    if suffix in _DICOM_SUFFIXES:
+        return not is_other_object(Path(path))
+    if suffix[1:].isalpha() or not os.path.isfile(path):
         return False
-    return os.path.isfile(path) and is_dicom(Path(path))
+    return is_dicom(Path(path)) and not is_other_object(Path(path))
 
 
-def read_image(path: Path, reading: Reading) -> tuple[np.ndarray, str]:
-    """Pixels as (height, width, channels), and the format that the file really has."""
+def read_image(path: Path, reading: Reading, as_viewed: bool = False) -> Picture:
+    """`as_viewed` gives a DICOM file in 8 bits, and not in its modality's units."""
     if path.suffix.lower() in _VENDOR_SUFFIXES:
         raise ValueError(
             f"{path.suffix[1:].upper()} files are not read; export OME-TIFF, for "
             "example with Fiji"
         )
     if is_dicom(path):
-        return read_dicom(path, reading), "DICOM"
+        return read_dicom(path, reading, as_viewed)
     if is_tiff(path):
-        return read_tiff(path, reading), "TIFF"
+        return Picture(read_tiff(path, reading), "TIFF")
     try:
         opened = Image.open(path, formats=_pillow_formats())
     except Image.DecompressionBombError:
         raise ValueError(TOO_LARGE) from None
     except Image.UnidentifiedImageError:
+        if path.suffix.lower() in _DICOM_SUFFIXES:
+            raise ValueError("lacks a DICOM file's preamble; export it anew") from None
         raise ValueError("not an image, or of a format that is not read") from None
     with opened as image:
         pixels = _read_opened(image, path.read_bytes(), reading)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        return upright(pixels, orientation), str(image.format)
+        return Picture(upright(pixels, orientation), str(image.format))
 
 
 def select(pixels: np.ndarray, reading: Reading) -> np.ndarray:

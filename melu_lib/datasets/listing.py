@@ -33,6 +33,7 @@ class Listing:
     notes: list[Note] = field(default_factory=list)
     # For a source that holds pixels, not files.
     arrays: Sequence[np.ndarray] | None = None
+    depth: str = ""  # of the arrays, where their type does not tell
     # A table's other columns, by their headings.
     columns: dict[str, list[str]] = field(default_factory=dict)
     # The folder that an image lies in besides its class and its split, or "".

@@ -1,6 +1,7 @@
 """What the readers of all image formats share."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,12 @@ class Reading:
     channels: tuple[int, ...] = ()
     projection: str | None = None
     crop: int = 0
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (height, width, channels)
+    format: str  # that the file really has
+    depth: str = ""  # the name of its scale, where the type of its pixels does not tell
 
 
 def check_size(width: int, height: int, all_bytes: int = 0) -> None:

@@ -61,16 +61,24 @@ def read_tiff(path: Path, reading: Reading) -> np.ndarray:
 
 
 def as_picture(
-    stack: np.ndarray, tiff: TiffFile, series: TiffPageSeries, reading: Reading
+    stack: np.ndarray,
+    tiff: TiffFile,
+    series: TiffPageSeries,
+    reading: Reading,
+    sample: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`stack` holds arrays like the series, or like a piece of it."""
+    """`stack` holds arrays like the series, or like a piece of it.
+
+    All pieces must agree on what is alpha, so one `sample` of pixels decides it.
+    """
     page, from_array = series.keyframe, series.kind == "shaped"
     guessed = from_array and '"axes"' not in (page.shaped_description or "")
     stack, axes = _name_axes(stack, "I" + series.axes, reading, guessed)
     if not tiff.is_imagej:  # Its tables only colour the display.
         stack = _as_shown(stack, axes, page)
         if series.axes == "YXS" and not reading.channels:
-            stack = _without_alpha(stack, page, from_array or tiff.is_ome)
+            judged = stack if sample is None else sample
+            stack = _without_alpha(stack, judged, page, from_array or tiff.is_ome)
     return _flatten(stack, axes, reading)
 
 
@@ -170,14 +178,16 @@ def _as_shown(stack: np.ndarray, axes: str, page: Any) -> np.ndarray:
     return stack
 
 
-def _without_alpha(stack: np.ndarray, page: Any, from_array: bool) -> np.ndarray:
+def _without_alpha(
+    stack: np.ndarray, judged: np.ndarray, page: Any, from_array: bool
+) -> np.ndarray:
     """Writers call any fourth channel alpha. One that looks otherwise is kept."""
     if not page.extrasamples or page.extrasamples[-1] == EXTRASAMPLE.UNSPECIFIED:
         return stack
-    alpha, full = stack[..., -1], full_value(stack.dtype)
+    alpha, full = judged[..., -1], full_value(stack.dtype)
     premultiplied = (
         page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
-        and (stack[..., :-1] <= stack[..., -1:]).all()
+        and (judged[..., :-1] <= judged[..., -1:]).all()
     )
     mostly_opaque = 2 * np.count_nonzero(alpha == full) > np.count_nonzero(alpha)
     drawn = (

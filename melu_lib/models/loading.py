@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from melu_lib.datasets.decode import HEADROOM
+from melu_lib.datasets.decode import HEADROOM, WINDOWED
 from melu_lib.members import member_named
 from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
@@ -26,8 +26,8 @@ def load_model(
     """A fitted model as an `nn.Module`: pixels in, probabilities of its `classes` out.
 
     It is in eval mode. Pixels are (N, C, H, W), of any size and in the images' own
-    values, such as 0 to 255. `depth` says which values those are ("8-bit", "16-bit" or
-    "float") if the model was trained on several.
+    values, such as 0 to 255, or Hounsfield units. `depth` says which values those are
+    (such as "8-bit", "float" or "DICOM") if the model was trained on several.
 
     >>> scores = load_model("model")(torch.zeros(1, 3, 150, 150))  # doctest: +SKIP
     """
@@ -149,11 +149,11 @@ class Model(nn.Module):
             pixels = _middle(
                 _middle(pixels, 2, self.reading.crop), 3, self.reading.crop
             )
+        pixels = pixels.float().nan_to_num()
+        if WINDOWED in self.depth:
+            pixels = pixels.clamp(self.black, self.white)
         resized = F.interpolate(
-            pixels.float().nan_to_num(),
-            (self.size, self.size),
-            mode="bilinear",
-            antialias=True,
+            pixels, (self.size, self.size), mode="bilinear", antialias=True
         )
         with_empty = F.pad(resized, (0, 0, 0, 0, 0, 1))
         images = with_empty.index_select(1, self.picks[pixels.shape[1] - 1])

@@ -16,6 +16,7 @@ from melu_lib.datasets.tiff import as_picture, is_tiff
 from melu_lib.datasets.tiff_damage import refusing_logged_damage
 
 _CACHE_BYTES = 2**28  # several rows of pieces across the widest slides
+_JUDGED_PIECES = 64  # by which a further channel is told from transparency
 _REGION_SHARE = 0.05  # A scan this large beside the largest is no overview of it.
 
 # Glass is at least this bright, and all but a few specks lie this near to its shade.
@@ -40,6 +41,7 @@ class Slide:
         self._check_whole()
         piece_bytes = prod(layout.chunks) * scan.dtype.itemsize
         self._piece = lru_cache(max(1, _CACHE_BYTES // piece_bytes))(self._decode)
+        self._sample = self._fullest_pieces() if layout.extrasamples else None
 
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
         rows, columns = region
@@ -48,11 +50,24 @@ class Slide:
         shape, y = list(self._scan.shape), self._scan.axes.index("Y")
         shape[y : y + 2] = stack.shape[1:3]
         stack = stack.reshape(1, *shape)
-        return as_picture(stack, self._tiff, self._scan, self._reading)
+        return as_picture(stack, self._tiff, self._scan, self._reading, self._sample)
 
     def close(self) -> None:
         """The cache refers back to the slide, so it would outlive its use."""
         self._piece.cache_clear()
+
+    def _fullest_pieces(self) -> np.ndarray:
+        """Some of their pixels, one a row. What compresses least is tissue."""
+        planes, count = self._layout.shaped[0], self._down * self._across
+        sizes = np.array(self._pages[0].databytecounts[:count])
+        # Where none is compressed, they are taken from all over the slide.
+        spread = np.random.default_rng(0).permutation(count)
+        fullest = spread[np.argsort(sizes[spread], kind="stable")[-_JUDGED_PIECES:]]
+        pieces = (
+            np.dstack([self._piece(0, n * count + index) for n in range(planes)])
+            for index in fullest
+        )
+        return np.concatenate([np.concatenate(each[::4, ::4]) for each in pieces])
 
     def _read(self, page: int, sample: int, rows: slice, columns: slice) -> np.ndarray:
         """(height, width, samples). `sample` picks a colour that is stored apart."""
@@ -71,7 +86,8 @@ class Slide:
         if not stored.databytecounts[index]:  # Some scanners leave out bare glass.
             shape = (layout.tilelength, layout.tilewidth, layout.shaped[-1])
             coloured = layout.samplesperpixel >= 3
-            return np.full(shape, full_value(self._scan.dtype) if coloured else 0)
+            glass = full_value(self._scan.dtype) if coloured else 0
+            return np.full(shape, glass, self._scan.dtype)
         self._tiff.filehandle.seek(stored.dataoffsets[index])
         data = self._tiff.filehandle.read(stored.databytecounts[index])
         decoded, _, _ = layout.decode(

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from PIL.Image import DecompressionBombWarning
 
-from melu_lib.datasets.decode import decode
+from melu_lib.datasets.decode import decode, reads_as_viewed
 from melu_lib.datasets.images import read_image
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.pixels import Reading
@@ -97,9 +97,10 @@ def classify_tiles(
     """Of a listing of one image. `on_batch` also gets the share of it that is done."""
     size = min(BATCH, _BATCH_PIXELS // tiling.side**2)
     reading = reading_of(members.recipe)[1]
-    tables = []
+    scaling, tables = members.record.scaling, []
     try:
-        with _Cutter(image, reading, tiling) as cutter:
+        with _Cutter(image, reading, reads_as_viewed(scaling), tiling) as cutter:
+            image = replace(image, depth=cutter.depth)
             tiles = cutter.tiles()
             while batch := list(islice(tiles, size)):
                 classified = _classify_batch(members, image, batch)
@@ -113,7 +114,7 @@ def classify_tiles(
     scores = probabilities(table, members.record.classes)
     small = replace(image, arrays=[cutter.overview])
     whole = replace(reading, crop=0)
-    overview = decode(small, _OVERVIEW, whole, members.record.scaling).images
+    overview = decode(small, _OVERVIEW, whole, scaling).images
     found = class_map(table["x"], table["y"], scores, tiling, cutter.shape)
     return TiledImage(
         table,
@@ -153,10 +154,12 @@ def class_map(
 class _Cutter:
     """Reads an image's tiles row by row, and a small picture of it on the way."""
 
-    def __init__(self, image: Listing, reading: Reading, tiling: Tiling) -> None:
+    def __init__(
+        self, image: Listing, reading: Reading, as_viewed: bool, tiling: Tiling
+    ) -> None:
         self._tiling = tiling
         with _blaming_the_image(), ExitStack() as files:
-            self._pixels = _open(image, reading, files)
+            self._pixels, self.depth = _open(image, reading, as_viewed, files)
             self.shape = height, width = self._pixels.shape[0], self._pixels.shape[1]
             if tiling.side > min(height, width):
                 raise ValueError(f"is {width} x {height} pixels, smaller than a tile")
@@ -197,16 +200,20 @@ class _Cutter:
         self.overview[top : top + few.shape[0], left : left + few.shape[1]] = few
 
 
-def _open(image: Listing, reading: Reading, files: ExitStack) -> np.ndarray | Slide:
+def _open(
+    image: Listing, reading: Reading, as_viewed: bool, files: ExitStack
+) -> tuple[np.ndarray | Slide, str]:
+    """The pixels, and their depth as a `Picture` has it."""
     if image.arrays is not None:
-        return image.arrays[0]
+        return image.arrays[0], ""
     path = image.root / image.paths[0]
     slide = files.enter_context(open_slide(path, reading))
     if slide is not None:
-        return slide
+        return slide, ""
     # `read_image` has a limit of its own.
     with warnings.catch_warnings(action="ignore", category=DecompressionBombWarning):
-        return read_image(path, reading)[0]
+        picture = read_image(path, reading, as_viewed)
+    return picture.pixels, picture.depth
 
 
 @contextmanager
@@ -239,7 +246,9 @@ def _is_training_image(
     ranges = members.record.traits
     if max(shape) > max(ranges["width"][1], ranges["height"][1]):
         return False  # Which spares reading a slide whole.
-    files = decode(image, 1, reading_of(members.recipe)[1]).files
+    files = decode(
+        image, 1, reading_of(members.recipe)[1], members.record.scaling
+    ).files
     return not files.empty and bool(members.record.has_images(files).any())
 
 

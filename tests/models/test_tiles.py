@@ -137,6 +137,20 @@ def test_a_region_of_a_slide_is_that_part_of_its_picture(tmp_path):
                 np.testing.assert_array_equal(slide[region], expected[region])
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_slides_transparent_margin_is_white_in_every_tile(tmp_path, compression):
+    pixels = np.zeros((128, 128, 4), np.uint8)
+    pixels[32:64, 32:64] = np.dstack([noise(0, (32, 32, 3)), np.full((32, 32), 255)])
+    layout = {"photometric": "rgb", "extrasamples": ["unassalpha"], "metadata": None}
+    layout |= {"tile": (32, 32), "compression": compression}
+    with tifffile.TiffWriter(tmp_path / "slide.tif") as tiff:
+        for step in (1, 2):
+            tiff.write(pixels[::step, ::step], subfiletype=step - 1, **layout)
+    with open_slide(tmp_path / "slide.tif", Reading()) as slide:
+        assert slide[0:8, 0:8].tolist() == [[[255] * 3] * 8] * 8
+        np.testing.assert_array_equal(slide[32:64, 32:64], pixels[32:64, 32:64, :3])
+
+
 def test_only_glass_and_unscanned_parts_are_background():
     glass = noise(0, (64, 64, 3), 236, 244)
     fat = glass.copy()
