@@ -35,6 +35,9 @@ _HOMES = {
     "Training": "runs.crossvalidation",
     "Experiment": "study.experiment",
     "Layer": "networks.learned",
+    "league": "study.league",
+    "league_ensembles": "study.league",
+    "league_layers": "study.league",
     "Study": "study.reader",
     "Recipe": "training.recipe",
 }
@@ -67,6 +70,9 @@ if TYPE_CHECKING:
     from melu_lib.runs.crossvalidation import Training as Training
     from melu_lib.runs.notebooks import check_parameters as check_parameters
     from melu_lib.study.experiment import Experiment as Experiment
+    from melu_lib.study.league import league as league
+    from melu_lib.study.league import league_ensembles as league_ensembles
+    from melu_lib.study.league import league_layers as league_layers
     from melu_lib.study.reader import Study as Study
     from melu_lib.support.resources import resource as resource
     from melu_lib.training.recipe import Recipe as Recipe

@@ -19,6 +19,7 @@ from melu_lib.plots.significance import (
     plot_critical_difference,
     plot_differences,
     plot_pvalues,
+    plot_standings,
 )
 from melu_lib.plots.style import colour, new_figure, styled
 
@@ -46,6 +47,7 @@ __all__ = [
     "plot_pvalues",
     "plot_roc",
     "plot_size_curves",
+    "plot_standings",
     "plot_tests",
     "styled",
 ]

@@ -8,14 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import FixedLocator
 
 from melu_lib.analysis.comparison import Verdict
+from melu_lib.analysis.contests import set_accuracies
 from melu_lib.analysis.paired import PairedTest
 from melu_lib.analysis.ranks import Friedman
 from melu_lib.plots.style import (
     BLUE,
     GREY,
     INK,
+    VERMILION,
     colour,
     figure_of,
     label_rows,
@@ -23,6 +26,9 @@ from melu_lib.plots.style import (
     styled,
 )
 
+_SET_MARKS = "s^Dvx+"
+_VERDICT_COLOURS = {Verdict.BETTER: BLUE, Verdict.WORSE: VERMILION}
+_FAR = 5  # points
 _LEVELS = {
     "under 0.001": (0.001, BLUE),
     "under 0.01": (0.01, "#7FBFE5"),
@@ -147,7 +153,57 @@ def plot_comparison(
         difference = 0.0 if row.verdict == Verdict.BASELINE else row.difference
         tests[name] = PairedTest(difference, row.low, row.high, row.p)
     plot_differences(tests, title, ax)
-    for position, verdict in enumerate(table["verdict"]):
+    _name_verdicts(ax, table["verdict"])
+    if table["p"].count() > 1:
+        ax.set_xlabel(
+            f"{ax.get_xlabel()}\n"
+            f"the verdicts also allow for making {table['p'].count()} comparisons"
+        )
+    return figure_of(ax)
+
+
+@styled()
+def plot_standings(
+    table: pd.DataFrame, title: str = "", marked: str | None = None
+) -> Figure:
+    """The table of `Study.compare`: each method's mean gain, and its gain on each set.
+
+    >>> figure = plot_standings(league(), marked="gelu")
+    """
+    is_baseline = table["verdict"] == Verdict.BASELINE
+    gains = 100 * table[["low", "difference", "high"]].mask(is_baseline, 0, axis=0)
+    gains = gains.sort_values("difference", ascending=False, kind="stable")
+    sets = set_accuracies(table)
+    on_sets = 100 * (sets - sets[is_baseline].mean()).loc[gains.index]
+
+    figure, ax = new_figure(size=(8, 1.7 + 0.24 * len(table)))
+    ax.axvline(0, color=GREY, lw=1)
+    if 1 < sets.shape[1] <= len(_SET_MARKS):
+        for (name, points), mark in zip(on_sets.items(), _SET_MARKS, strict=False):
+            ax.plot(points, range(len(points)), mark, c="#AAAAAA", ms=4, label=name)
+        figure.legend(loc="outside lower center", ncols=3)
+    for row, (method, points) in enumerate(gains.iterrows()):
+        tint = _VERDICT_COLOURS.get(table["verdict"][method], INK)
+        ax.plot(points, [row] * 3, "o-", markevery=[1], ms=5, color=tint)
+        if method == marked:
+            ax.axhspan(row - 0.5, row + 0.5, color="#FFF3C4", zorder=0)
+    label_rows(ax, list(gains.index))
+    if marked is None:  # A newcomer's own test, which is not among so many, decides.
+        _name_verdicts(ax, table["verdict"][gains.index])
+
+    label = "points of accuracy: the mean gain with its 95 % interval"
+    if gains.abs().max(axis=None) > _FAR > gains["difference"].abs().median():
+        ax.set_xscale("symlog", linthresh=2, linscale=2)
+        ticks = [tick for tick in (0.5, 1, 2, 5, 10, 20, 50) for tick in (-tick, tick)]
+        ax.xaxis.set_major_locator(FixedLocator([0, *ticks]))
+        ax.xaxis.set_major_formatter("{x:g}")
+        label += "\nthe scale is squeezed beyond 2 points"
+    ax.set(title=title, xlabel=label)
+    return figure
+
+
+def _name_verdicts(ax: Axes, verdicts: pd.Series) -> None:
+    for position, verdict in enumerate(verdicts):
         is_found = verdict in (Verdict.BETTER, Verdict.WORSE, Verdict.DIVERGED)
         ax.text(
             1.02,
@@ -159,9 +215,3 @@ def plot_comparison(
             va="center",
             size=9,
         )
-    if table["p"].count() > 1:
-        ax.set_xlabel(
-            f"{ax.get_xlabel()}\n"
-            f"the verdicts also allow for making {table['p'].count()} comparisons"
-        )
-    return figure_of(ax)

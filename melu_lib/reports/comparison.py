@@ -25,7 +25,7 @@ from melu_lib.study.sweeps import compare_recipes, sweeps
 from melu_lib.support.messages import printable, some
 
 _NAMED = 15  # methods in one sentence: a default run has twelve or thirteen
-_SETS_ON_A_PAGE = 4
+SETS_ON_A_PAGE = 3
 _WITHHELD = {
     Basis.NONE: "no seed was repeated, so the luck of training is unknown",
     Basis.DIVERGED: "a training diverged, and the seeds that are left would flatter it",
@@ -82,8 +82,8 @@ def in_brief(table: pd.DataFrame) -> pd.DataFrame:
 def by_set(table: pd.DataFrame) -> list[pd.DataFrame]:
     """The rest of `Study.compare`, in tables that each fit a page."""
     accuracies = set_accuracies(table)
-    starts = range(0, accuracies.shape[1], _SETS_ON_A_PAGE)
-    tables = [accuracies.iloc[:, first : first + _SETS_ON_A_PAGE] for first in starts]
+    starts = range(0, accuracies.shape[1], SETS_ON_A_PAGE)
+    tables = [accuracies.iloc[:, first : first + SETS_ON_A_PAGE] for first in starts]
     costs = table[["parameters", "step_ms", "setting"]].replace("", np.nan)
     found = [
         each.dropna(how="all").dropna(axis=1, how="all") for each in [*tables, costs]
@@ -170,6 +170,21 @@ def difference_sentence(subject: str, rival: str, test: Comparison | pd.Series) 
     pvalue = test.pvalue if isinstance(test, Comparison) else test.p_holm
     interval = f"95% interval {points(test.low)} to {points(test.high)}"
     return f"{said}: {points(test.difference)} points ({interval}, p = {pvalue:.2g})."
+
+
+def place_sentence(table: pd.DataFrame, method: str) -> str:
+    """Where a method stands by its gain, and between which places it might."""
+    row, gains = table.loc[method], table["difference"].drop(method)
+    if pd.isna(row.low):
+        return f"{method} has no place among the {len(table)}, for want of a verdict."
+    gains[table["verdict"].drop(method) == Verdict.BASELINE] = 0
+    place, best, worst = (
+        1 + (gains > row[end]).sum() for end in ("difference", "high", "low")
+    )
+    return (
+        f"{method} takes place {place} of {len(table)}. Its interval reaches from place "
+        f"{best} to place {worst}."
+    )
 
 
 def _printed(comparisons: pd.DataFrame) -> str:

@@ -1,8 +1,10 @@
 """Where the files for a paper go. All are settled before the report is made."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from melu_lib.reports.comparison import SETS_ON_A_PAGE
 from melu_lib.reports.findings import Findings
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.sweeps import sweeps
@@ -46,9 +48,23 @@ def named_sweeps(findings: Sequence[Findings]) -> dict[str, list[Experiment]]:
     return {f"recipes_{number}": sweep for number, sweep in enumerate(found, 1)}
 
 
+def standings_files(name: str, sets: int) -> list[str]:
+    """What `Page.standings` saves: all as CSV, and LaTeX in parts that fit a page."""
+    parts = range(2, 3 + math.ceil(sets / SETS_ON_A_PAGE))
+    return [f"{name}.csv", f"{name}.tex", *(f"{name}_{part}.tex" for part in parts)]
+
+
 def planned_files(findings: Sequence[Findings], export: Path) -> list[Path]:
     """Every file that the report may write."""
     files = [export / "report.html"]
+    if len(findings) > 1:
+        names = [
+            *standings_files("all_sets", len(findings)),
+            "wilcoxon.csv",
+            "wilcoxon.tex",
+        ]
+        names += [f"all_sets{suffix}" for suffix in FIGURE_SUFFIXES]
+        files += [export / name for name in names]
     for name in named_sweeps(findings):
         files += [export / f"{name}.csv", export / f"{name}.tex"]
     for found in findings:

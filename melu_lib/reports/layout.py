@@ -11,13 +11,24 @@ import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
+from melu_lib.analysis.contests import against, standings
 from melu_lib.analysis.export import table_bytes
+from melu_lib.plots.significance import plot_standings
 from melu_lib.reports.advice import in_order
-from melu_lib.reports.comparison import for_reading, recipes_table, settling_recipes
+from melu_lib.reports.comparison import (
+    by_set,
+    for_reading,
+    in_brief,
+    recipes_table,
+    settling_recipes,
+    table_verdicts,
+)
 from melu_lib.reports.export import FIGURE_SUFFIXES, folder_of, named_sweeps
 from melu_lib.reports.findings import Findings
+from melu_lib.reports.standings import rank_tests
 from melu_lib.reports.tables import as_html, as_text
 from melu_lib.study.experiment import Experiment
+from melu_lib.study.sweeps import tuned_contests
 from melu_lib.support.messages import printable
 from melu_lib.support.outputs import settle_file, writing
 from melu_lib.support.tables import csv_bytes
@@ -103,6 +114,36 @@ class Page:
         """As CSV, without showing it."""
         if self._folder:
             self._write(f"{name}.csv", csv_bytes(_flat(table)))
+
+    def standings(
+        self, name: str, table: pd.DataFrame, marked: str | None = None
+    ) -> None:
+        """A table of `Study.compare`, in parts that each fit a page."""
+        for number, part in enumerate([in_brief(table), *by_set(table)], 1):
+            _display(as_html(_flat(part), marked))
+            if self._folder:
+                file = f"{name}_{number}.tex" if number > 1 else f"{name}.tex"
+                self._write(file, table_bytes(as_text(_flat(part)), ".tex"))
+        self.save(name, for_reading(table))
+
+    def all_sets(self, baseline: str | None = None) -> None:
+        """Of several experiments, one table and one figure of their methods."""
+        self._folder = self._export
+        scored = [found.experiment for found in self._findings if found.ensemble]
+        contests = against(tuned_contests(scored), baseline) if len(scored) > 1 else []
+        if not contests or len(table := standings(contests)) < 2:
+            return
+        self.say(*table_verdicts(table))
+        self.standings("all_sets", table)
+        if table["difference"].notna().any():
+            figure = plot_standings(table)
+            self.draw("all_sets", figure, "Each method's mean gain, with its interval.")
+        if (datasets := len({contest.dataset for contest in contests})) > 1:
+            sentences, tests = rank_tests(table, datasets)
+            self.say(*sentences)
+            if not tests.empty:
+                self.show("wilcoxon", tests)
+        _display("<h2>Each experiment</h2>")
 
     def sweeps(self) -> None:
         """A table for each set of recipes that were scored on the same folds."""

@@ -26,6 +26,7 @@ _HEADINGS = METRICS | {
     "difference": "difference in points",
     "sd": "SD",
     "p_holm": "Holm's p",
+    "step_ms": "step in ms",
     "share": "share of the label",
 }
 _PERCENT = "{:.1%}".format
@@ -38,6 +39,7 @@ _FORMS: dict[str, Callable[[float], str]] = {
     "difference": points,
     "sd": unsigned_points,
     "detectable": unsigned_points,
+    "step_ms": "{:.1f}".format,
     "p": "{:.2g}".format,
     "p_holm": "{:.2g}".format,
 }

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,23 +117,26 @@ class Training:
         """A row for each member and fold: its steps, and whether the study has it."""
         return self._plan.table()
 
-    def run(self) -> Experiment:
+    def run(self, progress: Progress | None = None) -> Experiment:
         """Trains what is missing, and stores each fold as it ends.
 
         A member that fails does not stop the others. RuntimeError names it at the end.
+        `progress` is that of a larger piece of work, which it moves on in silence.
         """
         with self._relaying_warnings():
             self._plan.register()
             copy_results(self._plan.twins)
             missing = self._plan.missing()
-            if missing:
+            if missing and progress:
+                self._train(missing, progress)
+            elif missing:
                 self._say_hardware(missing)
-                self._train(missing)
+                steps = sum(task.steps for task in missing)
+                with closing(Progress(self.data.name, steps, self._relay)) as own:
+                    self._train(missing, own)
         return Experiment(self._plan.folder)
 
-    def _train(self, tasks: list[Task]) -> None:
-        steps = sum(task.steps for task in tasks)
-        progress = Progress(self.data.name, steps, self._relay)
+    def _train(self, tasks: list[Task], progress: Progress) -> None:
         failures: dict[str, Exception] = {}
         waiting = deque((task, False) for task in tasks)
         while waiting:
@@ -151,7 +154,6 @@ class Training:
                     raise  # The other members would fail as well.
                 failures[name] = error
             progress.show(after)
-        progress.close()
         if failures:
             causes = [
                 f"{name}: {type(e).__name__}: {e}" for name, e in failures.items()

@@ -44,7 +44,7 @@ def test_the_notebook_finds_a_harmful_activation_worse(cells, tmp_path, monkeypa
     )
     outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
     assert [output for output in outputs if output.output_type == "error"] == []
-    assert "noisy against relu: worse." in nbformat.writes(done)
+    assert "noisy is worse than relu: -" in nbformat.writes(done)
 
     table = Study.open(tmp_path / "studies/bench").experiment().compare()
     assert table["seeds"].to_dict() == {"relu": 5, "prelu": 3, "noisy": 3}
@@ -57,7 +57,7 @@ def test_relu_by_another_name_is_not_told_apart_until_its_code_changes(cells, st
     register_activation("mine", lambda x: x.clamp(min=0))
     bench = Bench("mine", cells, study, rivals=None, seeds=3, **SETTINGS)
     (answer,) = bench.answers(bench.race())
-    assert answer.startswith("mine against relu: cannot be told apart.")
+    assert answer.startswith("mine cannot be told apart from relu: ")
 
     register_activation("mine", lambda x: (40 * x).cos())
     verdicts = list(bench.race().compare()["verdict"].items())
@@ -94,8 +94,10 @@ def test_a_file_of_the_users_stops_the_race_before_it_starts(cells, study):
     assert not result_files(study)
 
 
-def test_with_no_data_only_the_users_activation_has_to_train(study, monkeypatch):
+def test_on_the_shipped_tiles_only_the_users_activation_has_to_train(
+    study, monkeypatch
+):
     monkeypatch.setattr("melu_lib.Training.run", lambda training: training.plan())
-    plan = Bench("elu", out=study).race()
+    plan = Bench("elu", "kather_sample", study).race()
     assert list(plan["member"][~plan["done"]].unique()) == ["elu", "elu#1"]
     assert plan["done"].sum() == 5 * (5 + 2 + 2)

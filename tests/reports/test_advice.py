@@ -19,7 +19,12 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
     monkeypatch.chdir(images.parent)
     for index in range(20):
         save(images / f"dark/more {index}.png", noise(index, high=60))
-    options = {"activations": "relu,elu", "only_fold": 0, "flip": False, "min_steps": 20}
+    options = {
+        "activations": "relu,elu",
+        "only_fold": 0,
+        "flip": False,
+        "min_steps": 20,
+    }
     steps = commands(Training(images, "-old", **options, **TINY).run())
     needed = {Advice.FINISH, Advice.WEIGH, Advice.SETTLE, Advice.FIT, Advice.LOOK}
     assert needed <= set(steps)
