@@ -182,7 +182,7 @@ def place_sentence(table: pd.DataFrame, method: str) -> str:
         1 + (gains > row[end]).sum() for end in ("difference", "high", "low")
     )
     return (
-        f"{method} takes place {place} of {len(table)}. Its interval reaches from place "
+    """Its place by its gain, and the places that its interval reaches."""
         f"{best} to place {worst}."
     )
 
