@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint gpu-check newest-tifffile lab site figures study
+.PHONY: demo test lint gpu-check newest-tifffile lab site figures study league
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -70,6 +70,11 @@ study: .venv/.installed
 	$(QUICK) kather2016 --activations readout_relu,readout_melu8
 	$(QUICK) kather_sample
 	$(QUICK) kather_sample --groups none
+
+# Trains what LEAGUE lacks, and writes data/league from it.
+LEAGUE ?= studies/league
+league: .venv/.installed
+	OMP_NUM_THREADS=1 $(BIN)/python scripts/league.py "$(LEAGUE)"
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

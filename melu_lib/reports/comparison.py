@@ -182,8 +182,8 @@ def place_sentence(table: pd.DataFrame, method: str) -> str:
         1 + (gains > row[end]).sum() for end in ("difference", "high", "low")
     )
     return (
-    """Its place by its gain, and the places that its interval reaches."""
-        f"{best} to place {worst}."
+        f"{method} takes place {place} of {len(table)}. Its interval reaches from "
+        f"place {best} to place {worst}."
     )
 
 
