@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .bases import rebased
-from .formulas import per_channel
-from .modules import Based, widened
+from .modules import Based
 
 Factory = Callable[..., Any]
 
@@ -40,21 +39,20 @@ class Formula(Based):
         self.fixed_arguments = arguments
 
     def _activate(self, x: Tensor) -> Tensor:
-        wide, arguments = widened(x), dict(self.fixed_arguments)
-        if hasattr(self, "max_input"):
+        # As attributes, which is all that DataParallel's replicas have.
+        parameters = [getattr(self, name) for name in self._learned_names]
+        return self._by_formula(self._on_base, x, parameters)
+
+    def _on_base(self, x: Tensor, *learned: Any) -> Tensor:
+        arguments = dict(zip(self._learned_names, learned, strict=True))
+        if "max_input" in vars(self):
             arguments["max_input"] = self.max_input
-        for name in self._learned_names:
-            parameter = getattr(self, name)  # DataParallel's replicas have no other way
-            if parameter.ndim == 1:
-                arguments[name] = per_channel(parameter, x)
-            else:
-                arguments[name] = tuple(per_channel(row, x) for row in parameter)
-        y = self.formula(wide, **arguments)
+        y = self.formula(x, **self.fixed_arguments, **arguments)
         if y is None:
             raise TypeError("The formula returns nothing. Is a `return` missing?")
         if not isinstance(y, Tensor):
             raise TypeError(f"The formula returns {type(y).__name__}, not a tensor.")
-        return rebased(y, wide, self.base).to(x.dtype)
+        return rebased(y, x, self.base)
 
     def extra_repr(self) -> str:
         return f"{getattr(self.formula, '__name__', 'formula')}, {super().extra_repr()}"

@@ -4,11 +4,15 @@
 autograd gives the slope on the left, as it does for `torch.relu`.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .arguments import checked_count, checked_max_input
+
+Rows = Tensor | Sequence[Tensor]
 
 
 def hats(k: int, max_input: float = 1.0) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -43,7 +47,7 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 
 def melu(
-    x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0
+    x: Tensor, slope: Tensor, coefficients: Rows, max_input: float = 1.0
 ) -> Tensor:
     """PReLU plus a weighted sum of hats (Eq. 15)."""
     y = prelu(x, slope)
@@ -54,7 +58,7 @@ def melu(
 
 
 def galu(
-    x: Tensor, slope: Tensor, coefficients: Tensor, max_input: float = 1.0
+    x: Tensor, slope: Tensor, coefficients: Rows, max_input: float = 1.0
 ) -> Tensor:
     """MeLU with a wave for each hat: up on its left half, and down on its right."""
     y = prelu(x, slope)
@@ -81,21 +85,13 @@ def srelu(
     return slope * x + (1 - slope) * torch.where(x > t_l, t_r, t_l)
 
 
-def aplu(x: Tensor, slopes: Tensor, locations: Tensor) -> Tensor:
+def aplu(x: Tensor, slopes: Rows, locations: Rows) -> Tensor:
     """ReLU plus a weighted sum of hinges that open to the left (Eq. 10)."""
     y = F.relu(x)
     for j in range(len(slopes)):
         a, b = per_channel(slopes[j], x), per_channel(locations[j], x)
         y = y + a * torch.where(x > b, 0, b - x)
     return y
-
-
-def swish(x: Tensor, beta: Tensor) -> Tensor:
-    return x * torch.sigmoid(per_channel(beta, x) * x)
-
-
-def mish(x: Tensor, beta: Tensor) -> Tensor:
-    return x * torch.tanh(F.softplus(per_channel(beta, x) * x))
 
 
 def per_channel(parameter: Tensor, x: Tensor) -> Tensor:

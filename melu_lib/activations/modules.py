@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from . import formulas
+from . import formulas, published
 from .arguments import checked_count, checked_max_input
 from .bases import base_function, rebased
 from .kernels import fused
+from .kernels.paths import activation_path
+from .kernels.recording import Fuser
 
 
 class Channelwise(nn.Module):
@@ -28,6 +30,10 @@ class Channelwise(nn.Module):
                 f"axis must be a whole number, such as 1 or -1, got {axis!r}"
             )
         self.axis = axis
+        self._fuser = Fuser()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_fuser": Fuser()})  # A copy finds out anew.
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, fx.Proxy):
@@ -41,6 +47,32 @@ class Channelwise(nn.Module):
 
     def _activate(self, x: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def _by_formula(
+        self, formula: Callable[..., Tensor], x: Tensor, parameters: Sequence[Tensor]
+    ) -> Tensor:
+        """`formula` of x and of each parameter: a tensor, or a tuple of its rows."""
+        if (y := self._fuser(formula, x, parameters)) is not None:
+            return y
+        learned = [
+            formulas.per_channel(parameter, x)
+            if parameter.ndim == 1
+            else tuple(formulas.per_channel(row, x) for row in parameter)
+            for parameter in parameters
+        ]
+        return formula(widened(x), *learned).to(x.dtype)
+
+    def why_unfused(self) -> str | None:
+        """What keeps this layer from a fused kernel, such as "it uses mean", or None."""
+        like = next(self.parameters(), torch.empty(0))
+        if (path := activation_path(like.device)) not in ("llvm", "triton"):
+            return f"the path here is {path!r}"
+        if like.dtype == torch.float64:
+            return "its parameters are float64"
+        if not self._fuser.obstacle:
+            with torch.enable_grad():
+                self._activate(like.new_ones(2, self.channels, 4, 4))
+        return self._fuser.obstacle
 
     def _as_one_node(self, x: Any) -> Any:
         """In a torch.fx graph the layer is called whole, as PyTorch's own are."""
@@ -251,7 +283,7 @@ class Swish(_Gated):
     """x sigmoid(beta x), with a learnable `beta` (C,) that starts at 1."""
 
     def _activate(self, x: Tensor) -> Tensor:
-        return formulas.swish(widened(x), self.beta).to(x.dtype)
+        return self._by_formula(published.swish, x, [self.beta])
 
 
 class Mish(_Gated):
@@ -261,7 +293,7 @@ class Mish(_Gated):
     """
 
     def _activate(self, x: Tensor) -> Tensor:
-        return formulas.mish(widened(x), self.beta).to(x.dtype)
+        return self._by_formula(published.mish, x, [self.beta])
 
 
 def widened(x: Tensor) -> Tensor:

@@ -39,6 +39,16 @@ def squared_relu(x: Tensor) -> Tensor:
     return torch.relu(x) ** 2
 
 
+def swish(x: Tensor, beta: Learned = 1.0) -> Tensor:
+    """Ramachandran, Zoph and Le (arXiv 1710.05941)."""
+    return x * torch.sigmoid(beta * x)
+
+
+def mish(x: Tensor, beta: Learned = 1.0) -> Tensor:
+    """Mish with a learned beta, as in the MeLU authors' later ensembles."""
+    return x * torch.tanh(F.softplus(beta * x))
+
+
 def mish_fixed(x: Tensor) -> Tensor:
     """x tanh(softplus(x)): Mish as Misra published it (arXiv 1908.08681)."""
     return F.mish(x)

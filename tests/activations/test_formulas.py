@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from melu_lib.activations import formulas, hats
+from melu_lib.activations import formulas, hats, published
 
 CHANNELS = 5
 
@@ -114,8 +114,8 @@ def test_swish_and_mish():
     sigmoid = 1 / (1 + torch.exp(-beta * x))
     tanh = torch.log1p(torch.exp(beta * x)).tanh()
     gates = {
-        formulas.swish: (sigmoid, sigmoid * (1 - sigmoid)),
-        formulas.mish: (tanh, (1 - tanh**2) * sigmoid),
+        published.swish: (sigmoid, sigmoid * (1 - sigmoid)),
+        published.mish: (tanh, (1 - tanh**2) * sigmoid),
     }
     for formula, (gate, slope) in gates.items():
         check(

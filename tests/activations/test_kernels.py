@@ -1,7 +1,6 @@
 """Every implementation against the formulas in float64, with random parameters."""
 
 import copy
-import importlib
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from torch.testing import assert_close
 
 from melu_lib.activations import APLU, MeLU, PReLU, make_activation, reference_path
 from melu_lib.activations.bases import Fixed
-from melu_lib.activations.kernels import cpu, cpu_codegen, paths
+from melu_lib.activations.kernels import cpu
 
 FAMILIES = ["melu8@255", "galu4", "srelu", "aplu"]
 NAMES = [
@@ -29,36 +28,7 @@ NAMES = [
 LAYOUTS = pytest.mark.parametrize(
     "channels_last", [False, True], ids=["contiguous", "channels_last"]
 )
-# Triton chooses its interpreter on import, so the last test runs this file anew.
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-NEEDS_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
-BACKENDS = ["interpreter"] if INTERPRETING else ["llvm", "portable", "fallback", "cuda"]
-portable_kernels = {}
-
-
-@pytest.fixture(
-    params=[
-        pytest.param(name, marks=[NEEDS_CARD] * (name == "cuda")) for name in BACKENDS
-    ]
-)
-def device(request, monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.delenv("MELU_REFERENCE", raising=False)
-    if request.param == "interpreter":
-        gpu = importlib.import_module("melu_lib.activations.kernels.gpu")
-        monkeypatch.setattr(paths, "kernels", lambda _: gpu)
-        monkeypatch.setattr(
-            gpu, "_PROGRAMS", 4
-        )  # so that small tensors loop within a program too
-    elif request.param == "fallback":
-        monkeypatch.setattr(paths, "kernels", lambda _: None)
-    elif request.param == "portable":  # no vector extensions and no OpenMP
-        monkeypatch.setattr(cpu, "host", lambda: cpu_codegen.Processor("generic", ""))
-        monkeypatch.setattr(cpu, "_kernels", portable_kernels)
-        monkeypatch.setattr(cpu, "_openmp_parallel", lambda: None)
-    where = "cuda" if request.param == "cuda" else "cpu"
-    assert (paths.kernels(torch.device(where)) is None) == (request.param == "fallback")
-    return where
 
 
 def randomised(name, channels, device):
@@ -319,7 +289,7 @@ def test_second_derivatives(device, name):
 
 
 @pytest.mark.skipif(INTERPRETING, reason="this is that run")
-def test_the_triton_kernels_pass_this_file_in_the_interpreter():
+def test_the_triton_kernels_pass_these_tests_in_the_interpreter():
     pytest.importorskip("triton")
     command = [
         sys.executable,
@@ -329,6 +299,7 @@ def test_the_triton_kernels_pass_this_file_in_the_interpreter():
         "-p",
         "no:cacheprovider",
         __file__,
+        __file__.replace("test_kernels", "test_operations"),
     ]
     run = subprocess.run(
         command,

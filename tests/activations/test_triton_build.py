@@ -9,7 +9,7 @@ triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.compiler import ASTSource  # noqa: E402
 
-from melu_lib.activations.kernels import gpu  # noqa: E402
+from melu_lib.activations.kernels import elementwise, gpu  # noqa: E402
 
 
 @pytest.mark.skipif(
@@ -42,7 +42,7 @@ def test_builds_for_sm_90_without_atomics(
         *["i32"] * 4,
         *["constexpr"] * 4,
     ]
-    kernel = gpu.kernel(family, parameters, backward)
+    kernel = gpu.kernel(elementwise.program(family, parameters), backward)
     source = ASTSource(
         kernel, dict(zip(kernel.arg_names, types, strict=True)), constants
     )

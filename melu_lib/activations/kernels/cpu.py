@@ -14,21 +14,21 @@ import torch
 from torch import Tensor
 
 from .cpu_codegen import FIELDS, TILE_ROWS, Variant, compile_kernel, host
+from .steps import Program
 
 DTYPES = (torch.float32, torch.bfloat16)
 
 _GRAIN = 1 << 15  # elements that are worth a thread
 # A result this large would be out of the cache before anyone reads it.
 _STREAMING_BYTES = 1 << 24
-_RECORD = struct.Struct(f"{len(FIELDS)}Qd")
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _kernels: dict[Variant, tuple[Callable[..., None], Any]] = {}
 _compiling = threading.Lock()
 
 
 def launch(
-    family: str,
-    max_input: float,
+    program: Program,
+    numbers: tuple[float, ...],
     table: Tensor,
     x: Tensor,
     g: Tensor | None,
@@ -57,7 +57,7 @@ def launch(
     # it. They are NumPy's: PyTorch would wake its threads to clear and to add them.
     sums = np.zeros((0 if g is None else chunks, parameters, channels), np.float32)
 
-    record = (ctypes.c_uint64 * (len(FIELDS) + 1))()
+    record = (ctypes.c_uint64 * (len(FIELDS) + len(numbers)))()
     sizes = (tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner)
     pointers = (
         x.data_ptr(),
@@ -65,7 +65,10 @@ def launch(
         out.data_ptr(),
         table.data_ptr(),
     )
-    _RECORD.pack_into(record, 0, 0, *sizes, *pointers, sums.ctypes.data, max_input)
+    layout = f"{len(FIELDS)}Q{len(numbers)}d"
+    struct.pack_into(
+        layout, record, 0, 0, *sizes, *pointers, sums.ctypes.data, *numbers
+    )
     bfloat16 = x.dtype == torch.bfloat16
     # Streaming pays only when whole cache lines, of 16 floats, are written at once.
     # Narrower vectors down the columns of a channels-last tensor leave each line half
@@ -74,7 +77,7 @@ def launch(
     whole_lines = in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
     streaming = whole_lines and not bfloat16 and out.nbytes >= _STREAMING_BYTES
     backward = g is not None
-    variant = Variant(family, parameters, backward, bfloat16, inner == 1, streaming)
+    variant = Variant(program, backward, bfloat16, inner == 1, streaming)
     _run(_kernel(variant), record, threads)
     if not backward:
         return None

@@ -5,30 +5,29 @@ channels-last, a vector holds neighbouring channels. Otherwise it holds neighbou
 pixels of one channel.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from math import factorial, log
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from .elementwise import trace
+from .cpu_vectors import F32, I8, I16, I32, I64, Vectors
+from .elementary import FOR_A_CPU
+from .steps import Program, Step, schedule
 
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F32 = ir.FloatType()
-
-# A kernel's one argument is a record of these 64-bit fields, then maxInput as a double.
+# A kernel's one argument is a record of these 64-bit fields, then the call's
+# numbers as doubles.
 _SIZES = ("tasks", "tasks_per_ticket", "rows_per_task", "outer", "channels", "inner")
 FIELDS = ("ticket", *_SIZES, "x", "g", "out", "table", "sums")
 # Channels-last rows that share one load of the parameters and one update of their sums.
 TILE_ROWS = 16
+_Known = dict[str, ir.Value]
 
 
 class Variant(NamedTuple):
-    family: str
-    parameters: int
+    program: Program
     backward: bool
     bfloat16: bool
     channels_last: bool
@@ -77,31 +76,32 @@ def compile_kernel(variant: Variant, processor: Processor) -> tuple[int, Any]:
     return engine.get_function_address("kernel"), engine
 
 
-class _Writer:
+def _abreast(steps: Sequence[Step]) -> int:
+    return 2
+
+
+class _Writer(Vectors):
     """Writes one kernel. Each thread takes tickets for tasks until none is left."""
 
     def __init__(self, variant: Variant, processor: Processor) -> None:
         self.variant, self.processor = variant, processor
-        self.steps, self.results = trace(
-            variant.family, variant.parameters, variant.backward
-        )
-        self.lanes = processor.lanes
+        self.steps = schedule(variant.program, variant.backward, FOR_A_CPU)
         self.element = I16 if variant.bfloat16 else F32
-        self.zero = self.constant(F32, 0.0)
-        self.module = ir.Module()
+        self.abreast = _abreast(self.steps.each)
         kernel = ir.Function(
-            self.module, ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "kernel"
+            ir.Module(), ir.FunctionType(ir.VoidType(), [I64.as_pointer()]), "kernel"
         )
-        self.b = b = ir.IRBuilder(kernel.append_basic_block())
-        record = kernel.args[0]
+        super().__init__(kernel, processor.lanes)
+        b, record = self.b, kernel.args[0]
         self.arg = arg = {
             name: b.load(b.gep(record, [I64(i)])) for i, name in enumerate(FIELDS) if i
         }
-        max_input = b.bitcast(
-            b.load(b.gep(record, [I64(len(FIELDS))])), ir.DoubleType()
-        )
-        self.m = self.splat(b.fptrunc(max_input, F32))
-        self.totals = [b.alloca(self.zero.type) for _ in self.results[1:]]
+        self.numbers = {}
+        for j in range(variant.program.numbers):
+            bits = b.load(b.gep(record, [I64(len(FIELDS) + j)]))
+            number = b.fptrunc(b.bitcast(bits, ir.DoubleType()), F32)
+            self.numbers[f"n{j}"] = self.splat(number)
+        self.totals = {name: b.alloca(self.zero.type) for name in self.steps.sums}
 
         with self.loop(I64(0), arg["tasks"]):
             first = b.mul(
@@ -125,155 +125,105 @@ class _Writer:
         first, last = self.rows(chunk)
 
         def column(channel: ir.Value, mask: ir.Value | None) -> None:
-            p = [
-                self.load(address, mask)
-                for address in self.cells("table", I64(0), channel)
-            ]
+            table = self.cells("table", I64(0), channel)
+            known = self.prepare([self.load(address, mask) for address in table])
             # Walking down columns defeats the hardware's prefetcher, so fetch the next
             # tile in memory order.
             ahead = b.add(
                 b.mul(tile, channels), b.mul(b.add(channels, channel), I64(TILE_ROWS))
             )
-            with self.loop(tile, self.end(tile, I64(TILE_ROWS), last)) as row:
-                self.prefetch(b.add(ahead, b.mul(b.sub(row, tile), I64(self.lanes))))
-                self.activate(b.add(b.mul(row, channels), channel), p, mask)
-            for address, total in zip(
-                self.cells("sums", chunk, channel), self.totals, strict=False
-            ):
-                self.store(
-                    b.fadd(self.load(address, mask), b.load(total)), address, mask
-                )
-            self.reset_totals()
 
-        self.reset_totals()
+            def some_rows(rows: list[ir.Value]) -> None:
+                for row in rows:
+                    step = b.mul(b.sub(row, tile), I64(self.lanes))
+                    self.prefetch(b.add(ahead, step))
+                places = [b.add(b.mul(row, channels), channel) for row in rows]
+                self.activate(places, known, mask)
+
+            end = self.end(tile, I64(TILE_ROWS), last)
+            self.in_groups(tile, end, 1, self.abreast if mask is None else 1, some_rows)
+            sums = {name: b.load(total) for name, total in self.totals.items()}
+            cells = self.cells("sums", chunk, channel)
+            for gradient, address in zip(self.finish(known, sums), cells, strict=False):
+                self.store(b.fadd(self.load(address, mask), gradient), address, mask)
+
         with self.loop(first, last, TILE_ROWS) as tile:
-            self.vectors(channels, column)
+            whole = self.whole_vectors(channels)
+            with self.loop(I64(0), whole, self.lanes) as channel:
+                column(channel, None)
+            with self.rest(whole, channels) as mask:
+                column(whole, mask)
 
     def contiguous_task(self, task: ir.Value) -> None:
         """One channel of one chunk of rows."""
         b, channels, inner = self.b, self.arg["channels"], self.arg["inner"]
         chunk, channel = b.udiv(task, channels), b.urem(task, channels)
-        p = [
-            self.splat(b.load(address))
-            for address in self.cells("table", I64(0), channel)
-        ]
+        table = self.cells("table", I64(0), channel)
+        known = self.prepare([self.splat(b.load(address)) for address in table])
         # For small planes, this fetches one that a later task will want.
         ahead = self.end(inner, inner, I64(1024))
 
-        def pixels(start: ir.Value, mask: ir.Value | None) -> None:
-            self.prefetch(b.add(b.add(plane, start), ahead))
-            self.activate(b.add(plane, start), p, mask)
+        def pixels(starts: list[ir.Value], mask: ir.Value | None = None) -> None:
+            places = [b.add(plane, start) for start in starts]
+            for place in places:
+                self.prefetch(b.add(place, ahead))
+            self.activate(places, known, mask)
 
-        self.reset_totals()
+        whole = self.whole_vectors(inner)
         with self.loop(*self.rows(chunk)) as row:
             plane = b.mul(b.add(b.mul(row, channels), channel), inner)
-            self.vectors(inner, pixels)
-        for address, total in zip(
-            self.cells("sums", chunk, channel), self.totals, strict=False
-        ):
-            reduce = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
-            b.store(
-                self.call(reduce, F32, F32(0.0), b.load(total), fastmath=["reassoc"]),
-                address,
-            )
+            self.in_groups(I64(0), whole, self.lanes, self.abreast, pixels)
+            with self.rest(whole, inner) as mask:
+                pixels([whole], mask)
+        sums = {name: self.across(b.load(total)) for name, total in self.totals.items()}
+        cells = self.cells("sums", chunk, channel)
+        for gradient, address in zip(self.finish(known, sums), cells, strict=False):
+            b.store(b.extract_element(gradient, I32(0)), address)
+
+    def prepare(self, parameters: list[ir.Value]) -> _Known:
+        """Clears the sums, and computes all that a channel's elements have in common."""
+        for total in self.totals.values():
+            self.b.store(self.zero, total)
+        known = self.numbers | {f"p{j}": p for j, p in enumerate(parameters)}
+        for step in self.steps.before:
+            self.perform(step, [known])
+        return known
 
     def activate(
-        self, index: ir.Value, p: list[ir.Value], mask: ir.Value | None
+        self, places: Sequence[ir.Value], known: _Known, mask: ir.Value | None
     ) -> None:
-        """Runs the traced code on a vector. Stores its first result, sums the rest."""
-        b = self.b
-        # These allow fused multiply-adds and masked adds, and keep NaN and infinity.
-        flags = ["contract", "nsz"]
-        operations: dict[str, Callable[..., ir.Value]] = {
-            "add": lambda u, v: b.fadd(u, v, flags=flags),
-            "sub": lambda u, v: b.fsub(u, v, flags=flags),
-            "mul": lambda u, v: b.fmul(u, v, flags=flags),
-            "truediv": b.fdiv,
-            "exp": self.exp,
-            "erf": self.erf,
-            "lt": lambda u, v: b.fcmp_ordered("<", u, v),
-            "gt": lambda u, v: b.fcmp_ordered(">", u, v),
-            "le": lambda u, v: b.fcmp_ordered("<=", u, v),
-            "where": b.select,
-        }
-        values = {"m": self.m, **{f"p{j}": parameter for j, parameter in enumerate(p)}}
-        for name in self.inputs:
-            values[name] = self.widen(
-                self.load(self.address(name, self.element, index), mask)
-            )
-        for result, operation, operands in self.steps:
-            values[result] = operations[operation](
-                *(
-                    values[u] if isinstance(u, str) else self.constant(F32, u)
-                    for u in operands
-                )
-            )
-        out, *terms = (values[name] for name in self.results)
-        stored = self.store(
-            self.narrow(out), self.address("out", self.element, index), mask
-        )
-        if self.variant.streaming and mask is None:
-            stored.align = 4 * self.lanes
-            stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
-        # Masked lanes have g = 0, so they add nothing.
-        for total, term in zip(self.totals, terms, strict=True):
-            b.store(operations["add"](b.load(total), term), total)
+        """Takes a vector at each place through the steps, and stores its result."""
+        b, vectors = self.b, [dict(known) for _ in places]
+        for place, values in zip(places, vectors, strict=True):
+            for name in self.inputs:
+                stored = self.load(self.address(name, self.element, place), mask)
+                values[name] = self.widen(stored)
+        for step in self.steps.each:
+            if step.operation != "sum":
+                self.perform(step, vectors)
+                continue
+            total = self.totals[step.result]
+            for values in vectors:
+                term = self.operand(step.operands[0], values)
+                term = term if mask is None else b.select(mask, term, self.zero)
+                b.store(b.fadd(b.load(total), term, flags=self.LOOSE), total)
+        for place, values in zip(places, vectors, strict=True):
+            out = self.narrow(self.operand(self.steps.results[0], values))
+            stored = self.store(out, self.address("out", self.element, place), mask)
+            if self.variant.streaming and mask is None:
+                stored.align = 4 * self.lanes
+                stored.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
 
-    def exp(self, x: ir.Value) -> ir.Value:
-        """2^n e^r with |r| <= ln(2) / 2. LLVM's would call libm once for each lane."""
-        b = self.b
-        for beyond, bound in (("<", -60.0), (">", 60.0)):  # clear of slow subnormals
-            limit = self.constant(F32, bound)
-            x = b.select(b.fcmp_ordered(beyond, x, limit), limit, x)
-        # Beside 1.5 * 2^23 a float has no bits for a fraction, so the last bits of
-        # this sum hold n + 127.
-        shift = 1.5 * 2**23 + 127
-        shifted = self.polynomial(x, [shift, 1 / log(2)])
-        n = b.fsub(shifted, self.constant(F32, shift))
-        r = b.fadd(
-            x,
-            b.fmul(n, self.constant(F32, -log(2)), flags=["contract"]),
-            flags=["contract"],
-        )
-        power = b.bitcast(
-            b.shl(b.bitcast(shifted, self.vector(I32)), self.constant(I32, 23)), x.type
-        )
-        return b.fmul(power, self.polynomial(r, [1 / factorial(i) for i in range(7)]))
-
-    def erf(self, x: ir.Value) -> ir.Value:
-        """Abramowitz and Stegun's 7.1.26, which is within 1.5e-7."""
-        b, one = self.b, self.constant(F32, 1.0)
-        size = self.call(f"llvm.fabs.v{self.lanes}f32", x.type, x)
-        t = b.fdiv(one, self.polynomial(size, [1, 0.3275911]))
-        tail = self.polynomial(
-            t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
-        )
-        bell = self.exp(b.fsub(self.zero, b.fmul(x, x), flags=["contract", "nsz"]))
-        return self.call(
-            f"llvm.copysign.v{self.lanes}f32",
-            x.type,
-            b.fsub(one, b.fmul(tail, bell)),
-            x,
-        )
-
-    def polynomial(self, x: ir.Value, coefficients: list[float]) -> ir.Value:
-        """The constant term comes first."""
-        *rest, total = (
-            self.constant(F32, float(coefficient)) for coefficient in coefficients
-        )
-        for coefficient in reversed(rest):
-            total = self.call(
-                f"llvm.fmuladd.v{self.lanes}f32", x.type, total, x, coefficient
-            )
-        return total
+    def finish(self, known: _Known, sums: _Known) -> list[ir.Value]:
+        """The parameters' gradients, of which a forward kernel has none."""
+        values = known | sums
+        for step in self.steps.after:
+            self.perform(step, [values])
+        return [self.operand(name, values) for name in self.steps.results[1:]]
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return ("x", "g") if self.variant.backward else ("x",)
-
-    def reset_totals(self) -> None:
-        for total in self.totals:
-            self.b.store(self.zero, total)
 
     def rows(self, chunk: ir.Value) -> tuple[ir.Value, ir.Value]:
         first = self.b.mul(chunk, self.arg["rows_per_task"])
@@ -283,7 +233,7 @@ class _Writer:
         self, name: str, chunk: ir.Value, channel: ir.Value
     ) -> Iterator[ir.Value]:
         """The addresses of [chunk, :, channel] in (chunks, parameters, channels)."""
-        b, parameters = self.b, self.variant.parameters
+        b, parameters = self.b, self.variant.program.parameters
         for j in range(parameters):
             row = b.add(b.mul(chunk, I64(parameters)), I64(j))
             yield self.address(
@@ -338,18 +288,36 @@ class _Writer:
         b.branch(test)
         b.position_at_end(after)
 
-    def vectors(
-        self, count: ir.Value, body: Callable[[ir.Value, ir.Value | None], None]
+    def in_groups(
+        self,
+        start: ir.Value,
+        stop: ir.Value,
+        step: int,
+        size: int,
+        body: Callable[[list[ir.Value]], None],
     ) -> None:
-        """Covers `count` elements with whole vectors, the rest with a masked one."""
+        """Gives `body` the indices of a range, `size` at a time and the rest singly."""
         b = self.b
-        left = b.urem(count, I64(self.lanes))
-        whole = b.sub(count, left)
-        with self.loop(I64(0), whole, self.lanes) as start:
-            body(start, None)
-        with b.if_then(b.icmp_signed(">", left, I64(0))):
+        if size > 1:
+            rest = b.sub(stop, b.urem(b.sub(stop, start), I64(size * step)))
+            with self.loop(start, rest, size * step) as first:
+                body([b.add(first, I64(i * step)) for i in range(size)])
+            start = rest
+        with self.loop(start, stop, step) as index:
+            body([index])
+
+    def whole_vectors(self, count: ir.Value) -> ir.Value:
+        return self.b.sub(count, self.b.urem(count, I64(self.lanes)))
+
+    @contextmanager
+    def rest(self, whole: ir.Value, count: ir.Value) -> Iterator[ir.Value]:
+        """Runs if elements are left after the whole vectors, and gives their mask."""
+        b = self.b
+        with b.if_then(b.icmp_signed(">", count, whole)):
             lane = ir.Constant(self.vector(I32), list(range(self.lanes)))
-            body(whole, b.icmp_signed("<", lane, self.splat(b.trunc(left, I32))))
+            yield b.icmp_signed(
+                "<", lane, self.splat(b.trunc(b.sub(count, whole), I32))
+            )
 
     def end(self, start: ir.Value, length: ir.Value, limit: ir.Value) -> ir.Value:
         return self.call("llvm.smin.i64", I64, self.b.add(start, length), limit)
@@ -375,26 +343,3 @@ class _Writer:
             return self.b.store(value, address, align=1)
         name = f"llvm.masked.store.v{self.lanes}{value.type.element.intrinsic_name}.p0"
         return self.call(name, ir.VoidType(), value, address, I32(1), mask)
-
-    def call(
-        self, name: str, returns: ir.Type, *operands: ir.Value, **options: Any
-    ) -> ir.Value:
-        if name not in self.module.globals:
-            ir.Function(
-                self.module,
-                ir.FunctionType(returns, [operand.type for operand in operands]),
-                name,
-            )
-        return self.b.call(self.module.globals[name], operands, **options)
-
-    def vector(self, element: ir.Type) -> ir.VectorType:
-        return ir.VectorType(element, self.lanes)
-
-    def constant(self, element: ir.Type, value: float) -> ir.Constant:
-        return ir.Constant(self.vector(element), [value] * self.lanes)
-
-    def splat(self, scalar: ir.Value) -> ir.Value:
-        first = self.b.insert_element(
-            ir.Constant(self.vector(scalar.type), None), scalar, I32(0)
-        )
-        return self.b.shuffle_vector(first, first, self.constant(I32, 0))

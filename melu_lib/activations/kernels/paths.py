@@ -1,4 +1,4 @@
-"""Which code runs a piecewise linear activation: kernel, fallback or formula."""
+"""Which code runs an activation: kernel, fallback or formula."""
 
 import importlib
 import os
@@ -9,6 +9,8 @@ from functools import cache
 from types import ModuleType
 
 import torch
+
+from .elementwise import program
 
 # For each type of device, the name of its path and the module that launches it.
 KERNELS = {"cpu": ("llvm", "cpu"), "cuda": ("triton", "gpu")}
@@ -55,7 +57,7 @@ def kernels(device: torch.device) -> ModuleType | None:
         module = importlib.import_module(f".{KERNELS[device.type][1]}", __package__)
         # Importing proves little: a driver or executable memory may still be lacking.
         x = torch.ones(1, 1, dtype=torch.float32, device=device)
-        module.launch("melu", 1.0, x, x, None, torch.empty_like(x), 1)
+        module.launch(program("melu", 1), (1.0,), x, x, None, torch.empty_like(x), 1)
     except Exception as error:
         warnings.warn(
             f"The fused activation kernels cannot run on {device} "
