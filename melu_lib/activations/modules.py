@@ -63,7 +63,7 @@ class Channelwise(nn.Module):
         return formula(widened(x), *learned).to(x.dtype)
 
     def why_unfused(self) -> str | None:
-        """What keeps this layer from a fused kernel, such as "it uses mean", or None."""
+        """What keeps the layer from a fused kernel, as in "it uses mean", or None."""
         like = next(self.parameters(), torch.empty(0))
         if (path := activation_path(like.device)) not in ("llvm", "triton"):
             return f"the path here is {path!r}"

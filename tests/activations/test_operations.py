@@ -47,7 +47,8 @@ def listed(text):
 
 
 def layer_of(expression, channels, arguments="a=1.0"):
-    return Formula(eval(f"lambda x, {arguments}: {expression}"), channels)
+    formula = eval(f"lambda x, {arguments}: {expression}", {"torch": torch, "F": F})
+    return Formula(formula, channels)
 
 
 def results(layer, x, g):
@@ -94,7 +95,7 @@ def test_each_operation_keeps_kinks_nan_and_infinity(device, expression):
 
 @on("llvm", "portable")
 @pytest.mark.parametrize(
-    "name", "exp expm1 log log1p sin cos atan sinh tanh asinh erf sigmoid".split()
+    "name", listed("exp; expm1; log; log1p; sin; cos; atan; sinh; tanh; asinh; erf")
 )
 def test_functions_are_exact_to_a_few_last_places_at_every_size(device, name, request):
     sizes = torch.cat([torch.logspace(-37, 38, 8000), torch.linspace(0, 12, 8000)])

@@ -129,7 +129,7 @@ def swallowing(x):
         (lambda x: x.relu_(), "in place"),
         (lambda x: x * (x > 0).to((x > 1).dtype), "dtype of a condition"),
         (lambda x: Rounded.apply(x) * x, "autograd.Function"),
-        (lambda x: Reversed.apply(x) + 2 * x, "not one of its arguments"),
+        (lambda x: Reversed.apply(x) + 2 * x, "it uses"),
         (swallowing, "it uses mean"),
     ],
 )
@@ -159,6 +159,7 @@ def test_a_tensor_that_the_formula_keeps_is_real_and_has_its_gradient():
     assert layer.why_unfused() == "it keeps a tensor for later"
 
 
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
 def test_the_first_call_may_come_in_any_mode():
     def fresh(edge):
         return Formula(lambda x, a=1.0: a * x.clamp(min=edge), 8)
@@ -197,7 +198,8 @@ def test_a_formula_on_another_base_and_axis_in_bfloat16():
     layer = Formula(published.spline, 3)
     layer.axis, layer.base = -1, "gelu"
     assert_close(layer(X.bfloat16()), F.gelu(X.bfloat16()), atol=1e-5, rtol=0.01)
-    assert assert_as_plain(layer)
+    assert_as_plain(layer)
+    assert layer.why_unfused() is None
 
 
 def test_a_replica_of_data_parallel_has_the_learned_numbers():

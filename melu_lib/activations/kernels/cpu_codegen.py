@@ -181,7 +181,7 @@ class _Writer(Vectors):
             b.store(b.extract_element(gradient, I32(0)), address)
 
     def prepare(self, parameters: list[ir.Value]) -> _Known:
-        """Clears the sums, and computes all that a channel's elements have in common."""
+        """Clears the sums, and computes what a channel's elements have in common."""
         for total in self.totals.values():
             self.b.store(self.zero, total)
         known = self.numbers | {f"p{j}": p for j, p in enumerate(parameters)}
