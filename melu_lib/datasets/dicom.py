@@ -52,10 +52,6 @@ def dicom_ids(path: Path) -> DicomIds:
     return DicomIds(*(str(tags.get(name) or "").strip() for name in names))
 
 
-def patient_id(path: Path) -> str:
-    return dicom_ids(path).patient
-
-
 def shared_window(paths: Iterable[Path]) -> list[float] | None:
     """Black and white in the modality's units, if all grey frames have one window."""
     windows: set[tuple[float, float]] = set()

@@ -10,13 +10,14 @@ from unicodedata import normalize
 from natsort import natsorted
 
 from melu_lib.datasets import words
-from melu_lib.datasets.candidates import FEW
+from melu_lib.datasets.choice import FEW
 from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.masks import find_masks, masks_note
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import is_split_name, is_training, number_folds
 from melu_lib.datasets.walk import find_images, is_clutter
 from melu_lib.support.ledger import own_files
-from melu_lib.support.messages import bullets, printable, some
+from melu_lib.support.messages import printable, some
 
 # A folder of these is no class. Any other kind of file may be a picture.
 _NOT_PICTURES = re.compile(
@@ -24,7 +25,6 @@ _NOT_PICTURES = re.compile(
     r"pyc?|ipynb|m|r|sh|pth?|ckpt|pkl|safetensors|onnx))?"
 )
 _CLASS_WORD = re.compile(r"(?i)class|label|grade|stage|type|score|day|week")
-_PATIENT = re.compile(r"(?i)(p|id)[-_ ]?\d+")
 
 
 @dataclass
@@ -34,7 +34,7 @@ class _Tree:
     root: Path
     rows: list[list[str]]  # the parts of each path
     skipped: list[str]
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def tops(self) -> set[str]:
@@ -58,16 +58,13 @@ def list_folder(root: Path, layout: Layout | None = None) -> Listing:
     labels = [normalize("NFC", printable(row[level])) for row in rows]
     subfolders = [row[1 - level] if len(row) > 2 else "" for row in rows]
     if level:
-        tree.notes.append("The classes are the folders inside the folders at the top.")
+        tree.notes.append(Note.of("inner_classes"))
     depth = len(tree.rows[0]) - len(rows[0]) + level
     _refuse_lost_classes(root, tree.root, skipped, depth, {row[level] for row in rows})
     if tree.skipped:
-        tree.notes.append(
-            f"Skipped {len(tree.skipped)} that are not images of a class: "
-            f"{some(tree.skipped, 12)}."
-        )
+        tree.notes.append(Note.of("skipped", tree.skipped, most=12))
     listing = Listing(tree.root, paths, labels, folds=folds, notes=tree.notes)
-    doubt = _which_level(rows) if found is None else ""
+    doubt = _which_level(rows) if found is None else None
     return replace(listing, subfolders=subfolders, doubt=doubt)
 
 
@@ -108,10 +105,8 @@ def _leave_out_unlabelled(tree: _Tree) -> None:
     for top in natsorted(inner) if classes else ():
         if is_split_name(top) and len(inner[top]) == 1 and not inner[top] & classes:
             labelled = [row for row in tree.rows if row[0] != top]
-            tree.notes.append(
-                f"The {len(tree.rows) - len(labelled):,} images in {top} lie in no "
-                "class folder, and are left out. melu predict classifies them."
-            )
+            images = len(tree.rows) - len(labelled)
+            tree.notes.append(Note.of("unlabelled_folder", [top], images=images))
             tree.rows = labelled
 
 
@@ -120,10 +115,7 @@ def _take_off_split(tree: _Tree) -> tuple[list[int] | None, list[list[str]]]:
     splits = set(filter(is_split_name, tree.tops))
     if len(splits) < 2:
         if any("train" in re.split(r"[\W_]|ing", top.lower()) for top in tree.tops):
-            tree.notes.append(
-                f"The folders {some(natsorted(tree.tops))} are read as classes. If "
-                "they are a split, name them train, val and test."
-            )
+            tree.notes.append(Note.of("split_as_classes", natsorted(tree.tops)))
         return None, tree.rows
     if splits != tree.tops:
         raise ValueError(
@@ -136,9 +128,7 @@ def _take_off_split(tree: _Tree) -> tuple[list[int] | None, list[list[str]]]:
         )
     folds = number_folds([row[0] for row in tree.rows])
     if folds is None:
-        tree.notes.append(
-            "There is no test folder, so train and val are joined and cross-validated."
-        )
+        tree.notes.append(Note.of("no_test_folder"))
     return folds, [row[1:] for row in tree.rows]
 
 
@@ -158,7 +148,7 @@ def _class_level(rows: list[list[str]], chosen: str | None) -> int | None:
     if not _may_be_classes(inner) or any(map(_CLASS_WORD.match, outer)):
         return 0
     numbered = words.are_numbered(outer) and not _are_words(outer)
-    if numbered and (words.noun_of(outer) or all(map(_PATIENT.fullmatch, outer))):
+    if numbered and (words.noun_of(outer) or all(map(words.PATIENT.fullmatch, outer))):
         return 1
     if len(outer) < 2 * len(inner):
         return None if numbered and len(outer) > len(inner) else 0
@@ -167,16 +157,20 @@ def _class_level(rows: list[list[str]], chosen: str | None) -> int | None:
     return None if len(inner) < FEW <= len(outer) else 0
 
 
-def _which_level(rows: list[list[str]]) -> str:
-    ways = []
-    for level in (0, 1):
-        names = some(natsorted({row[level] for row in rows}))
-        ways.append(f"--label-column {level + 1}  if they are {names}")
-    return bullets("Which folders are the classes? Choose one:", ways)
+def _which_level(rows: list[list[str]]) -> Note:
+    ways = [
+        Note.of("way_level", natsorted({row[level] for row in rows}), level=level + 1)
+        for level in (0, 1)
+    ]
+    return Note.of("which_classes", ways=ways)
 
 
 def _may_be_classes(names: set[str]) -> bool:
-    if len(names) < 2 or words.noun_of(names) or all(map(_PATIENT.fullmatch, names)):
+    if (
+        len(names) < 2
+        or words.noun_of(names)
+        or all(map(words.PATIENT.fullmatch, names))
+    ):
         return False
     return not all(words.VIEW.fullmatch(name) or is_split_name(name) for name in names)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from melu_lib.datasets.grouping import ways_on
+from melu_lib.datasets.grouping import ways as ways_of_grouping
 from melu_lib.datasets.load import Dataset
 from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import TRAIN_ONLY
@@ -51,7 +51,9 @@ def _refusal(data: Dataset, problem: str, *ways: str) -> ValueError:
         return ValueError(" ".join([problem, *(f"Use {way}." for way in ways)]))
     if data.grouping and data.groups is not None:
         problem = f"{data.grouping.sentence(len(set(data.groups)))} {problem}"
-    return ValueError(ways_on(problem, data.other_groupings, *ways))
+    choices = [Note.of("worded", text=way) for way in ways]
+    choices += ways_of_grouping(data.other_groupings)
+    return ValueError(str(Note.of("worded", ways=choices, text=problem)))
 
 
 def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[Note]:

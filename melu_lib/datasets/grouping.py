@@ -7,7 +7,8 @@ from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict
 
-from melu_lib.support.messages import bullets, printable, shell_line
+from melu_lib.datasets.notes import Note
+from melu_lib.support.messages import printable, shell_line
 
 # Models store hashes of `spelling`, so this does not follow the lists in words.py.
 _TITLE = re.compile(
@@ -49,7 +50,7 @@ class Grouping(BaseModel):
             "column": f"the column {self.option!r}",
             "folder": "the folders",
             "name": "the file names",
-            "dicom": "the DICOM files' patient ids",
+            "dicom": "the DICOM files' ids",
         }[self.kind]
 
     @property
@@ -62,8 +63,7 @@ class Grouping(BaseModel):
         return f"{count:,} {self.noun}s were {verb} {self.origin}: {self.example}."
 
 
-def ways_on(problem: str, groupings: Iterable[Grouping], *first: str) -> str:
-    """The problem, and a line with the option for each way to go on."""
-    ways = [f"{each.flag}  if {each.example}" for each in groupings]
-    alone = "--groups none  if the images are independent of each other"
-    return bullets(f"{problem} Choose one:", [*first, *ways, alone])
+def ways(groupings: Iterable[Grouping]) -> list[Note]:
+    """The choices that settle a doubt about the groups."""
+    read = (Note.of("way_groups", flag=g.flag, example=g.example) for g in groupings)
+    return [*read, Note.of("way_none")]

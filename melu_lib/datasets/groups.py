@@ -1,25 +1,26 @@
-"""Decides which images belong together, from a table, tags, folders and file names."""
+"""Gives a listing its groups: those that the user names, or those that it shows."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from melu_lib.datasets import candidates, words
-from melu_lib.datasets.candidates import Candidate
-from melu_lib.datasets.grouping import Grouping, ways_on
+from melu_lib.datasets import fields, words
+from melu_lib.datasets.choice import choose
+from melu_lib.datasets.fields import Field
+from melu_lib.datasets.grouping import Grouping, spelling
 from melu_lib.datasets.listing import Listing
-from melu_lib.datasets.name_fields import MOST_MISSING, from_names
+from melu_lib.datasets.notes import Note
 from melu_lib.support.messages import some
 
 
 def with_groups(listing: Listing, option: str | None = None) -> Listing:
     """The listing with the groups that `--groups` names, or else with those it shows.
 
-    Where they cannot be decided it has none, and its `doubt` says why.
+    Where they cannot be decided it has none, and its `doubt` offers each reading.
     """
-    if option == "none":
-        return replace(listing, groups=None, grouping=None, doubt="")
+    if option in ("none", "copies"):
+        return replace(listing, groups=None, grouping=None, doubt=None)
     if option:
         return _take(listing, _named(listing, option), automatic=False)
     if (heading := _heading(listing, "group")) and any(listing.columns[heading]):
@@ -43,10 +44,9 @@ def with_groups_like(listing: Listing, earlier: Grouping) -> Listing:
 def grouping_in_paths(
     paths: Sequence[str], labels: Sequence[object]
 ) -> Grouping | None:
-    """The likeliest groups that the paths alone show, for a study that has none."""
+    """The groups that the paths alone show beyond doubt, for a study that has none."""
     listing = Listing(Path(), list(paths), list(map(str, labels)), arrays=())
-    listing = _decide(listing)
-    return listing.grouping or next(iter(listing.other_groupings), None)
+    return _decide(listing).grouping
 
 
 def groups_from_pattern(paths: Sequence[str], pattern: str) -> list[str]:
@@ -72,180 +72,87 @@ def groups_from_pattern(paths: Sequence[str], pattern: str) -> list[str]:
     return groups
 
 
+def _decide(listing: Listing) -> Listing:
+    taken, others = choose(listing)
+    offered = [each.grouping(listing.paths, False) for each in others]
+    listing = replace(listing, other_groupings=offered)
+    if taken:
+        return _take(listing, taken, automatic=True)
+    if not others:
+        return listing
+    choices = [
+        Note.of("way_reading", field.distinct, most=0, flag=g.flag, example=g.example)
+        for field, g in zip(others, offered, strict=True)
+    ]
+    choices += [Note.of("way_copies"), Note.of("way_none")]
+    first = others[0]
+    gaps = _without_value(listing, first) if first.named else []
+    kind = "column_gaps" if first.kind == "column" else "name_gaps"
+    kind = kind if gaps else "which_groups"
+    doubt = Note.of(kind, gaps, most=3, ways=choices, column=first.option)
+    return replace(listing, doubt=doubt)
+
+
 def _heading(listing: Listing, name: str) -> str | None:
     wanted = words.plain(name)
     return next((each for each in listing.columns if words.plain(each) == wanted), None)
 
 
-def _named(listing: Listing, option: str) -> Candidate:
+def _named(listing: Listing, option: str) -> Field:
     if heading := _heading(listing, option):
-        found = candidates.from_column(listing, heading)
+        found = fields.from_column(listing, heading)
         if empty := _without_value(listing, found):
             raise ValueError(f"The column {heading!r} is empty for {some(empty)}.")
     elif option == "folder":
-        found = candidates.from_subfolders(listing)
+        found = fields.from_subfolders(listing)
         if not found.distinct:
             raise ValueError("--groups folder needs class/group/image.")
     elif option == "dicom":
-        found = candidates.from_dicom(listing)
+        found = fields.from_dicom(listing)
         if not found.distinct:
             raise ValueError("--groups dicom needs DICOM files with a patient's id.")
     else:
         values = groups_from_pattern(listing.paths, option)
-        found = Candidate("name", option, values, words.noun_in(option))
+        found = Field("name", option, values, words.noun_in(option))
     return found
 
 
-def _without_value(listing: Listing, found: Candidate) -> list[str]:
+def _without_value(listing: Listing, found: Field) -> list[str]:
     pairs = zip(listing.paths, found.values, strict=True)
     return [path for path, value in pairs if not value]
 
 
-def _take(listing: Listing, found: Candidate, automatic: bool) -> Listing:
+def _take(listing: Listing, found: Field, automatic: bool) -> Listing:
     grouping, notes = found.grouping(listing.paths, automatic), listing.notes
     if strays := _without_value(listing, found):
-        notes = [
-            *notes,
-            f"{len(strays)} images name no {grouping.noun}, and each counts as one of "
-            f"its own: {some(strays)}.",
-        ]
+        notes = [*notes, Note.of("strays", strays, noun=grouping.noun)]
     if found.kind == "name":
-        groups = groups_from_pattern(listing.paths, found.option)
+        names = groups_from_pattern(listing.paths, found.option)
     else:
         pairs = zip(found.values, listing.paths, strict=True)
-        groups = [value or path for value, path in pairs]
-    return replace(
-        listing, groups=_one_name_each(groups), grouping=grouping, notes=notes
-    )
+        names = [value or path for value, path in pairs]
+    first: dict[str, str] = {}  # A group keeps the spelling that comes first.
+    groups = [first.setdefault(spelling(name), name) for name in names]
+    return replace(listing, groups=groups, grouping=grouping, notes=notes)
 
 
-def _one_name_each(groups: list[str]) -> list[str]:
-    """P7, p7 and P07 are one patient, under the spelling that comes first."""
-    first: dict[str, str] = {}
-    names = {}
-    for name in dict.fromkeys(groups):
-        key = re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
-        names[name] = first.setdefault(key, name)
-    return [names[name] for name in groups]
-
-
-def _is_like(found: Candidate, earlier: Grouping, listing: Listing) -> bool:
+def _is_like(found: Field, earlier: Grouping, listing: Listing) -> bool:
     """Any image lies in some folder, and any name has a first field."""
     if earlier.kind in ("column", "dicom"):
         return True
-    shape = _shape(earlier.example_group)
-    alike = sum(_shape(value) == shape for value in found.values)
+    start = _start(earlier.example_group)
+    alike = sum(_start(value) == start for value in found.values)
     if earlier.kind == "name" and re.search(r"^\^|\$$", earlier.option):
         pattern = _separators(earlier.example_path)
         alike = min(alike, sum(_separators(p) == pattern for p in listing.paths))
     return 2 * alike >= len(listing.paths)
 
 
-def _shape(value: str) -> str:
-    """The same for "P7" and "P12"."""
-    return re.sub(r"\d.*", "0", value.lower()) if re.search(r"\d", value) else ""
+def _start(value: str) -> str:
+    """Its form up to the first number, and nothing if it has none."""
+    form = words.form(value)
+    return form[: form.find("0") + 1]
 
 
 def _separators(path: str) -> list[str]:
     return re.findall(r"[\W_]+", path.rpartition("/")[2])
-
-
-def _decide(listing: Listing) -> Listing:
-    found = _distinct([*candidates.outside_names(listing), *from_names(listing)])
-    sound = [each for each in found if not _is_weak(each)]
-    best = sound or found
-    for yields in _RULES:
-        best = [
-            one for one in best if not any(yields(one, o) for o in best if o != one)
-        ]
-    if not best:
-        return listing
-
-    rivals = [each for each in sound if each not in best and _is_worth_offering(each)]
-    if doubt := _doubt(listing, best):
-        offered = [each.grouping(listing.paths, False) for each in best + rivals]
-        return replace(listing, doubt=ways_on(doubt, offered), other_groupings=offered)
-    offered = [each.grouping(listing.paths, False) for each in rivals]
-    return replace(_take(listing, best[0], automatic=True), other_groupings=offered)
-
-
-def _distinct(found: list[Candidate]) -> list[Candidate]:
-    """Of those that divide the images alike, the one that says most."""
-    kept: list[Candidate] = []
-    for one in sorted(
-        found, key=lambda each: (_is_weak(each), not each.noun, each.missing_share)
-    ):
-        if not any(one.lies_within(other) and other.lies_within(one) for other in kept):
-            kept.append(one)
-    return sorted(kept, key=lambda each: each.place)
-
-
-def _is_weak(found: Candidate) -> bool:
-    """A word may be a person's name as well as a kind of tumour."""
-    if found.kind == "name" and not (found.noun or found.numbered):
-        return True
-    return found.kind != "column" and found.missing_share > MOST_MISSING
-
-
-def _is_worth_offering(found: Candidate) -> bool:
-    return found.lettered or not found.counts_up
-
-
-def _doubt(listing: Listing, best: list[Candidate]) -> str:
-    if len(best) > 1:
-        return "The groups can be read in more than one way."
-    found = best[0]
-    empty = _without_value(listing, found)
-    if found.kind == "column" and empty:
-        return (
-            f"The column {found.option!r} seems to hold the groups, but is empty for "
-            f"{some(empty)}. Fill it in first if it does."
-        )
-    if found.missing_share > MOST_MISSING:
-        return f"Only some images seem to name their group: not {some(empty, 3)}."
-    if _is_weak(found):
-        return f"The names may mark groups: {some(sorted(found.distinct))}."
-    return ""
-
-
-def _is_incidental(one: Candidate, other: Candidate) -> bool:
-    """A year, a batch or a stain, beside what marks a patient."""
-    if one.noun or (one.kind == "folder" and other.lies_within(one)):
-        return False
-    if other.whole:
-        return True
-    if not one.few or other.few:
-        return False
-    return not other.counts_up or bool(other.noun and not one.numbered)
-
-
-def _numbers_parts(one: Candidate, other: Candidate) -> bool:
-    """It starts again within each of the other's groups, as in "patient7_slide2"."""
-    if one.place <= other.place or one.whole:
-        return False
-    if one.lies_within(other) or other.lies_within(one):
-        return False
-    other_is_id = other.lettered or not other.counts_up
-    if one.noun:
-        return one.counts_up and other_is_id
-    if one.last:
-        return one.counts_up or other.kind != "name" or not other.counts_up
-    return one.counts_up and not one.lettered
-
-
-def _is_finer(one: Candidate, other: Candidate) -> bool:
-    """The larger groups keep the smaller ones together too."""
-    return one.lies_within(other)
-
-
-def _is_unnamed(one: Candidate, other: Candidate) -> bool:
-    return bool(other.noun) and not one.noun
-
-
-# In this order, each rule says whether one candidate gives way to another.
-_RULES: tuple[Callable[[Candidate, Candidate], bool], ...] = (
-    _is_incidental,
-    _numbers_parts,
-    _is_finer,
-    _is_unnamed,
-)

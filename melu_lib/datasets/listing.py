@@ -43,7 +43,7 @@ class Listing:
     grouping: Grouping | None = None
     other_groupings: list[Grouping] = field(default_factory=list)
     # Why the groups or the classes could not be decided, and the ways on.
-    doubt: str = ""
+    doubt: Note | None = None
 
     def subset(self, rows: Iterable[int]) -> "Listing":
         kept = list(rows)

@@ -9,8 +9,8 @@ import numpy as np
 from natsort import natsorted
 
 from melu_lib.datasets.images import read_image
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.pixels import Reading, has_few_levels
-from melu_lib.support.messages import some
 
 _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(?:masks?|seg|segmentations?|gt|ground[-_ ]?truth)(?![a-z])"
@@ -53,8 +53,8 @@ def find_masks(root: Path, paths: Sequence[str]) -> set[str]:
     return masks
 
 
-def masks_note(masks: set[str]) -> str:
-    return f"{len(masks)} masks are left out: {some(natsorted(masks), 3)}."
+def masks_note(masks: set[str]) -> Note:
+    return Note.of("masks", natsorted(masks), most=3)
 
 
 def _first_of_each_stem(paths: Sequence[str]) -> dict[str, str]:

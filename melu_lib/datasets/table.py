@@ -10,6 +10,7 @@ from natsort import natsorted
 
 from melu_lib.datasets.listing import Layout, Listing, without_masks
 from melu_lib.datasets.locate import Finder, SeveralFolders
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.sheets import Sheet, is_workbook, read_sheets
 from melu_lib.datasets.splits import number_folds
 from melu_lib.datasets.words import noun_in, plain
@@ -85,7 +86,7 @@ def list_table(
         if heading not in used:
             listing.columns[heading] = _one_spelling(table.column(heading))
     if needs_labels and not layout.label_column and not table.find(_LABEL):
-        listing.notes.append(f"The classes are read from {some(label_columns, 12)}.")
+        listing.notes.append(Note.of("label_columns", label_columns, most=12))
     # Sorting a sheet must not change the folds.
     order = natsorted(range(len(found)), key=found.__getitem__)
     return without_masks(listing.subset(order))
@@ -305,18 +306,13 @@ def _check_rows(
         raise ValueError(bullets(f"Cannot use {table.file.name}:", faults))
 
 
-def _found_by_endings(cells: list[str], paths: list[str]) -> list[str]:
+def _found_by_endings(cells: list[str], paths: list[str]) -> list[Note]:
     guessed = [
         f"{cell} as {path}"
         for cell, path in zip(cells, paths, strict=True)
         if PureWindowsPath(cell).anchor and not os.path.isfile(cell)
     ]
-    if not guessed:
-        return []
-    return [
-        f"{len(guessed)} paths do not exist here and were found by their endings. "
-        f"Make sure that these are the same images: {some(guessed, 2)}."
-    ]
+    return [Note.of("found_by_endings", guessed, most=2)] if guessed else []
 
 
 def _command(file: Path, given: Layout, choice: Layout) -> str:

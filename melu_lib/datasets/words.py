@@ -31,15 +31,17 @@ PARTS = {
     "video": "video",
 }
 NOUNS = WHOLES | PARTS
-ID_WORDS = "id|no|nr|num|number|name|code|barcode"
+ID_WORDS = "id|uid|no|nr|num|number|name|code|barcode"
 # A word of its own: after something that is no letter, or with a capital in camelCase.
 _WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 NOUN = re.compile(
     rf"{_WORD_START}(?i:({'|'.join(sorted(NOUNS, key=len, reverse=True))})"
     rf"(?:[-_ ]?(?:{ID_WORDS}))?)(?![a-z])"
 )
+PATIENT = re.compile(r"(?i)(p|id)[-_ ]?\d+")  # a folder's name
 # These say only that a file is a picture, so their number counts as a bare one.
-PICTURE_WORDS = {"img", "im", "image", "pic", "photo", "sample", "field", "fov", "roi"}
+PICTURE_WORDS = {"img", "im", "image", "pic", "photo", "field", "fov", "roi"}
+PICTURE_WORDS |= {"tile", "patch", "crop", "frame", "slice"}
 
 _MAGNIFICATION = r"\d{1,3}(?:\.\d)?x|1000x"
 _DYES = (
@@ -53,22 +55,19 @@ VIEW = re.compile(
     r"|(?<=[-_ \d])[cw]\d\d?(?=\.[A-Za-z]|$)"
     r"|(?:^|(?<=/))C\d(?=-\D)"  # as Fiji splits channels
 )
-UUID = r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
-_POSITIONS = (
-    "[fhtvwxyz]|row|col|column|tile|patch|crop|frame|slice|level|part|idx|index|"
-    "aug|rot|copy|class|label|images"
-)
-_DATE = r"(?:19|20)\d\d([-_.]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])"
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:[0-2]\d|3[01])"
+_DATE = rf"(?<!\d)(?:{_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}|{_DAY}[-.]{_DAY}[-.]{_YEAR})"
 _TIME = (
-    r"(?:[-_ T]| at )(?:[0-2]\d[0-5]\d[0-5]\d(?:\d{3})?|[0-2]?\d(?:[-_.:hm][0-5]\d){2})"
+    r"(?:[-_ T]?[0-2]\d[0-5]\d[0-5]\d(?:\d{3})?"
+    r"|(?:[-_ T]| at )[0-2]?\d(?:[-_.:hm][0-5]\d){2})"
 )
-# A part of a name that says where or when, and never whose. One letter counts only in
-# lower case or as a coordinate, since F12 and H03 may be an animal and a well.
-NO_SUBJECT = re.compile(
-    rf"(?<!\d){_DATE}(?:{_TIME})?(?!\d)"
-    r"|(?<![A-Za-z\d])\d+x\d+(?![A-Za-z\d])"
-    rf"|(?<![A-Za-z])(?:[XYZ]|(?=[a-z]|[A-Z][A-Za-z])(?i:{_POSITIONS}))[-_= ]?\d+"
-    rf"|{VIEW.pattern}"
+_PLACE = r"(?<![A-Za-z])(?i:(?:x|row)[-_= ]?\d+[\W_]*(?:y|col|column)[-_= ]?\d+)"
+MOMENT_OR_PLACE = re.compile(rf"{_DATE}{_TIME}(?!\d)|{_PLACE}")
+# The parts of a name that say when, where or how, and never whose.
+NO_FIELD = re.compile(
+    rf"{MOMENT_OR_PLACE.pattern}|{_DATE}(?!\d)|{VIEW.pattern}"
+    r"|(?i:(?<=[\da-f]{8})(?:-[\da-f]{4}){3}-[\da-f]{12})"  # all but a UUID's start
+    r"|\.[^.]+$"
 )
 
 
@@ -89,24 +88,25 @@ def plain(heading: str) -> str:
     return "".join(letter for letter in heading.lower() if letter.isalnum())
 
 
-def numbers_in(names: Collection[str]) -> list[int]:
-    """The first number of each name that has one."""
-    found = (re.search(r"\d{1,18}", name) for name in names)
-    return [int(number[0]) for number in found if number]
+def form(text: str) -> str:
+    """With x for each run of letters and 0 for each number, so "x0" for "P12"."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "x", text))
 
 
-def are_numbered(names: Collection[str]) -> bool:
-    return len(numbers_in(names)) >= 0.9 * len(names)
+def are_numbered(names: Collection[str], share: float = 0.9) -> bool:
+    return len(_numbers(names)) >= share * len(names)
 
 
 def count_up(names: Collection[str]) -> bool:
-    """Whether distinct names run 1, 2, 3 or A, B, C, perhaps with gaps."""
-    if all(len(name) == 1 for name in names):
-        return True
-    numbers = set(numbers_in(names))
-    if not are_numbered(names) or 2 * len(numbers) < len(names):
-        return False
-    return min(numbers) <= 2 and max(numbers) <= 3 * len(numbers) + 2
+    """Whether distinct names start at 0 or 1, or fill much of the way from there."""
+    numbers = set(_numbers(names))
+    return bool(numbers) and (min(numbers) <= 1 or max(numbers) <= 3 * len(numbers))
+
+
+def _numbers(names: Collection[str]) -> list[int]:
+    """The last number of each name that has one."""
+    found = (re.findall(r"\d{1,18}", name) for name in names)
+    return [int(numbers[-1]) for numbers in found if numbers]
 
 
 def without_view(path: str) -> str:

@@ -48,7 +48,7 @@ def same_partition(one, other):
 
 
 def offered(doubt):
-    return [shlex.split(line)[1] for line in re.findall(r"--groups .*?(?=  )", doubt)]
+    return [shlex.split(line)[1] for line in re.findall(r"--groups .*?(?=  )", str(doubt))]
 
 
 FOUND = [
@@ -135,7 +135,7 @@ def test_class_names_of_several_words_do_not_shift_the_field():
 )
 def test_numbers_dates_and_positions_are_no_groups(name):
     found = with_groups(named(name)[0])
-    assert (found.grouping, found.groups, found.doubt) == (None, None, "")
+    assert (found.grouping, found.groups, found.doubt) == (None, None, None)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_a_stray_name_is_a_group_of_its_own_and_is_named():
     listing, subjects = named("patient{s}_{i}.png")
     listing.paths[7], subjects[7] = "benign/rescan.png", -1
     found = with_groups(listing)
-    assert same_partition(found.groups, subjects) and "rescan.png" in found.notes[0]
+    assert same_partition(found.groups, subjects) and "rescan.png" in str(found.notes[0])
     assert with_groups(listing, found.grouping.option).groups == found.groups
 
 
@@ -183,7 +183,7 @@ def test_columns_that_cross_or_have_gaps_are_a_doubt():
     crossed = with_columns(donor=lambda n: n // IMAGES, plate=lambda n: n % 5)[0]
     assert offered(with_groups(crossed).doubt) == ["donor", "plate", "none"]
     gaps = with_columns(patient=lambda n: n // IMAGES if n else "")[0]
-    assert "is empty for benign/0.png" in with_groups(gaps).doubt
+    assert "is empty for benign/0.png" in str(with_groups(gaps).doubt)
 
 
 def bare(*paths):
