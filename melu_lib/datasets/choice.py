@@ -76,9 +76,15 @@ class _Images:
         return list(kept.values())
 
     def is_shared(self, field: Field) -> bool:
-        """A column of patients counts even if each has one image."""
-        stated = field.whole and field.kind in ("column", "dicom")
-        return stated or self._repeats(field).total() > _CHANCE * len(self._runs)
+        if field.whole and field.kind in ("column", "dicom"):
+            return True  # They are patients, even if each has one image.
+        repeats = self._repeats(field)
+        values, runs = {value for _, value in repeats}, len(set(self._runs.values()))
+        if repeats.total() <= _CHANCE * len(self._runs):
+            return False
+        if field.named or field.option == "folder" or words.are_numbered(values, 0.5):
+            return True
+        return len(values) >= FEW and len(repeats) >= _LEAST_WORDS * runs
 
     def is_id(self, field: Field) -> bool:
         """Many numbers that most images share, and not the same in every class."""
@@ -95,14 +101,7 @@ class _Images:
     def _tells(self, field: Field) -> bool:
         if field.named:  # One slide for each class is still a slide.
             return len(field.distinct) > 1
-        if all(len(values) < 2 for values in self._by_class(field).values()):
-            return False
-        repeats = self._repeats(field)
-        values = {value for _, value in repeats}
-        if field.option == "folder" or words.are_numbered(values, share=0.5):
-            return True
-        runs = len(set(self._runs.values()))
-        return len(values) >= FEW and len(repeats) >= _LEAST_WORDS * runs
+        return any(len(values) > 1 for values in self._by_class(field).values())
 
     def _by_class(self, field: Field) -> dict[str, set[str]]:
         values = defaultdict(set)

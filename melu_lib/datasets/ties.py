@@ -16,7 +16,8 @@ _NEIGHBOURS = 16
 # leaves about 0.1, and the likest two patches of the laryngeal set differ by 0.25.
 _RESAVED = 0.2
 _LEAST_DETAIL = 1  # grey levels; below it, two empty tiles look alike
-_MOST_UNTURNED = 2  # More such likenesses come from a pattern, as of a phantom.
+# A likeness that runs through more of a set than this is a pattern, as of a phantom.
+_MOST_SHARE, _FEW_COPIES = 0.2, 8
 
 
 def pixel_hash(pixels: np.ndarray) -> str:
@@ -47,7 +48,18 @@ def copies(files: pd.DataFrame) -> np.ndarray:
     exact = pd.factorize(files["turned_hash"])[0]
     first = np.unique(exact, return_index=True)[1]
     distinct = files.iloc[first].reset_index(drop=True)
-    return _connect(len(distinct), *_resaved_pairs(distinct))[exact]
+    resaved = _connect(len(distinct), *_resaved_pairs(distinct))
+    pattern = np.bincount(resaved)[resaved] > max(_FEW_COPIES, _MOST_SHARE * len(first))
+    return pd.factorize(np.where(pattern, -1 - np.arange(len(first)), resaved))[0][
+        exact
+    ]
+
+
+def blanks_apart(files: pd.DataFrame) -> pd.DataFrame:
+    """With a hash of its own for each tile of one colour, which any slide may have."""
+    own = pd.Series(files.index.astype(str), files.index)
+    hashes = files[["pixel_hash", "turned_hash"]].mask(files["blank"], own, axis=0)
+    return files.assign(**hashes)
 
 
 def fields_of_view(paths: Sequence[str], labels: Sequence[object]) -> np.ndarray:
@@ -117,9 +129,7 @@ def _are_copies(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     energy = (turns[0] ** 2).sum()
     gaps = energy + (theirs**2).sum(1) - 2 * turns @ theirs.T
     alike = gaps <= _RESAVED**2 * energy
-    if energy < _LEAST_DETAIL**2 * one.size or alike[0].sum() > _MOST_UNTURNED:
-        return np.zeros(len(others), bool)
-    return alike.any(0)
+    return alike.any(0) & (energy >= _LEAST_DETAIL**2 * one.size)
 
 
 def _detail(sketches: np.ndarray) -> np.ndarray:

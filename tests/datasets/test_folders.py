@@ -212,8 +212,11 @@ def test_either_level_as_the_classes_is_asked_about(tmp_path, outer):
     two_levels(tmp_path, outer, ["left", "right"])
     with pytest.raises(ValueError, match=r"--label-column 2  if they are left, right"):
         load_dataset(tmp_path, 8)
-    assert load_dataset(tmp_path, 8, label_column=1).classes == list(outer)
-    assert set(load_dataset(tmp_path, 8, label_column=2).groups) == set(outer)
+    first, second = (
+        load_dataset(tmp_path, 8, label_column=level, groups="folder")
+        for level in (1, 2)
+    )
+    assert first.classes == list(outer) and set(second.groups) == set(outer)
 
 
 @pytest.mark.parametrize("test", ["test/1.png", "test/unknown/1.png"])

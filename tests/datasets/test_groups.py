@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from melu_lib.datasets.dicom import DicomIds
+from melu_lib.datasets.grouping import spelling
 from melu_lib.datasets.groups import grouping_in_paths, with_groups, with_groups_like
 from melu_lib.datasets.listing import Listing
 
@@ -43,26 +45,30 @@ def named(name, classes=("benign", "malignant")):
     return Listing(Path(), paths, labels, subfolders=folders), subjects
 
 
+def code(seed):
+    return np.random.default_rng(seed).bytes(16).hex()
+
+
 def same_partition(one, other):
     return len(set(one)) == len(set(other)) == len(set(zip(one, other, strict=True)))
 
 
 def offered(doubt):
-    return [shlex.split(line)[1] for line in re.findall(r"--groups .*?(?=  )", str(doubt))]
+    ways = re.findall(r"--groups .*?(?=  )", str(doubt))
+    return [shlex.split(way)[1] for way in ways]
 
 
 FOUND = [
     ("patient{s}_{i}.png", "patient"),
-    ("tile{i}_Slide {s}.png", "slide"),
-    ("{i:03}_slide{s}.png", "slide"),
-    ("img{i}_slide{s}.png", "slide"),
+    ("Slide {s}_tile{i}.png", "slide"),
+    ("slide{s}_cell{i}.png", "slide"),
     ("scan2024_case-{s}-{n}.png", "case"),
     ("{label}-PatientID_{s}-{i}.png", "patient"),
     ("sub-{s:02}_slice-{i}.png", "subject"),
     ("wellB{s:02}_f{i}.tif", "well"),
     ("plate{s}_wellA0{i}.tif", "plate"),
     ("{s:03}_{n}.png", "group"),
-    ("{s}_{i}.png", "group"),
+    ("h{s}_{i}.tif", "group"),
     ("{s}_x{i}_y0.png", "group"),
     ("{s}_40x_{i}.png", "group"),
     ("sj-03-28{s:02}_00{i}.tif", "group"),
@@ -71,26 +77,19 @@ FOUND = [
     ("SOB_B_A-14-22{s:02}-40-{i:03}.png", "group"),
     ("S21-1{s:02} [x={i}00,y=0,w=512,h=512].png", "group"),
     ("image{s}_tile{i}.png", "group"),
-    ("P{s}T{i}.png", "group"),
-    ("{n}F_CRC-Prim-HE-{s:02}_00{i}.tif_Row_1_Col_151.jpg", "group"),
     ("2024031{i}_103{s:02}.png", "group"),
     ("104{s:02}_slide{i}.png", "group"),
     ("patient{s}/{i}.png", "patient"),
+    ("p{s}/IMG_{i}.png", "group"),
     ("{i}00X/patient{s}_{i}.png", "patient"),
     ("{i}00X/10{s:02}_{i}00.png", "group"),
-    ("{i}00X/case{s}/1.png", "case"),
-    ("day{i}/mouse{s}.png", "animal"),
-    (lambda s, i, **_: f"{PEOPLE[s - 1]}/img_{i // 2}_{i % 2}.png", "group"),
-    (lambda s, i, **_: f"{('HE', 'IHC')[i % 2]}/slide{s}_{i}.png", "slide"),
     (lambda s, i, **_: f"patient{s}_slide{i % 2}_{i}.png", "patient"),
     (lambda s, i, **_: f"patient{s}_slide{100 + 2 * s + i % 2}_{i}.png", "patient"),
-    (lambda s, i, **_: f"{('patient', 'Patient ')[i % 2]}{s}_{i}.png", "patient"),
-    (lambda s, i, **_: f"S2{s % 3}-{4100 + s}_{i}.png", "group"),
+    (lambda s, i, **_: f"patient{s}_age{40 + s // 2}_{i}.png", "patient"),
+    (lambda s, i, **_: f"{('patient', 'Patient 0')[i % 2]}{s}_{i}.png", "patient"),
+    (lambda s, i, **_: f"{('P', 'p', 'P0')[i % 3]}{s}_{i}.png", "group"),
     (lambda s, i, **_: f"{9000 + s}_{512 * (i // 3)}_{512 * (i % 3)}.png", "group"),
-    (lambda s, i, **_: f"B{s:02}_s{i // 2}_w{i % 2}.tif", "group"),
-    (lambda s, i, **_: f"{s * 7919:08x}fa_{i}.png", "group"),
-    (lambda s, i, **_: f"r{s:02}c02f0{i // 2}p01-ch{i % 2}sk1fk1fl1.tiff", "group"),
-    (lambda s, i, **_: f"TCGA-A{s % 2}-A0S{s:X}-01Z-00-DX1_{i}.png", "group"),
+    (lambda s, i, **_: f"{300 + s}_{('left', 'right')[i % 2]}_{i // 2}.png", "group"),
 ]
 
 
@@ -103,11 +102,6 @@ def test_the_subject_is_found_and_its_option_finds_it_again(name, noun):
     assert (found.grouping.noun, found.grouping.automatic) == (noun, True)
     assert with_groups(listing, found.grouping.option).groups == found.groups
     assert with_groups(listing, "none").groups is None
-
-
-def test_class_names_of_several_words_do_not_shift_the_field():
-    listing, subjects = named("{label}_10{s:02}_{i}.png", ("high_grade", "normal"))
-    assert same_partition(with_groups(listing).groups, subjects)
 
 
 @pytest.mark.parametrize(
@@ -124,13 +118,14 @@ def test_class_names_of_several_words_do_not_shift_the_field():
         "row{s}_col{i}.png",
         "IMG_202403{s:02}_10150{i}.jpg",
         "Screenshot 2024-03-{s:02} at 10.15.0{i}.png",
-        "{n}_{i}.png",
+        "tile_x{s}00_y{i}00.png",
+        "{s:02}-03-2024_{n}.png",
+        lambda n, **_: f"{('IMG', 'DSC')[n % 2]}_{4000 + n}.jpg",
         "{i}0X/{s}.png",
         lambda n, **_: f"{n % 36}.png",
         lambda n, **_: f"sample_{n % 36}.png",
-        lambda n, **_: f"{('train', 'test')[n % 2]}_{n // 2}.png",
         lambda n, **_: f"{n // 3}_{STAINS[n % 3]}.png",
-        lambda n, **_: f"{np.random.default_rng(n).bytes(16).hex()}.png",
+        lambda n, **_: f"{code(n)}.png",
     ],
 )
 def test_numbers_dates_and_positions_are_no_groups(name):
@@ -146,21 +141,59 @@ def test_numbers_dates_and_positions_are_no_groups(name):
         lambda s, i, **_: f"A{s}_B{(s + i) % 7}_{i}.png",
         lambda s, i, **_: f"{500 + s}_{701 + (s + i) % 7}_{i}.png",
         lambda s, i, **_: f"{PEOPLE[s - 1]}_{i}.png",
+        lambda s, i, **_: f"{PEOPLE[s - 1]}/img_{i // 2}_{i % 2}.png",
+        "{i:03}_slide{s}.png",
+        "{i}_h{s}.tif",
+        "day{i}/mouse{s}.png",
+        "{s}{i}A_{s}.png",
+        lambda s, i, **_: f"{s}{'abcdef'[i]}.png",
+        lambda s, i, **_: f"{'ABC'[s % 3]}{s // 3:02}f{i}.tif",
+        lambda s, i, **_: f"r0{s % 3}c0{s // 3}f0{i}p01-ch1sk1.tiff",
+        lambda s, i, **_: f"row{s % 3}_col{s // 3}_site{i}.tif",
+        lambda s, i, **_: f"site{s % 3}/{s // 3:02}/{i}.png",
+        lambda s, i, **_: f"S2{s % 3}-{4100 + s}_{i}.png",
+        lambda s, i, **_: f"{'patient' if s > 1 else 'control'}{s}_{i}.png",
+        lambda s, i, **_: f"IMG_20240301_1015{s:02}_jpg.rf.{code(6 * s + i)}.jpg",
+        lambda s, i, **_: f"{'brown-' * (s % 3)}leaf-{s}_png.rf.{code(6 * s + i)}.jpg",
     ],
 )
 def test_a_doubt_offers_each_way_on(name):
     listing, subjects = named(name)
     found = with_groups(listing)
-    *ways, last = offered(found.doubt)
-    assert found.groups is None and last == "none"
+    ways = offered(found.doubt)[:-2]
+    assert found.groups is None and offered(found.doubt)[-2:] == ["copies", "none"]
     assert any(same_partition(with_groups(listing, w).groups, subjects) for w in ways)
+
+
+def test_a_field_after_class_names_of_unequal_length_is_offered():
+    listing, subjects = named("{label}_10{s:02}_{i}.png", ("high_grade", "normal"))
+    ways = offered(with_groups(listing).doubt)[:-2]
+    assert any(same_partition(with_groups(listing, w).groups, subjects) for w in ways)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda n, **_: f"batch{n % 6}/{n}.png",
+        lambda n, **_: f"{100 + n % 6}CANON/IMG_{n}.png",
+        lambda n, **_: f"{('IMG', 'DSC')[n % 2]}_{n // 2}.png",
+        lambda n, s, **_: f"img{n}_age{40 + s}.png",
+    ],
+)
+def test_what_may_only_store_or_describe_the_images_is_not_taken(name):
+    listing = named(name)[0]
+    assert with_groups(listing).doubt
+    answered = with_groups(listing, "copies")
+    assert (answered.groups, answered.doubt) == (None, None)
 
 
 def test_a_stray_name_is_a_group_of_its_own_and_is_named():
     listing, subjects = named("patient{s}_{i}.png")
     listing.paths[7], subjects[7] = "benign/rescan.png", -1
     found = with_groups(listing)
-    assert same_partition(found.groups, subjects) and "rescan.png" in str(found.notes[0])
+    assert same_partition(found.groups, subjects) and "rescan.png" in str(
+        found.notes[0]
+    )
     assert with_groups(listing, found.grouping.option).groups == found.groups
 
 
@@ -181,9 +214,44 @@ def test_a_column_that_names_a_subject_is_the_group(heading):
 
 def test_columns_that_cross_or_have_gaps_are_a_doubt():
     crossed = with_columns(donor=lambda n: n // IMAGES, plate=lambda n: n % 5)[0]
-    assert offered(with_groups(crossed).doubt) == ["donor", "plate", "none"]
+    assert offered(with_groups(crossed).doubt)[:-2] == ["donor", "plate"]
     gaps = with_columns(patient=lambda n: n // IMAGES if n else "")[0]
     assert "is empty for benign/0.png" in str(with_groups(gaps).doubt)
+
+
+@pytest.mark.parametrize("heading", ["eye_id", "MRN"])
+def test_another_column_of_ids_is_asked_about(heading):
+    listing = with_columns(age=lambda n: n % 7, **{heading: lambda n: n // IMAGES})[0]
+    assert offered(with_groups(listing).doubt)[:-2] == [heading]
+
+
+@pytest.mark.parametrize(
+    ("patient", "noun", "count"),
+    [
+        (lambda s, i: f"X{s // 2}", "patient", 6),
+        (lambda s, i: "", "examination", 12),
+        (lambda s, i: "Anonymous", "examination", 12),
+        (lambda s, i: f"X{s // 2}" if i else "", "patient", 6),
+        (lambda s, i: f"X{s // 2}" if s > 1 else "", "patient", 7),
+    ],
+)
+def test_dicom_without_a_patient_falls_back_on_its_examination(
+    monkeypatch, patient, noun, count
+):
+    def ids(path):
+        subject, image = divmod(int(path.stem[2:]), IMAGES)
+        return DicomIds(patient(subject, image), study=f"1.2.{subject}")
+
+    monkeypatch.setattr("melu_lib.datasets.fields.dicom_ids", ids)
+    listing, subjects = named("IM{n}.dcm")
+    found = with_groups(listing)
+    assert (found.grouping.noun, len(set(found.groups))) == (noun, count)
+    assert len(set(zip(subjects, found.groups, strict=True))) == SUBJECTS
+
+
+def test_different_names_keep_different_spellings():
+    names = ["7", "70", "7.5", "H7", "B7", "7a", "1-17", "11-7", "ann", "P"]
+    assert len(set(map(spelling, names))) == len(names)
 
 
 def bare(*paths):

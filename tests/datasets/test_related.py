@@ -62,6 +62,18 @@ def test_turned_copies_share_a_fold_even_if_saved_again(tmp_path, suffix):
     assert by_image.ties is None and len(set(by_image.units)) == 40
 
 
+@pytest.mark.parametrize("saves", [4, 40])
+def test_any_number_of_saves_of_a_picture_share_a_fold(tmp_path, saves):
+    for number, tile in enumerate(TILES):
+        for step in range(saves):
+            name = tmp_path / f"{'ab'[number % 2]}/{number + 10 * step}.jpg"
+            save(name, np.asarray(Image.open(tile)), quality=99 - step * 24 // saves)
+    data = load_dataset(tmp_path, 8)
+    originals = [int(path[2:-4]) % 10 for path in data.paths]
+    pairs = set(zip(data.units, originals, strict=True))
+    assert len(set(data.units)) == len(pairs) == 10
+
+
 def test_pictures_of_one_pattern_are_no_copies(tmp_path):
     stripes = np.uint8(200) * (np.arange(32) // 4 % 2).astype(np.uint8)
     for seed in range(12):
