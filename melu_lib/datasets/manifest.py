@@ -13,7 +13,7 @@ from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.notes import Note
 from melu_lib.datasets.simulated import SIMULATED, SIMULATED_CELLS
-from melu_lib.datasets.ties import copies, fields_of_view, joined
+from melu_lib.datasets.ties import copies, fields_of_view, identical, joined
 from melu_lib.support.files import json_hash
 from melu_lib.support.messages import some
 
@@ -115,12 +115,13 @@ def fingerprint(
 
 def units(manifest: Manifest, files: pd.DataFrame) -> np.ndarray:
     """A number for each image, equal for all that must share a fold."""
-    return joined(files["pixel_hash"], manifest.groups, manifest.ties)
+    same = identical(files, "pixel_hash", manifest.groups is not None)
+    return joined(same, manifest.groups, manifest.ties)
 
 
 def with_ties(manifest: Manifest, files: pd.DataFrame) -> Manifest:
     found = {
-        "copies": copies(files),
+        "copies": copies(files, manifest.groups is not None),
         "fields": fields_of_view(manifest.paths, manifest.labels.tolist()),
     }
     for kind, ties in found.items():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from melu_lib.datasets.words import without_view
 
-_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 _SKETCH = 32  # pixels a side
 _NEIGHBOURS = 16
 # Of a sketch's detail, the share in which a copy may differ from it. JPEG at quality 75
@@ -43,23 +43,20 @@ def sketch(pixels: np.ndarray) -> bytes:
     return small.tobytes()
 
 
-def copies(files: pd.DataFrame) -> np.ndarray:
+def identical(files: pd.DataFrame, column: str, grouped: bool) -> np.ndarray:
+    """A number for each hash. A blank tile may be any slide's, and joins no groups."""
+    same = pd.factorize(files[column])[0]
+    return _alone(same, files["blank"]) if grouped else same
+
+
+def copies(files: pd.DataFrame, grouped: bool) -> np.ndarray:
     """A number for each image, equal for flipped, turned or newly saved copies."""
-    exact = pd.factorize(files["turned_hash"])[0]
+    exact = identical(files, "turned_hash", grouped)
     first = np.unique(exact, return_index=True)[1]
     distinct = files.iloc[first].reset_index(drop=True)
     resaved = _connect(len(distinct), *_resaved_pairs(distinct))
     pattern = np.bincount(resaved)[resaved] > max(_FEW_COPIES, _MOST_SHARE * len(first))
-    return pd.factorize(np.where(pattern, -1 - np.arange(len(first)), resaved))[0][
-        exact
-    ]
-
-
-def blanks_apart(files: pd.DataFrame) -> pd.DataFrame:
-    """With a hash of its own for each tile of one colour, which any slide may have."""
-    own = pd.Series(files.index.astype(str), files.index)
-    hashes = files[["pixel_hash", "turned_hash"]].mask(files["blank"], own, axis=0)
-    return files.assign(**hashes)
+    return _alone(resaved, pattern)[exact]
 
 
 def fields_of_view(paths: Sequence[str], labels: Sequence[object]) -> np.ndarray:
@@ -68,7 +65,7 @@ def fields_of_view(paths: Sequence[str], labels: Sequence[object]) -> np.ndarray
     fields = keys.groupby(["name", "label"], sort=False).ngroup().to_numpy()
     # In "ch1.png, ch2.png" and so on, the word only numbers the images of a class.
     alone = pd.Series(fields).groupby(keys["label"]).transform("nunique") == 1
-    return pd.factorize(np.where(alone, -1 - np.arange(len(fields)), fields))[0]
+    return _alone(fields, alone)
 
 
 def joined(*columns: np.ndarray | pd.Series | None) -> np.ndarray:
@@ -77,6 +74,11 @@ def joined(*columns: np.ndarray | pd.Series | None) -> np.ndarray:
     firsts = [np.unique(code, return_index=True)[1][code] for code in codes]
     count = len(codes[0])
     return _connect(count, np.tile(np.arange(count), len(codes)), np.hstack(firsts))
+
+
+def _alone(numbers: np.ndarray, which: np.ndarray | pd.Series) -> np.ndarray:
+    """With a number of its own for each of those images."""
+    return pd.factorize(np.where(which, -1 - np.arange(len(numbers)), numbers))[0]
 
 
 def _connect(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -93,7 +95,7 @@ def _resaved_pairs(files: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     files = files[files["sketch"] != b""]
     sides = np.sort(files[["width", "height"]].to_numpy(), axis=1)
     for _, same in files.groupby([sides[:, 0], sides[:, 1]]):
-        lossy = same["format"].isin(_LOSSY).to_numpy()
+        lossy = same["format"].isin(LOSSY).to_numpy()
         if len(same) > 1 and lossy.any():
             pixels = np.frombuffer(b"".join(same["sketch"]), np.uint8)
             for one, other in _alike(pixels.reshape(-1, _SKETCH, _SKETCH)):

@@ -20,7 +20,9 @@ def described(labels, groups=None, given_folds=None, pictures=None):
         paths=paths,
         groups=None if groups is None else np.array(groups),
         given_folds=None if given_folds is None else np.array(given_folds),
-        files=pd.DataFrame({"path": paths, "pixel_hash": pictures or paths}),
+        files=pd.DataFrame(
+            {"path": paths, "pixel_hash": pictures or paths, "blank": False}
+        ),
         scaling={},
         fingerprint="",
         hashes=paths,

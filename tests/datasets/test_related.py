@@ -74,6 +74,25 @@ def test_any_number_of_saves_of_a_picture_share_a_fold(tmp_path, saves):
     assert len(set(data.units)) == len(pairs) == 10
 
 
+def test_a_blank_tile_joins_no_slides_and_a_shared_picture_does(tmp_path):
+    slides = [f"{'ab'[slide % 2]}/slide{slide}" for slide in range(10)]
+    write_images(tmp_path, [f"{slide}_0.png" for slide in slides])
+    for slide in slides:
+        save(tmp_path / f"{slide}_1.png", np.full((16, 16, 3), 255, np.uint8))
+    data = load_dataset(tmp_path, 8)
+    assert len(set(data.units)) == 10 and data.ties is None
+    for slide in slides[:2]:
+        save(tmp_path / f"{slide}_2.png", noise(99))
+    assert len(set(load_dataset(tmp_path, 8).units)) == 9
+
+
+def test_groups_copies_ties_what_groups_none_does_not(tmp_path):
+    class_folders(tmp_path, count=2)
+    save(tmp_path / "dark/2.png", np.asarray(Image.open(tmp_path / "dark/0.png"))[::-1])
+    tied, apart = (load_dataset(tmp_path, 8, groups=g) for g in ("copies", "none"))
+    assert (tied.groups, len(set(tied.units)), len(set(apart.units))) == (None, 4, 5)
+
+
 def test_pictures_of_one_pattern_are_no_copies(tmp_path):
     stripes = np.uint8(200) * (np.arange(32) // 4 % 2).astype(np.uint8)
     for seed in range(12):
