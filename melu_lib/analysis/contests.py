@@ -1,5 +1,6 @@
 """Methods that were scored on the same images, and the table over such sets."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -153,14 +154,13 @@ def standings(contests: Sequence[Contest]) -> pd.DataFrame:
     for key in table.index:
         entries = [each.entries[key] for each in contests if key in each.entries]
         costs = pd.DataFrame([(e.parameters, e.step_seconds) for e in entries])
-        settings = [entry.setting for entry in entries if entry.setting]
         further.append(
             {
                 "sets": len(entries),
                 "parameters": costs[0].max(),
                 "step_ms": 1000 * costs[1].mean(),
                 "tried": max(entry.tried for entry in entries),
-                "setting": "; ".join(dict.fromkeys(settings)),
+                "setting": _in_one([entry.setting for entry in entries]),
             }
         )
     further_table = pd.DataFrame(further, table.index, FURTHER_COLUMNS)
@@ -182,6 +182,15 @@ def against(contests: Sequence[Contest], baseline: str | None) -> list[Contest]:
 def set_accuracies(table: pd.DataFrame) -> pd.DataFrame:
     """The columns of `standings` that hold a set's accuracies."""
     return table.drop(columns=COLUMNS + FURTHER_COLUMNS, errors="ignore")
+
+
+def _in_one(settings: list[str]) -> str:
+    """One for each set in turn, unless they agree. A lone name is not repeated."""
+    if len(set(settings)) == 1:
+        return settings[0]
+    text = "; ".join(setting or "-" for setting in settings)
+    names = set(re.findall(r"\w+=", text))
+    return f"{min(names)}{text.replace(min(names), '')}" if len(names) == 1 else text
 
 
 def _accuracy(entry: Entry) -> float:

@@ -75,7 +75,8 @@ def league_layers(method: str, task: str = KATHER) -> list[Layer]:
             }
             if arrays:  # A method that diverged left none.
                 counts = arrays.pop("input_counts")
-                edges = np.linspace(*arrays.pop("input_range"), len(counts) + 1)
+                low, high = arrays.pop("input_range")
+                edges = np.linspace(low, high, len(counts) + 1)
                 layers.append(Layer(site, method, channels, edges, counts, arrays))
     return layers
 

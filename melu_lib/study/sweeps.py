@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -130,10 +131,19 @@ def _paired_sets(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
 def _variant(experiment: Experiment, others: list[Experiment]) -> str:
     """As little as tells it from the others on its dataset."""
     alike = [each for each in others if each.dataset == experiment.dataset]
-    words = [experiment.backbone] if len({e.backbone for e in alike}) > 1 else []
-    if sum(each.backbone == experiment.backbone for each in alike) > 1:
-        words.append(experiment.recipe)
+    words = []
+    for trait in (attrgetter("backbone"), _split_unit, attrgetter("recipe")):
+        same = [each for each in alike if trait(each) == trait(experiment)]
+        if len(same) < len(alike):
+            words.append(trait(experiment))
+        alike = same
     return ", ".join(words)
+
+
+def _split_unit(experiment: Experiment) -> str:
+    if experiment.groups is None:
+        return "by image"
+    return f"by {experiment.grouping.noun if experiment.grouping else 'group'}"
 
 
 def _are_paired(a: Experiment, b: Experiment) -> bool:
