@@ -90,7 +90,7 @@ def run(
     # Every source is read and checked before anything trains.
     for plan in _plans(sources, out, settings, job_for):
         batch.add(plan)
-    folder = plan.job.out
+    folder, plugin = plan.job.out, plan.job.recipe.plugin
     del plan  # The workers decode the images for themselves, and need the memory.
     if dry_run:
         print(f"\nIn all: {batch.size()}")
@@ -103,7 +103,7 @@ def run(
         batch.train(folder)
     study = Study.open(folder)
     try:
-        _conclude(study, list(batch.jobs), report)
+        _conclude(study, list(batch.jobs), report, plugin)
     finally:  # A full disk fails the summary as well, and the jobs' causes say more.
         batch.raise_failures()
     return study
@@ -267,7 +267,9 @@ def _announce(plan: Plan, in_full: bool) -> None:
         print(states.loc[table["member"].unique()].to_string())
 
 
-def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
+def _conclude(
+    study: Study, asked_for: list[Path], report: bool, plugin: str | None
+) -> None:
     folders = [folder for folder in asked_for if folder.exists()]
     shown = [
         experiment
@@ -287,7 +289,7 @@ def _conclude(study: Study, asked_for: list[Path], report: bool) -> None:
     if report and is_current(study):
         print(f"Report: {study.folder / 'report.html'}")
     elif report and study.experiments:
-        write_report(study.folder)
+        write_report(study.folder, plugin=plugin)
 
 
 def _scores_text(experiment: Experiment) -> str:

@@ -3,7 +3,6 @@
 import re
 import shutil
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.load import Dataset
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
-from melu_lib.members.names import Name, headline_ensemble
+from melu_lib.members.names import headline_ensemble
 from melu_lib.members.network import NetworkMember
 from melu_lib.members.plugins import Plugin, run_checked_plugin
 from melu_lib.members.protocol import About, Member
@@ -24,6 +23,7 @@ from melu_lib.models.record import PYTHON, ModelRecord, group_hashes, image_hash
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.states import separate_tensors
 from melu_lib.networks.timm_models import save_description
+from melu_lib.study.codes import member_as_in
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import read_dataset
 from melu_lib.study.reader import Study
@@ -71,7 +71,7 @@ def fit(
         )
     names = _choose(experiment, ensemble)
     ran = run_checked_plugin(plugin, stored.record.hashes.get("plugin"), "study")
-    members = [_as_in_study(name, stored, ran) for name in names]
+    members = [member_as_in(stored.folder, name, ran) for name in names]
     settings = _with_weights(stored, weights)
     images = _images(stored, data)
     if images.fingerprint != stored.dataset.fingerprint:
@@ -123,24 +123,6 @@ def _choose(experiment: Experiment, ensemble: str | list[str] | None) -> list[st
         if status[member] == "diverged":
             raise ValueError(f"{member} diverged in the study. Leave it out.")
     return list(dict.fromkeys(members))
-
-
-def _as_in_study(text: str, stored: Stored, plugin: Plugin | None) -> Member:
-    """The member, provided that this process has the code that made its results."""
-    name = Name.parse(text)
-    wanted = name.code or stored.code.current.get(name.stem)
-    advice = "Give its plugin with --plugin, or register it as it was."
-    try:
-        member = member_named(str(replace(name, code="")))
-    except ValueError:
-        raise ValueError(
-            f"{name} was trained with code of your own. {advice}"
-        ) from None
-    if wanted and stored.code.code_of(name.stem, member.code(plugin)) != wanted:
-        raise ValueError(
-            f"{name} was trained with other code than it has now. {advice}"
-        )
-    return member
 
 
 def _with_weights(stored: Stored, weights: str | Path | None) -> Recipe:
@@ -209,7 +191,7 @@ def _record(
         members=members,
         trained_on=image_hashes(data.files),
         checksums={file.name: file_hash(file) for file in files},
-        code={name: member_named(name).code(plugin) for name in members},
+        identities={name: member_named(name).identity(plugin) for name in members},
         grouping=data.grouping and _anonymous(data.grouping),
         trained_on_groups=[] if data.groups is None else group_hashes(data.groups),
     )

@@ -19,9 +19,9 @@ from melu_lib.activations import (
     make_activation,
     registered_factory,
 )
+from melu_lib.activations.factories import Factory
 from melu_lib.members.material import Material
 from melu_lib.members.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
-from melu_lib.members.plugins import Plugin, code_hash
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
 from melu_lib.networks.backbones import build_backbone
 from melu_lib.networks.copies import copy_of
@@ -78,10 +78,8 @@ class NetworkMember(Member):
         with seeded(0, torch.device("cpu")):  # A layer may start at random.
             return stem != UNCHANGED and bool(_learned(make_activation(stem, 64)))
 
-    def code(self, plugin: Plugin | None) -> str:
-        if self._is_activation and (factory := registered_factory(self.name.stem)):
-            return code_hash(factory, plugin)
-        return ""
+    def own_factory(self) -> Factory | None:
+        return registered_factory(self.name.stem) if self._is_activation else None
 
     def build(self, material: Material, sample: Tensor) -> tuple[nn.Module, Layers]:
         """The network before training. `@auto` measures each maxInput on `sample`."""

@@ -8,9 +8,12 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 from torch import Tensor, nn
 
+from melu_lib.activations.factories import Factory
+from melu_lib.activations.identity import Identity
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name
 from melu_lib.members.plugins import Plugin
+from melu_lib.members.sources import source_hash
 from melu_lib.support.files import json_hash
 from melu_lib.training.layers import Layers
 from melu_lib.training.recipe import Recipe
@@ -83,9 +86,16 @@ class Member(ABC):
         """What its result depends on, of `TRAINING_SETTINGS` and `read_layers`."""
         return {"read_layers": recipe.read_layers}
 
-    def code(self, plugin: Plugin | None) -> str:
-        """A hash of the user's code that it runs, if any."""
-        return ""
+    def own_factory(self) -> Factory | None:
+        """The user's activation that it runs, if any."""
+        return None
+
+    def identity(self, plugin: Plugin | None) -> Identity | None:
+        """What that activation computes in this process."""
+        factory = self.own_factory()
+        if factory is None:
+            return None
+        return Identity.of(self.name.stem, source_hash(factory, plugin))
 
     def check_limits(self, material: Material, images: int) -> None:
         """Before any work: refuses to learn from this many images, if it cannot."""

@@ -13,9 +13,8 @@ from melu_lib.datasets.decode import HEADROOM, WINDOWED
 from melu_lib.members import member_named
 from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.protocol import Saved
-from melu_lib.models.record import PYTHON, ModelRecord
+from melu_lib.models.record import ModelRecord
 from melu_lib.networks.timm_models import described_in
-from melu_lib.support.version import __version__
 from melu_lib.training.inputs import reading_of
 from melu_lib.training.recipe import stored_recipe
 
@@ -49,8 +48,8 @@ class Members(nn.Module):
             settings["views"] = ()
         self.recipe = stored_recipe(settings)
         run_checked_plugin(plugin, self.record.hashes.get("plugin"), "model")
-        if not plugin:
-            self._check_code()
+        for name in self.record.members:
+            self._check_code(name, has_plugin=bool(plugin))
         backbone = described_in(self.recipe.backbone, self.folder)
         offline = self.recipe.replace(backbone=backbone)
         saved = Saved(offline, len(self.record.classes), self._read)
@@ -69,23 +68,19 @@ class Members(nn.Module):
                 raise self._damaged("its classes are not those of the weights")
         return torch.stack(scores, 1)
 
-    def _check_code(self) -> None:
-        """An activation from a notebook's cell is known by its bytecode."""
-        # Another version would give the same code another hash.
-        here = {"python": PYTHON, "melu-lib": __version__}
-        comparable = here.items() <= self.record.versions.items()
+    def _check_code(self, name: str, has_plugin: bool) -> None:
+        """A user's activation must compute here what it did when it was fitted."""
         advice = "Register it as it was, or give its file with --plugin."
-        for name, code in self.record.code.items():
-            try:
-                present = member_named(name).code(None)
-            except ValueError:
-                raise ValueError(
-                    f"{name} was trained with code of your own. {advice}"
-                ) from None
-            if comparable and present != code:
-                raise ValueError(
-                    f"{name} was trained with other code than it has now. {advice}"
-                )
+        try:
+            present = member_named(name).identity(None)
+        except ValueError:
+            raise ValueError(
+                f"{name} was trained with code of your own. {advice}"
+            ) from None
+        if not self.record.was_fitted_with(name, present, has_plugin):
+            raise ValueError(
+                f"{name} was trained with other code than it has now. {advice}"
+            )
 
     def _load(self, name: str, saved: Saved) -> nn.Module:
         member = member_named(name)

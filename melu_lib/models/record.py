@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
+from melu_lib.activations.identity import Identity
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.study.records import Marker, RecipeRecord
 from melu_lib.support.files import json_hash
@@ -27,7 +28,8 @@ class ModelRecord(RecipeRecord, Marker):
     trained_on: list[str]
     # The rest is absent from older models.
     checksums: dict[str, str] = Field(default_factory=dict)
-    code: dict[str, str] = Field(default_factory=dict)  # as `Member.code` gives it
+    identities: dict[str, Identity | None] = Field(default_factory=dict)  # by member
+    code: dict[str, str] = Field(default_factory=dict)  # in their place, before 1.3
     grouping: Grouping | None = None
     trained_on_groups: list[str] = Field(default_factory=list)
 
@@ -52,6 +54,24 @@ class ModelRecord(RecipeRecord, Marker):
         """One linear read-out has. A mean of several members' probabilities has not."""
         first, *others = self.members.values()
         return not others and first.get("readout", {}).get("kernel") == "linear"
+
+    def was_fitted_with(
+        self, member: str, present: Identity | None, has_plugin: bool
+    ) -> bool:
+        """`present` is None for the library's code. A plugin's file was checked."""
+        if member in self.identities:
+            fitted = self.identities[member]
+            if fitted is None or present is None:
+                return fitted is present
+            # Its weights are stored by name, so here the names count too.
+            return present.shapes == fitted.shapes and present.predicts_as(fitted)
+        if has_plugin or member not in self.code:
+            return True
+        if present is None or not self.code[member]:
+            return present is None and not self.code[member]
+        # Another version of Python gives the same source another hash.
+        comparable = self.versions.get("python") == PYTHON
+        return present.source == self.code[member] or not comparable
 
     def has_images(self, files: pd.DataFrame) -> pd.Series:
         """Which of these decoded files are training images, or copies of one."""

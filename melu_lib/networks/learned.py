@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from melu_lib.activations.identity import Identity
 from melu_lib.activations.trying import NO_CURVE, is_pointwise
 from melu_lib.networks.replace import activation_for
 from melu_lib.networks.sites import Site
@@ -31,14 +32,29 @@ class Layer:
     parameters: dict[str, np.ndarray] = field(repr=False)
     axis: int = 1
     function: str = "relu"
+    identity: Identity | None = field(default=None, repr=False)  # of a user's own
 
     def module(self) -> nn.Module:
         """The activation as it was learned. A plugin's must be registered first."""
         site = Site(self.name, self.channels, self.axis, self.function)
         module = activation_for(self.activation, site)
-        state = {name: torch.tensor(value) for name, value in self.parameters.items()}
-        module.load_state_dict(state)
+        names = list(self.parameters)
+        if self.identity:
+            if not Identity.of(self.identity.name).predicts_as(self.identity):
+                raise self._other_code()
+            names = list(module.state_dict())  # They may have been renamed.
+        values = map(torch.tensor, self.parameters.values())
+        try:
+            module.load_state_dict(dict(zip(names, values, strict=True)))
+        except (RuntimeError, ValueError) as error:
+            raise self._other_code() from error
         return module
+
+    def _other_code(self) -> ValueError:
+        return ValueError(
+            f"{self.activation} was trained with other code than it has now. "
+            "Register it as it was."
+        )
 
     def curve(self) -> nn.Module:
         """`module` for drawing. ValueError says why it cannot be drawn."""

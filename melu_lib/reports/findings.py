@@ -18,6 +18,7 @@ from melu_lib.analysis import (
 from melu_lib.members import kind_of
 from melu_lib.members.elm import ElmMember
 from melu_lib.members.names import Name, headline_ensemble
+from melu_lib.members.plugins import run_checked_plugin
 from melu_lib.members.readout import ReadoutMember
 from melu_lib.models.record import ModelRecord
 from melu_lib.networks.learned import Layer
@@ -31,6 +32,7 @@ from melu_lib.reports.comparison import (
 )
 from melu_lib.reports.legend import explain_names
 from melu_lib.reports.methods import methods_paragraph
+from melu_lib.study.codes import member_as_in
 from melu_lib.study.experiment import METRIC_COLUMNS, Experiment
 from melu_lib.study.reader import Study, matching
 from melu_lib.support.messages import some, unknown
@@ -344,16 +346,29 @@ class Findings:
         return {name: folds for name, folds in losses.items() if folds}
 
     def learned_layers(self, count: int = 4) -> dict[str, Layer]:
-        """The middle layer of the first members that learned a shape, MeLU's first."""
+        """The middle layer of the members that learned a shape.
+
+        Those are the user's own, and then `count` of the others, MeLU's first.
+        """
         found = {}
         for member in self.experiment.scores():
             layers = [
                 each for each in self.experiment.layers(member) if each.parameters
             ]
-            if layers and not Name.parse(member).repeat:
+            name = Name.parse(member)
+            if layers and not name.repeat and not name.code:
                 found[member] = layers[len(layers) // 2]
-        first = sorted(found, key=lambda member: not member.startswith("melu"))
-        return {member: found[member] for member in first[:count]}
+        own = list(filter(self.experiment.stored.code.is_own, found))
+        others = [member for member in found if member not in own]
+        others.sort(key=lambda member: not member.startswith("melu"))
+        return {member: found[member] for member in own + others[:count]}
+
+    def load_code(self, member: str, plugin: str | Path | None) -> None:
+        """Runs `plugin`, if given. ValueError says that `member` had other code."""
+        stored = self.experiment.stored
+        expected = stored.record.hashes.get("plugin")
+        ran = run_checked_plugin(plugin, expected, "study") if plugin else None
+        member_as_in(stored.folder, member, ran)
 
     # The end of the report
 

@@ -22,8 +22,8 @@ class Hand:
 def refuse_unreachable_code(plan: Plan) -> None:
     """A worker is a new process. It runs the plugin, and knows nothing of this one."""
     for member in dict.fromkeys(task.member for task in plan.missing()):
-        code = member.code(plan.plugin)
-        if code and not (plan.plugin and code == plan.plugin.code):
+        factory = member.own_factory()
+        if factory and not (plan.plugin and factory in plan.plugin.factories):
             raise ValueError(
                 f"{member.name.stem} is registered in this process only, and "
                 "run() trains in others. Train it here with Training(...).run(), or "

@@ -22,8 +22,9 @@ from melu_lib.members.protocol import About, Member, Result
 from melu_lib.runs.job import Job
 from melu_lib.runs.twins import twin_recipes
 from melu_lib.study import storage
+from melu_lib.study.codes import code_in, register_code
 from melu_lib.study.origin import read_dataset
-from melu_lib.study.records import CodeRecord, RecipeRecord
+from melu_lib.study.records import RecipeRecord
 from melu_lib.study.results import Stored, backbone_folder, load_result, result_path
 from melu_lib.support.outputs import settle_folder
 from melu_lib.training.hardware import pick_device
@@ -124,8 +125,9 @@ class Plan:
             return backbone_folder(found, recipe.backbone)
 
         for member, fold, _, path in self.missing():
-            code = self._codes[member.name.stem]
+            stem = member.name.stem
             for twin in twin_recipes(member, recipe, self._images(fold), others):
+                code = code_in(folder_of(twin), stem, self._identities[stem])
                 source = result_path(folder_of(twin), member.name, code, fold)
                 if source in queued or load_result(source):
                     self.twins[path] = source
@@ -160,8 +162,10 @@ class Plan:
             _ = self.material.weights
         if not self.job.experiment:
             self._use(storage.register(out, self.data, self.job.recipe, self._hashes))
-        own_codes = {stem: code for stem, code in self._codes.items() if code}
-        storage.register_code(out, self.folder, own_codes)
+        with storage.lock(out, out):
+            register_code(self.folder, self._codes, self.plugin)
+            # Another run may have met this code first, and named it.
+            self._look_up_codes()
 
     def result(self, task: Task, on_step: Callable[[], None]) -> Result:
         """Trains on every other fold and scores this one."""
@@ -204,10 +208,16 @@ class Plan:
             if stored.manifest.scaling != self.data.scaling:
                 again = read_dataset(stored, self.job.source)
                 self.data.images, self.data.scaling = again.images, again.scaling
-        known = CodeRecord.read(self.folder / "code.json")
+        self._look_up_codes()
+
+    def _look_up_codes(self) -> None:
+        by_stem = {member.name.stem: member for member in self.members}
+        self._identities = {
+            stem: member.identity(self.plugin) for stem, member in by_stem.items()
+        }
         self._codes = {
-            member.name.stem: known.code_of(member.name.stem, member.code(self.plugin))
-            for member in self.members
+            stem: code_in(self.folder, stem, identity)
+            for stem, identity in self._identities.items()
         }
 
     def _test_folds(self, wanted: list[int] | None) -> list[int]:

@@ -249,7 +249,8 @@ class Experiment:
         if fold is not None and fold not in done:
             raise ValueError(f"{member} has no fold {fold}; it has {sorted(done)}.")
         result = done[min(done) if fold is None else fold]
-        return layers_of(result)
+        identity = self.stored.code.identity_behind(Name.parse(self._full_name(member)))
+        return [replace(layer, identity=identity) for layer in layers_of(result)]
 
     def summary(self) -> pd.DataFrame:
         """A row for each member and named ensemble. Metrics run from 0 to 1."""

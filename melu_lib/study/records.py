@@ -11,7 +11,6 @@ from melu_lib.support.files import read_json, write_json
 from melu_lib.training.recipe import stored_recipe
 
 FORMAT = 1
-_LIBRARY_CODE = "builtin"
 
 
 class Record(BaseModel):
@@ -111,21 +110,3 @@ class SplitRecord(Record):
         if not isinstance(notes, list):
             return notes
         return [Note.of("worded", text=n) if isinstance(n, str) else n for n in notes]
-
-
-class CodeRecord(Record):
-    """`code.json`: hashes of the user's code behind each name that has any."""
-
-    first: dict[str, str] = {}  # its results lie under the bare name
-    current: dict[str, str] = {}  # its results are shown under the bare name
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        return super().read(path) if path.exists() else cls()
-
-    def is_own(self, stem: str) -> bool:
-        return self.current.get(stem, _LIBRARY_CODE) != _LIBRARY_CODE
-
-    def code_of(self, stem: str, own_code: str) -> str:
-        """The library's code needs a mark only under a name that has had other code."""
-        return own_code or (_LIBRARY_CODE if stem in self.first else "")

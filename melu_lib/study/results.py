@@ -21,7 +21,8 @@ from melu_lib.datasets.splits import tested_folds
 from melu_lib.members.names import Name
 from melu_lib.members.protocol import Result
 from melu_lib.networks.backbones import backbone_in, folder_name
-from melu_lib.study.records import CodeRecord, DatasetRecord, RecipeRecord, SplitRecord
+from melu_lib.study.codes import CodeRecord
+from melu_lib.study.records import DatasetRecord, RecipeRecord, SplitRecord
 from melu_lib.support.files import atomic, file_hash, path_from
 from melu_lib.support.version import __version__
 from melu_lib.training.recipe import stored_recipe

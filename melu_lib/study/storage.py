@@ -7,7 +7,6 @@ from pathlib import Path
 from melu_lib.datasets.manifest import Manifest
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.study.records import (
-    CodeRecord,
     DatasetRecord,
     Marker,
     RecipeRecord,
@@ -126,15 +125,6 @@ def split_record(data: Manifest, given: bool, model_dataset: str = "") -> SplitR
         grouping=data.grouping,
         model_dataset=model_dataset,
     )
-
-
-def register_code(study: Path, folder: Path, codes: dict[str, str]) -> None:
-    """Makes these hashes the current code of their members, in a backbone's folder."""
-    with lock(study, study):
-        known = CodeRecord.read(folder / "code.json")
-        if not codes.items() <= known.current.items():
-            now = CodeRecord(first=codes | known.first, current=known.current | codes)
-            now.write(folder / "code.json")
 
 
 def _dataset_folders(study: Path, data: Manifest) -> list[Path]:

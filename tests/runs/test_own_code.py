@@ -1,13 +1,28 @@
 """A result's name covers the user's code that made it, and no other result's does."""
 
+import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 from support import ROOT, TINY, result_files
+from torch import nn
 
-from melu_lib import Study, Training, fit, make_activation, predict, run
+from melu_lib import (
+    Findings,
+    Study,
+    Training,
+    fit,
+    make_activation,
+    predict,
+    register_activation,
+    run,
+)
+from melu_lib.activations import registered_factory
 from melu_lib.members.plugins import run_checked_plugin, run_plugin
+from melu_lib.members.sources import source_hash
+from melu_lib.plots import plot_learned
 from melu_lib.support.files import file_hash
 
 STORED = ROOT / "tests/study/format1"
@@ -142,3 +157,68 @@ def test_a_new_activation_joins_a_copy_of_a_stored_study(study, plugin):
     assert after.pop("gain").shape == before["relu"].shape
     np.testing.assert_equal(after, before)
     assert kept.items() < result_files(study).items()
+
+
+def test_an_edit_holds_under_every_argument_and_in_every_recipe(images, study):
+    def train(activations, **settings):
+        Training(images, study, activations=activations, **TINY | settings).run()
+        return [list(each.scores()) for each in Study.open(study).experiments]
+
+    def first(x, width=1.0, *, power=1):
+        return width * x.relu() ** power
+
+    register_activation("mine", first)
+    train("mine,mine-width=2,mine-power=2")
+    register_activation("mine", lambda x, w=1.0, *, power=1: w * x.relu() * power)
+    names = sorted(train("mine", epochs=1), key=len)
+    shown = [re.sub(r"~\w+", "~", name) for name in names[1]]
+    assert names[0] == ["mine"] and shown == ["mine", "mine-power=2~", "mine-width=2~"]
+
+    old = max(Study.open(study).experiments, key=lambda each: len(each.scores()))
+    layer = old.layers("mine")[0]
+    np.testing.assert_array_equal(layer.module().w.data, layer.parameters["width"])
+    with pytest.raises(ValueError, match="other code"):
+        old.layers(names[1][1])[0].module()
+
+    register_activation("mine", first)
+    assert ["mine", "mine-power=2", "mine-width=2"] in train("mine", epochs=1)
+
+
+def test_a_formula_is_the_same_in_a_cell_and_in_a_file(images, study, plugin):
+    run_cell()
+    Training(images, study, activations="mine", **TINY).run()
+    plugin.write_text('"""My file."""' + CELL.format(power=1, factor=1))
+    assert not missing(images, study, "mine", plugin=plugin)
+
+
+def test_the_librarys_results_are_not_credited_to_a_plugin_of_that_name(images, study):
+    Training(images, study, activations="tanh", **TINY).run()
+    register_activation("tanh", lambda x: (2 * x).tanh())
+    assert missing(images, study, "tanh") == {"tanh"}
+
+
+def test_results_stored_under_a_hash_of_the_source_keep_their_credit(images, study):
+    run_cell()
+    folder = Training(images, study, activations="mine", **TINY).run().stored.folder
+    codes = {"mine": source_hash(registered_factory("mine"), None)}
+    (folder / "code.json").write_text(json.dumps({"first": codes, "current": codes}))
+    run_cell(power=2)
+    assert missing(images, study, "mine") == {"mine"}
+    run_cell()
+    kept = result_files(study)
+    Training(images, study, activations="mine", **TINY).run()
+    register_activation("mine", nn.ReLU)
+    assert result_files(study) == kept and not missing(images, study, "mine")
+
+
+def test_a_report_draws_own_shapes_only_with_the_code_that_learned_them(plugin):
+    release = ROOT / "tests/study/release1.2"
+    found = Findings(Study.open(release / "study").experiment())
+    layers = found.learned_layers(count=0)
+    assert sorted(layers) == ["gain", "gbump"]
+    with pytest.raises(ValueError, match="--plugin"):
+        found.load_code("gain", None)
+    with pytest.raises(ValueError, match="other code"):
+        found.load_code("gain", plugin)
+    found.load_code("gbump", release / "plugin.py")
+    assert plot_learned(layers["gbump"]).axes
