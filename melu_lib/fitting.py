@@ -16,7 +16,7 @@ from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import headline_ensemble
 from melu_lib.members.network import NetworkMember
-from melu_lib.members.plugins import Plugin, run_checked_plugin
+from melu_lib.members.plugins import Plugin, plugin_behind, run_checked_plugin
 from melu_lib.members.protocol import About, Member
 from melu_lib.models.card import CARD, card_text
 from melu_lib.models.record import PYTHON, ModelRecord, group_hashes, image_hashes
@@ -72,6 +72,12 @@ def fit(
     names = _choose(experiment, ensemble)
     ran = run_checked_plugin(plugin, stored.record.hashes.get("plugin"), "study")
     members = [member_as_in(stored.folder, name, ran) for name in names]
+    for member in members:
+        if not plugin and (path := plugin_behind(member.own_factory())):
+            raise ValueError(
+                f"{member.name} comes from {path}. Give that with --plugin, so that "
+                "the model holds a copy."
+            )
     settings = _with_weights(stored, weights)
     images = _images(stored, data)
     if images.fingerprint != stored.dataset.fingerprint:

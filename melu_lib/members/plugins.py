@@ -57,3 +57,8 @@ def run_checked_plugin(
         raise ValueError(f"{path} is not the plugin that this {owner} was made with.")
     with allowing_taken_names():
         return run_plugin(path)
+
+
+def plugin_behind(factory: Callable[..., Any] | None) -> str | None:
+    """The path of the plugin that registered it, if one did."""
+    return next((path for path, own in _factories.items() if factory in own), None)
