@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint gpu-check newest-tifffile lab site figures study league
+.PHONY: demo test lint gpu-check newest-tifffile lab site assignment marks figures study league
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -31,8 +31,18 @@ gpu-check:
 lab: .venv/.installed
 	$(BIN)/melu lab notebooks
 
+# ADDRESS is where the site will be. ON_GITHUB is a folder with its notebooks, for Colab.
 site: .venv/.installed
-	$(BIN)/sphinx-build --fresh-env --conf-dir docs/site --doctree-dir build/doctrees . build/site
+	$(BIN)/sphinx-build --fresh-env --conf-dir docs/site --doctree-dir build/doctrees \
+	  -D html_baseurl="$(ADDRESS)" -D on_github="$(ON_GITHUB)" . build/site
+
+assignment: .venv/.installed
+	$(BIN)/python -m assignment release --address "$(ADDRESS)"
+
+ANSWERS ?= answers
+MARKS ?= marks
+marks: .venv/.installed
+	$(BIN)/python -m assignment mark "$(ANSWERS)" --out "$(MARKS)"
 
 figures: .venv/.installed
 	$(BIN)/python scripts/redraw.py

@@ -1,12 +1,16 @@
 """Sphinx's settings for `make site`: the README, docs/*.md and the stored notebooks.
 
 A cell with {"live": "melu_explorer()"} in its metadata shows that explorer, which runs
-with no kernel.
+with no kernel. Prose in <span class="melu-kernel"> needs one, and is left out.
+
+`-D html_baseurl=` gives the site's address, and `-D on_github=` that of a folder on
+GitHub with the notebooks of its downloads.
 """
 
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 from string import Template
 
@@ -14,11 +18,15 @@ import nbformat
 from docutils import nodes
 from latex2mathml.converter import convert
 from sphinx.application import Sphinx
+from sphinx.config import Config
 from sphinx.writers.html5 import HTML5Translator
 
 from melu_lib import __version__, widgets
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT))
+
+from docs.site import downloads  # noqa: E402
 
 project = "MeLU"
 release = __version__
@@ -32,7 +40,7 @@ include_patterns = [
     "data/*/README.md",
 ]
 # These are not even looked through.
-exclude_patterns = [".*", "build", "data/*/*/*", "studies", "tests"]
+exclude_patterns = [".*", "assignment", "build", "data/*/*/*", "studies", "tests"]
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 nb_execution_mode = "off"
 myst_enable_extensions = ["dollarmath"]
@@ -51,6 +59,7 @@ smartquotes = False  # it would turn a flag's two hyphens into a dash
 html_theme = "furo"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
+html_js_files = ["download.js"]
 html_math_renderer = "mathml"  # browsers typeset it themselves, with nothing to fetch
 # A summary fetches pages, which a site opened from a folder may not.
 html_show_search_summary = False
@@ -60,11 +69,13 @@ html_show_copyright = html_copy_source = False
 LIVE = Template("""<div id="$id"><style>$css</style><div></div>
 <script type="module">
 const state = $state;
-const model = { get: (name) => state[name], set() {}, save_changes() {}, send() {}, on() {} };
+const unheard = { set() {}, save_changes() {}, send() {}, on() {} };
+const model = { get: (name) => state[name], ...unheard };
 const source = new Blob([state._esm], { type: "text/javascript" });
 const widget = await import(URL.createObjectURL(source));
 widget.default.render({ model, el: document.getElementById("$id").children[1] });
 </script></div>""")
+NEEDS_KERNEL = re.compile(r'<span class="melu-kernel">.*?</span>', re.S)
 TOCTREE = """
 ```{{toctree}}
 :hidden:
@@ -111,7 +122,25 @@ def front_page(readme: str) -> str:
     return page + contents(readme)
 
 
-def notebook_page(text: str) -> str:
+def notice(name: str, config: Config) -> str:
+    """That a page's cells do not run, and where they do."""
+    folder, wheel = f"../{downloads.FOLDER}", downloads.WHEEL
+    ways = (
+        f'<a class="melu-download" href="{folder}/{name}" download="{name}">'
+        "Download the notebook</a>"
+    )
+    if not config.html_baseurl:
+        ways += (
+            f'<span class="melu-beside"> and, into the same folder, '
+            f'<a href="{folder}/{wheel}" download="{wheel}">its package</a></span>'
+        )
+    if config.on_github:
+        colab = downloads.colab_address(config.on_github) + name
+        ways = f'<a href="{colab}">Open in Colab</a> · {ways}'
+    return f'<p class="melu-notice">The cells do not run on this page. {ways}</p>'
+
+
+def notebook_page(text: str, notice: str) -> str:
     """A notebook with live explorers, and without the glossary, which has a page."""
     notebook = nbformat.reads(text, 4)
     notebook.cells = [
@@ -121,6 +150,11 @@ def notebook_page(text: str) -> str:
         if "live" in cell.metadata:
             data = {"text/html": live(cell.metadata.live)}
             cell.outputs = [nbformat.v4.new_output("display_data", data)]
+        elif cell.cell_type == "markdown":
+            cell.source = NEEDS_KERNEL.sub("", cell.source)
+    if downloads.has_code(notebook):
+        title, _, rest = notebook.cells[0].source.partition("\n")
+        notebook.cells[0].source = f"{title}\n\n{notice}\n\n{rest}"
     return nbformat.writes(notebook)
 
 
@@ -128,7 +162,8 @@ def prepare(app: Sphinx, page: str, source: list[str]) -> None:
     if page == root_doc:
         source[0] = front_page(source[0])
     elif page.startswith("notebooks/"):
-        source[0] = notebook_page(source[0])
+        name = f"{Path(page).name}.ipynb"
+        source[0] = notebook_page(source[0], notice(name, app.config))
 
 
 def as_prose(
@@ -152,13 +187,26 @@ def mathml(writer: HTML5Translator, node: nodes.Element) -> None:
     raise nodes.SkipNode
 
 
-def add_index(app: Sphinx, error: Exception | None) -> None:
+def check_addresses(app: Sphinx, config: Config) -> None:
+    """Before the build, which takes a while."""
+    if config.html_baseurl:
+        config.html_baseurl = downloads.folder_address(config.html_baseurl)
+    if config.on_github:
+        downloads.colab_address(config.on_github)
+        if not config.html_baseurl:
+            raise ValueError("Colab installs from the site, so give its address too.")
+
+
+def finish(app: Sphinx, error: Exception | None) -> None:
     if not error:
         shutil.copy(app.outdir / "README.html", app.outdir / "index.html")
+        downloads.write_downloads(Path(app.outdir), app.config.html_baseurl)
 
 
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (mathml, None), (mathml, None))
+    app.add_config_value("on_github", "", "env")
+    app.connect("config-inited", check_addresses)
     app.connect("source-read", prepare)
     app.connect("autodoc-process-docstring", as_prose)
-    app.connect("build-finished", add_index)
+    app.connect("build-finished", finish)

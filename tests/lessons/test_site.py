@@ -1,14 +1,26 @@
 """`make site`, read in a browser with no kernel and no network."""
 
+import functools
+import http.server
 import io
+import os
 import re
+import subprocess
+import sys
+import threading
+import zipfile
+from types import SimpleNamespace
 
+import nbformat
 import numpy as np
 import pytest
 from support import ROOT
 
+from docs.site import downloads
 from melu_lib import widgets
 from melu_lib.analysis import response, sum_rule
+
+conf = pytest.importorskip("docs.site.conf")
 
 # What Sphinx and its extensions say of each other.
 pytestmark = pytest.mark.filterwarnings(
@@ -158,3 +170,98 @@ def test_a_training_run_plays_and_search_finds_the_glossary(page, visit):
     page.locator("#search-results").get_by_role(
         "link", name="Glossary"
     ).first.wait_for()
+
+
+def test_a_download_from_a_server_installs_the_package(page, site, tmp_path):
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        page.goto(f"{address}/notebooks/02_mexican_hats.html")
+        page.locator(".melu-beside").wait_for(state="detached")
+        with page.expect_download() as saved:
+            page.get_by_role("link", name="Download the notebook").click()
+        assert saved.value.suggested_filename == "02_mexican_hats.ipynb"
+        first, *rest = nbformat.read(saved.value.path(), 4).cells
+        assert first.source == downloads.installing_cell(address).source
+        assert rest == nbformat.read(ROOT / "notebooks/02_mexican_hats.ipynb", 4).cells
+        elsewhere = {"PIP_TARGET": str(tmp_path), "IPYTHONDIR": str(tmp_path / "home")}
+        alone = {"PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PIP_NO_CACHE_DIR": "1"}
+        subprocess.run(
+            [sys.executable, "-m", "IPython", "-c", first.source],
+            env=os.environ | elsewhere | alone | {"PIP_COMPILE": "0"},
+            check=True,
+        )
+        server.shutdown()
+    assert (tmp_path / "melu_lib/_shipped/data/study/study.json").exists()
+
+
+def test_a_site_in_a_folder_offers_the_package_beside_the_notebook(page, visit, site):
+    visit("notebooks/01*.html")
+    wheel = page.get_by_role("link", name="its package").get_attribute("href")
+    assert (site / "notebooks" / wheel).is_file()
+    first = nbformat.read(next(site.glob("downloads/01*.ipynb")), 4).cells[0]
+    assert first.source.endswith(f'"{wheel.rpartition("/")[2]}"')
+    assert page.get_by_text("Open in Colab").count() == 0
+
+
+def test_known_addresses_give_a_link_to_colab_and_notebooks_that_need_no_editing():
+    known = SimpleNamespace(
+        html_baseurl="https://example.org/my course",
+        on_github="https://github.com/owner/melu/tree/site-notebooks",
+    )
+    notice = conf.notice("01_activation_tour.ipynb", known)
+    assert "its package" not in notice
+    assert (
+        '"https://colab.research.google.com/github/owner/melu/blob/site-notebooks/'
+        '01_activation_tour.ipynb">Open in Colab'
+    ) in notice
+    link = nbformat.v4.new_markdown_cell("[a](bench.ipynb) [b](../docs/api.md#plots)")
+    notebook = nbformat.v4.new_notebook(cells=[link])
+    downloads.stand_alone(notebook, known.html_baseurl)
+    there = "https://example.org/my%20course"
+    assert f'"{there}/downloads/{downloads.WHEEL}"' in notebook.cells[0].source
+    assert link.source.split() == [
+        f"[a]({there}/notebooks/bench.html)",
+        f"[b]({there}/notebooks/../docs/api.html#plots)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("address", "on_github"),
+    [
+        ("example.org/melu", ""),
+        ("https://example.org/index.html", ""),
+        ("https://example.org", "https://github.com/owner/melu"),
+        ("", "https://github.com/owner/melu/tree/main"),
+    ],
+)
+def test_an_address_that_would_give_dead_links_is_refused(address, on_github):
+    config = SimpleNamespace(html_baseurl=address, on_github=on_github)
+    with pytest.raises(ValueError, match=r"address|folder on GitHub"):
+        conf.check_addresses(None, config)
+
+
+def test_a_page_with_cells_says_once_that_they_do_not_run(site):
+    for source in ROOT.glob("notebooks/*.ipynb"):
+        built = (site / f"notebooks/{source.stem}.html").read_text(encoding="utf-8")
+        has_code = downloads.has_code(nbformat.read(source, 4))
+        assert built.count("The cells do not run") == has_code, source.name
+        assert (site / "downloads" / source.name).exists() == has_code
+
+
+def test_nothing_of_the_assignments_solution_is_published(site):
+    with zipfile.ZipFile(site / "downloads" / downloads.WHEEL) as wheel:
+        names = [
+            name for name in wheel.namelist() if not name.endswith((".npz", ".jpg"))
+        ]
+        published = {name: wheel.read(name) for name in names}
+    published |= {
+        path: path.read_bytes() for path in site.rglob("*.*") if path.is_file()
+    }
+    for file, telling in {
+        "solution.ipynb": b"BEGIN SOLUTION",
+        "rubric.md": b"Earns the mark",
+    }.items():
+        assert telling in (ROOT / "assignment" / file).read_bytes()
+        assert [name for name, data in published.items() if telling in data] == []
