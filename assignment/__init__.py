@@ -1,0 +1,1 @@
+"""The marked assignment. It holds the solution, so the wheel and the site omit it."""
