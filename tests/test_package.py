@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from importlib import import_module
 
 import pytest
+from packaging.requirements import Requirement
 from support import ROOT, TINY_FLAGS
 
 import melu_lib
@@ -19,6 +21,18 @@ def test_type_checkers_see_the_names_that_load_on_first_use():
         (ROOT / "melu_lib/__init__.py").read_text(),
     )
     assert {name: home for home, name in imports} == melu_lib._HOMES
+
+
+def test_installing_on_colab_replaces_none_of_its_packages():
+    listed = ROOT.parent / "shared/colab.txt"
+    if not listed.exists():
+        pytest.skip("Colab's versions are not in ../shared")
+    colab = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", listed.read_text()))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = [Requirement(line) for line in project["dependencies"]]
+    there = [need for need in needs if need.name in colab]
+    assert len(there) > 20
+    assert [need for need in there if colab[need.name] not in need.specifier] == []
 
 
 @pytest.mark.parametrize("package", ["", ".analysis", ".elm", ".plots", ".widgets"])
@@ -55,6 +69,7 @@ def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(
     assert sorted(os.listdir(shipped / "notebooks")) == sorted(
         p.name for p in ROOT.glob("notebooks/*.ipynb")
     )
+    assert sorted(os.listdir(shipped / "data")) == sorted(os.listdir(ROOT / "data"))
     assert (shipped / "data/study/study.json").exists() and not (
         shipped / "data/study/executed"
     ).exists()
