@@ -1,5 +1,6 @@
 """A table of results as people read it: rounded, with each interval by its value."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
@@ -29,6 +30,8 @@ _HEADINGS = METRICS | {
     "step_ms": "step in ms",
     "share": "share of the label",
 }
+_LONG_NAME = re.compile(r"\S{25}")
+_EXPONENT = re.compile(r"[\d.]+e-\d+")
 _PERCENT = "{:.1%}".format
 _FORMS: dict[str, Callable[[float], str]] = {
     "macro_f1": "{:.3f}".format,
@@ -56,11 +59,19 @@ class Cell:
 
     def html(self) -> str:
         """An interval goes under its value, or four would be wider than the page."""
+        value = _unbroken(self.value)
         if self.is_words:
-            return f'<td class="words">{escape(self.value)}</td>'
+            # Only a name such as a path may break anywhere, and so fit the page.
+            style = "words long" if _LONG_NAME.search(self.value) else "words"
+            return f'<td class="{style}">{value}</td>'
         if self.interval:
-            return f"<td>{escape(self.value)} <small>({self.interval})</small></td>"
-        return f"<td>{escape(self.value)}</td>"
+            return f"<td>{value} <small>({_unbroken(self.interval)})</small></td>"
+        return f"<td>{value}</td>"
+
+
+def _unbroken(text: str) -> str:
+    """As HTML. A browser would take the sign in 1e-05 for a hyphen, and break there."""
+    return _EXPONENT.sub(r'<span class="number">\g<0></span>', escape(text))
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
