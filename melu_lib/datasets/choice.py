@@ -6,12 +6,11 @@ from functools import cache
 from natsort import natsort_key
 
 from melu_lib.datasets import words
-from melu_lib.datasets.fields import Field, folder_paths, outside_names
+from melu_lib.datasets.fields import FEW, Field, folder_paths, outside_names
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.name_fields import MOST_MISSING, Names
 from melu_lib.datasets.splits import is_split_name
 
-FEW = 5  # Fewer groups than this cannot fill the usual folds.
 _CHANCE = 0.02  # the share of the images in which random numbers may meet
 _LEAST_WORDS = 3  # to a class. Fewer are kinds of picture, such as left and right.
 
@@ -87,15 +86,17 @@ class _Images:
         return len(values) >= FEW and len(repeats) >= _LEAST_WORDS * runs
 
     def is_id(self, field: Field) -> bool:
-        """Many numbers that most images share, and not the same in every class."""
-        if len(field.distinct) < FEW or not words.are_numbered(field.distinct):
+        """Many numbers that most images share, and that are no mere count."""
+        values, classes = field.distinct, self._by_class(field).values()
+        if len(values) < FEW or not words.are_numbered(values):
             return False
-        lowest = min(field.distinct, key=natsort_key)
-        classes = self._by_class(field).values()
+        if (field.bare and words.count_up(values)) or words.are_dates(values):
+            return False
+        lowest = min(values, key=natsort_key)
         return (
             2 * self._repeats(field).total() >= len(self._runs)
-            and all(len(values) > 1 for values in classes)
-            and not all(lowest in values for values in classes)
+            and all(len(each) > 1 for each in classes)
+            and not all(lowest in each for each in classes)
         )
 
     def _tells(self, field: Field) -> bool:

@@ -1,7 +1,6 @@
 """The columns, tags, folders and parts of names that tell a set's images apart."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ from melu_lib.datasets.images import may_be_dicom
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.splits import is_split_name
 
+FEW = 5  # Fewer groups than this cannot fill the usual folds.
 _NAMED_HEADING = re.compile(
     rf"(?i)(?<![a-z])({'|'.join(words.NOUNS)}|sample)[\W_]*(?:{words.ID_WORDS})?$"
 )
@@ -28,7 +28,7 @@ class Field:
     option: str  # the value of --groups
     values: Sequence[str]  # for each image; "" where it has none
     noun: str = ""  # only if the set itself says so, as in "patient7"
-    bare: bool = False  # a number with no word, or with one such as "tile"
+    bare: bool = False  # a folder, or a number with no word or one such as "tile"
     code: bool = False  # random letters and digits, such as a hash
     of_subjects: bool = False  # folders that are laid out as patients' are
 
@@ -99,7 +99,9 @@ def from_subfolders(listing: Listing) -> Field:
 def outside_names(listing: Listing) -> list[Field]:
     """The columns and tags, those of patients first. Then the folders, outside in."""
     columns = [from_column(listing, heading) for heading in listing.columns]
-    stated = [each for each in columns if each.noun or _may_hold_ids(each, listing)]
+    stated = [c for c in columns if c.noun or _ID_HEADING.search(_spaced(c.option))]
+    if not any(each.noun for each in stated):
+        stated += [each for each in columns if _may_hold_ids(each, listing.labels)]
     if listing.arrays is None:
         stated.append(from_dicom(listing))
     stated.sort(key=lambda each: (not each.whole, not each.noun))
@@ -122,15 +124,12 @@ def _spaced(heading: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
 
 
-def _may_hold_ids(column: Field, listing: Listing) -> bool:
-    """Unlike an age or a sex, it is headed as an id or its values keep to a class."""
-    pairs = set(zip(column.values, listing.labels, strict=True))
-    spread = Counter(value for value, _ in pairs)
-    in_one_class = sum(spread[value] == 1 for value in column.values)
-    repeats = 2 * len(column.distinct) <= len(column.values)
-    return bool(_ID_HEADING.search(_spaced(column.option))) or (
-        repeats and in_one_class >= 0.9 * len(column.values)
-    )
+def _may_hold_ids(column: Field, labels: list[str]) -> bool:
+    """Unlike an age or a sex, its values keep to one class, or are long numbers."""
+    pairs = set(zip(column.values, labels, strict=True))
+    long = all(re.search(r"(?<![\d.,])\d{3}", value) for value in column.distinct)
+    many = len(column.distinct) >= FEW
+    return many and (long or len(pairs) <= 1.1 * len(column.distinct))
 
 
 def _levels(listing: Listing) -> Iterator[tuple[int, list[str]]]:
@@ -150,7 +149,7 @@ def _folder(option: str, values: list[str], listing: Listing) -> Field:
         holds_classes and not words.count_up(names)
     )
     noun = words.noun_of(names)
-    return Field("folder", option, values, noun, of_subjects=of_subjects)
+    return Field("folder", option, values, noun, bare=True, of_subjects=of_subjects)
 
 
 def _own_folders(listing: Listing) -> list[str]:

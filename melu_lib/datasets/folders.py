@@ -10,7 +10,7 @@ from unicodedata import normalize
 from natsort import natsorted
 
 from melu_lib.datasets import words
-from melu_lib.datasets.choice import FEW
+from melu_lib.datasets.fields import FEW
 from melu_lib.datasets.listing import Layout, Listing
 from melu_lib.datasets.masks import find_masks, masks_note
 from melu_lib.datasets.notes import Note

@@ -37,13 +37,11 @@ class Names:
         for row in self._examples:
             for proposal in self._propose(row):
                 proposals.setdefault(proposal[2].option, proposal)
-        found = []
-        for _, _, field, plainer in sorted(proposals.values(), key=lambda p: p[:2]):
-            field = self._read(field, plainer)
-            # A word that few names have is no field, unless it names a group.
-            if field.noun or not plainer or field.missing <= MOST_MISSING:
-                found.append(field)
-        return found
+        return [
+            self._read(field, plainer)
+            for _, _, field, plainer in sorted(proposals.values(), key=lambda p: p[:2])
+            if field.noun or not plainer or self._marks(field.option)
+        ]
 
     def stretches(self) -> list[Field]:
         """Several fields together, and those counted from the end of a name."""
@@ -98,6 +96,11 @@ class Names:
             if not code and re.search(r"\d\D", part[0]):  # as "12L"
                 head = rf"{start}([^\W\d_]*\d+)"
                 yield number, 3, Field("name", head, [], bare=bare), ""
+
+    def _marks(self, pattern: str) -> bool:
+        """A word marks a field if nearly every name has it, and none has it twice."""
+        counts = [len(re.findall(pattern, name)) for name in self._names]
+        return max(counts) == 1 and counts.count(0) <= MOST_MISSING * len(counts)
 
     def _read(self, field: Field, plainer: str = "") -> Field:
         """The field with its values, under the plainer pattern if that finds them."""

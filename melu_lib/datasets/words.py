@@ -67,7 +67,7 @@ MOMENT_OR_PLACE = re.compile(rf"{_DATE}{_TIME}(?!\d)|{_PLACE}")
 NO_FIELD = re.compile(
     rf"{MOMENT_OR_PLACE.pattern}|{_DATE}(?!\d)|{VIEW.pattern}"
     r"|(?i:(?<=[\da-f]{8})(?:-[\da-f]{4}){3}-[\da-f]{12})"  # all but a UUID's start
-    r"|\.[^.]+$"
+    r"|(?<![A-Za-z\d])\d+x\d+(?![A-Za-z\d])|\.[^.]+$"  # a size, and the extension
 )
 
 
@@ -95,6 +95,10 @@ def form(text: str) -> str:
 
 def are_numbered(names: Collection[str], share: float = 0.9) -> bool:
     return len(_numbers(names)) >= share * len(names)
+
+
+def are_dates(names: Collection[str]) -> bool:
+    return all(re.fullmatch(rf"\D*{_DATE}\D*", name) for name in names)
 
 
 def count_up(names: Collection[str]) -> bool:

@@ -67,16 +67,18 @@ FOUND = [
     ("sub-{s:02}_slice-{i}.png", "subject"),
     ("wellB{s:02}_f{i}.tif", "well"),
     ("plate{s}_wellA0{i}.tif", "plate"),
-    ("{s:03}_{n}.png", "group"),
+    ("7{s:03}_{n}.png", "group"),
+    ("S{s}7{s}/IMG_{i}.png", "group"),
     ("h{s}_{i}.tif", "group"),
-    ("{s}_x{i}_y0.png", "group"),
-    ("{s}_40x_{i}.png", "group"),
+    (lambda s, i, **_: f"{'BCD'[s % 3]}{s}_{i}_00d04h.tif", "group"),
+    ("m{s}_x{i}_y0.png", "group"),
+    ("m{s}_40x_{i}.png", "group"),
     ("sj-03-28{s:02}_00{i}.tif", "group"),
     ("{label}_P{s}_x{i}_y0.png", "group"),
     ("{label}-101{s:02}-{i}.jpeg", "group"),
     ("SOB_B_A-14-22{s:02}-40-{i:03}.png", "group"),
     ("S21-1{s:02} [x={i}00,y=0,w=512,h=512].png", "group"),
-    ("image{s}_tile{i}.png", "group"),
+    ("image4{s:02}_tile{i}.png", "group"),
     ("2024031{i}_103{s:02}.png", "group"),
     ("104{s:02}_slide{i}.png", "group"),
     ("patient{s}/{i}.png", "patient"),
@@ -144,6 +146,7 @@ def test_numbers_dates_and_positions_are_no_groups(name):
         lambda s, i, **_: f"{PEOPLE[s - 1]}/img_{i // 2}_{i % 2}.png",
         "{i:03}_slide{s}.png",
         "{i}_h{s}.tif",
+        "{s}_{i}.png",
         "day{i}/mouse{s}.png",
         "{s}{i}A_{s}.png",
         lambda s, i, **_: f"{s}{'abcdef'[i]}.png",
@@ -175,6 +178,8 @@ def test_a_field_after_class_names_of_unequal_length_is_offered():
     "name",
     [
         lambda n, **_: f"batch{n % 6}/{n}.png",
+        lambda n, s, **_: f"batch{s}/{n}.png",
+        lambda n, s, **_: f"202403{s:02}/{n}.png",
         lambda n, **_: f"{100 + n % 6}CANON/IMG_{n}.png",
         lambda n, **_: f"{('IMG', 'DSC')[n % 2]}_{n // 2}.png",
         lambda n, s, **_: f"img{n}_age{40 + s}.png",
@@ -219,9 +224,16 @@ def test_columns_that_cross_or_have_gaps_are_a_doubt():
     assert "is empty for benign/0.png" in str(with_groups(gaps).doubt)
 
 
-@pytest.mark.parametrize("heading", ["eye_id", "MRN"])
-def test_another_column_of_ids_is_asked_about(heading):
-    listing = with_columns(age=lambda n: n % 7, **{heading: lambda n: n // IMAGES})[0]
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [
+        ("eye_id", lambda n: n % 9),
+        ("fish", lambda n: n // IMAGES),
+        ("MRN", lambda n: 4000 + n % 9),
+    ],
+)
+def test_another_column_of_ids_is_asked_about(heading, cell):
+    listing = with_columns(age=lambda n: 30 + n % 7, **{heading: cell})[0]
     assert offered(with_groups(listing).doubt)[:-2] == [heading]
 
 
