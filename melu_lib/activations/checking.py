@@ -12,8 +12,8 @@ from melu_lib.support.messages import unknown
 
 from .differences import disagreements
 from .findings import ActivationCheck, Finding, Level
-from .kernels.paths import activation_path, reference_path
-from .modules import Piecewise
+from .kernels.paths import reference_path
+from .modules import Channelwise
 from .optimising import activation_penalty
 from .precision import has_native_bf16
 from .registry import canonical_name
@@ -319,12 +319,12 @@ def _code_that_runs(use: _Use) -> _Outcome:
     layer = use.layer()
     if type(layer).__module__.startswith("torch.nn."):
         return "ok", "It runs as PyTorch's own layer."
-    if not isinstance(layer, Piecewise):
-        return "note", "It is not fused: each operation makes a pass over the tensor."
-    path = activation_path(use.device)
-    if path in ("llvm", "triton"):
+    cause = "it is a class, not a formula"
+    if isinstance(layer, Channelwise):
+        cause = layer.to(use.device).why_unfused() or ""
+    if not cause:
         return "ok", "It runs as a fused kernel."
-    return "note", f"It is not fused here: it takes the slower path {path!r}."
+    return "note", f"It is not fused, and so slower, because {cause}."
 
 
 _CHECKS: dict[str, Callable[[_Use], _Outcome]] = {

@@ -124,7 +124,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         function = called_function(func, args, kwargs)
-        if function and not any(_is_opaque(each.module) for each in self.running):
+        if function and not any(is_opaque(each.module) for each in self.running):
             x = args[0] if args else kwargs["input"]
             self.note(self.running[-1].name, None, function, x)
         if func in CHANNEL_AXES and self.sightings and args:
@@ -148,7 +148,7 @@ class _Recorder(TorchFunctionMode):
         self.sightings.append(Sighting(call, tuple(x.shape), self.axes.of(x), after))
 
 
-def _is_opaque(module: nn.Module) -> bool:
+def is_opaque(module: nn.Module) -> bool:
     """An activation, or a gate such as a hard sigmoid: a ReLU inside it is no site."""
     kind = type(module)
     is_gate = "sigmoid" in kind.__name__.lower() and not list(module.parameters())

@@ -56,3 +56,17 @@ def with_hooks_of(old: nn.Module, new: nn.Module) -> nn.Module:
     if old._backward_hooks:
         new._is_full_backward_hook = old._is_full_backward_hook
     return new
+
+
+def in_place_of(old: nn.Module, new: nn.Module) -> nn.Module:
+    """`with_hooks_of`, in the very tables of `old`, to which the hooks' handles refer.
+
+    A model that keeps a handle to a table that is gone cannot be copied or saved.
+    """
+    with_hooks_of(old, new)
+    for kind in (*_HOOKS, *_HOOK_OPTIONS):
+        table = getattr(old, kind)
+        table.clear()
+        table.update(getattr(new, kind))
+        setattr(new, kind, table)
+    return new

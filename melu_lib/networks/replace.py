@@ -12,7 +12,7 @@ from melu_lib.activations import canonical_name, make_activation
 from melu_lib.activations.adapter import adapted
 from melu_lib.activations.factories import Factory, build
 from melu_lib.networks.calls import cloned, seeded, trials
-from melu_lib.networks.copies import copy_of, with_hooks_of
+from melu_lib.networks.copies import copy_of, in_place_of
 from melu_lib.networks.examples import Example, as_inputs
 from melu_lib.networks.routing import routes_in
 from melu_lib.networks.sites import Site, Where, find_sites
@@ -90,7 +90,7 @@ def _install(
         if name not in layers:
             continue
         new = layers[name].to(device, dtype).train(old.training)
-        model.set_submodule(name, with_hooks_of(old, new))
+        model.set_submodule(name, in_place_of(old, new))
         owner = model.get_submodule(name.rpartition(".")[0])
         if isinstance(owner, nn.TransformerDecoderLayer):
             # Without this, torch gives the owner's copies F.relu.

@@ -25,12 +25,14 @@ def refusal(name: str, cause: str) -> ValueError:
 
 def unshare_layers(model: nn.Module) -> None:
     """One activation layer that sits in several slots becomes one for each."""
+    seen = set()  # The first slot keeps the layer, to which handles of hooks refer.
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
             if child is None:
                 continue
-            if plain_name(layer_function(child) or "") in PLAIN_NAMES:
+            if child in seen and plain_name(layer_function(child) or "") in PLAIN_NAMES:
                 parent._modules[name] = copy_of(child, shared=hooks_of(child))
+            seen.add(child)
 
 
 def separate(

@@ -14,6 +14,7 @@ from melu_lib.networks.calls import Call, Sighting, layer_function, trials
 from melu_lib.networks.copies import copy_of
 from melu_lib.networks.examples import Example, as_inputs
 from melu_lib.networks.routing import routes_in
+from melu_lib.networks.unreached import unreached_calls
 from melu_lib.support.messages import some, unknown
 
 Where = str | Iterable[str] | Callable[[str], bool] | None
@@ -53,6 +54,7 @@ def find_sites(
     separation.unshare_layers(model)
     before, error = trials(copy_of(model), inputs)
     sightings = [sighting for trial in before for sighting in trial.sightings]
+    unreached = unreached_calls(model, (each.call for each in sightings), functions)
 
     wanted, left = [], []
     for call in dict.fromkeys(sighting.call for sighting in sightings):
@@ -79,6 +81,7 @@ def find_sites(
 
     idle = [name for name in _layers(model, functions) if chosen(name)]
     idle = [name for name in idle if name not in paths.values()]
+    idle += dict.fromkeys(place for path, place in unreached.items() if chosen(path))
     # Any other list of functions says that the rest is left on purpose.
     _warn(left if functions in (("relu",), PLAIN_NAMES) else [], idle, error)
     return model, sites

@@ -196,7 +196,9 @@ def test_a_broken_activation_is_caught_for_its_own_cause(factory, topics, words)
 
 def test_notes_say_where_it_starts_and_whether_it_is_fused():
     assert set(levels("melu4").values()) == {"ok"}
-    assert levels("elu")["start"] == levels("swish")["code"] == "note"
+    assert levels("elu")["start"] == "note"
+    register_activation("mine", lambda x: x - x.mean())
+    assert "because it uses mean" in check_activation("mine").findings[-1].text
     with reference_path():
         assert levels("melu4")["code"] == "note"
 

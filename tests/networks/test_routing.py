@@ -135,6 +135,52 @@ def test_a_branch_that_the_example_misses_keeps_its_function_and_says_so(functio
         assert_close(new(X[:1]), F.elu(new.c(X[:1].relu())))
 
 
+def rectified(x):
+    return torch.relu(x)
+
+
+class Branching(nn.Module):
+    def __init__(self, rare):
+        super().__init__()
+        self.rare = rare
+
+    def forward(self, x):
+        return self.rare(x) if len(x) == 1 else x
+
+
+class Rectifying(nn.Module):
+    def forward(self, x):
+        return F.relu(x)
+
+
+@pytest.mark.parametrize(
+    ("rare", "place"),
+    [
+        (lambda x: x.relu(), "<lambda>"),
+        (lambda x: rectified(x), "test_routing.rectified"),
+        (F.relu, "Branching.rare"),
+        (Rectifying(), "Rectifying.forward"),
+    ],
+)
+def test_a_modules_only_call_is_named_if_the_example_misses_it(rare, place):
+    model = nn.Sequential(nn.Linear(4, 4), Rectifying(), Branching(rare))
+    with pytest.warns(UserWarning, match=f"never reached relu in .*{place}, left"):
+        replace_activations(model, "elu", X)
+    replace_activations(model, "elu", X, where="1")
+    assert_close(
+        replace_activations(model, "elu", X[:1])(X[:1]), F.elu(F.elu(model[0](X[:1])))
+    )
+
+
+def test_a_model_that_keeps_the_handles_of_its_hooks_can_use_them():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+    model.handle = model[1].register_forward_hook(lambda _layer, _args, y: -y)
+    new = copy.deepcopy(replace_activations(model, "melu4", X))
+    assert_close(new(X), -model[0](X).relu())
+    new.handle.remove()
+    assert_close(new(X), model[0](X).relu())
+
+
 def test_a_model_that_needs_more_to_train_is_replaced_with_a_warning():
     with pytest.warns(UserWarning, match="fails in training mode.*ZeroDivisionError"):
         replace_activations(
