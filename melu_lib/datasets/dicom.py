@@ -105,7 +105,8 @@ def _frames(tags: Any) -> int:
 
 
 def _check_readable(tags: Any, reading: Reading) -> None:
-    if not any(f"{kind}PixelData" in tags for kind in ("", "Float", "DoubleFloat")):
+    pixels = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+    if "Columns" not in tags or not any(name in tags for name in pixels):
         raise ValueError("is a DICOM file that holds no image; it may be cut short")
     width, height, meaning = tags.Columns, tags.Rows, tags.PhotometricInterpretation
     whole = tags.get("TotalPixelMatrixColumns"), tags.get("TotalPixelMatrixRows")
@@ -140,7 +141,7 @@ def _stored_values(tags: Any) -> np.ndarray:
     except Exception as error:  # pydicom's own words are a list of plugins.
         raise ValueError(
             "has DICOM pixels that are damaged, or in an encoding that is not read "
-            f"({getattr(syntax, 'name', 'not stated')}); export it uncompressed"
+            f"({getattr(syntax, 'name', 'not stated')}); export it anew, uncompressed"
         ) from error
     if tags.PixelRepresentation:  # JPEG keeps the bits of a signed value, not its sign.
         half = 1 << (tags.BitsStored - 1)
