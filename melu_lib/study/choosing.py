@@ -15,6 +15,7 @@ from melu_lib.support.resources import resource
 from melu_lib.training.recipe import DEFAULT_PRESET
 
 Source = Experiment | Study | str | Path | None
+_COPY = "shipped-study"  # "study" may be the user's own
 
 
 def open_experiments(
@@ -79,7 +80,7 @@ def learned_members(experiment: Experiment) -> list[str]:
     def has_shapes(member: str) -> bool:
         learned = [layer for layer in experiment.layers(member) if layer.parameters]
         try:
-            return bool(learned and learned[0].module())
+            return bool(learned and learned[0].curve())
         except ValueError:
             return False
 
@@ -93,8 +94,9 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
 
     >>> print(describe_gaps(open_experiments(dataset="lymphoma")[0], ["relu", "swish"]))
     Not in this study: swish.
-    Copy the folder melu_lib.resource("data/study") to one named study, then run:
-        melu run lymphoma --out study --activations swish --preset tuned --groups none
+    Copy the folder ... to here, name it shipped-study, and run:
+        melu run lymphoma --out shipped-study --activations swish --preset tuned ...
+    Then set study = 'shipped-study', dataset = 'lymphoma' in the first cell, ...
     """
     status, stored = experiment.status(), experiment.stored
     absent = [member for member in wanted if stored.full_name(member) not in status]
@@ -112,25 +114,25 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
 
 
 def _how_to_train(experiment: Experiment, members: list[str]) -> list[str]:
-    study = experiment.stored.study
-    lines = ["To train what is missing, run:"]
+    stored, study = experiment.stored, experiment.stored.study
+    lines, parameters = ["To train what is missing, run:"], {}
     if study == resource("data/study"):
-        study = Path("study")
-        copy = 'Copy the folder melu_lib.resource("data/study") to one named study'
-        lines = [f"{copy}, then run:"]
+        lines = [f"Copy the folder {study} to here, name it {_COPY}, and run:"]
+        study = Path(_COPY)
+        parameters = {"study": _COPY, "dataset": experiment.dataset}
     apart = []
     if experiment.settings["preset"] == "quick":  # It is no recipe for networks.
-        apart = [m for m in members if not kind_of(Name.parse(m)).closed_form]
-    here = [member for member in members if member not in apart]
-    if here:
+        apart = [m for m in members if kind_of(Name.parse(m)).has_seeds]
+    if here := [member for member in members if member not in apart]:
         lines.append(f"    {_in_the_experiment(experiment, here, study)}")
     if apart:
-        stored = experiment.stored
-        changes = dict.fromkeys(recipe_flags(stored, study)) | image_flags(
-            stored, study
-        )
-        anew = run_command(stored, apart, study, **changes)
-        lines.append(f"    {anew}")
+        changes = dict.fromkeys(recipe_flags(stored, study))
+        changes |= image_flags(stored, study) | {"preset": DEFAULT_PRESET}
+        lines.append(f"    {run_command(stored, apart, study, **changes)}")
+        parameters |= {"recipe": DEFAULT_PRESET, "backbone": None}
+    if parameters:
+        settings = ", ".join(f"{key} = {value!r}" for key, value in parameters.items())
+        lines.append(f"Then set {settings} in the first cell, and run all cells.")
     return lines
 
 
