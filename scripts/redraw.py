@@ -20,10 +20,17 @@ import nbformat
 from nbclient import NotebookClient
 from PIL import Image
 
-from melu_lib.analysis import pairwise_wilcoxon, paper_accuracy, paper_table, save_table
+from melu_lib.analysis import pairwise_wilcoxon, paper_accuracy, paper_table
+from melu_lib.analysis.export import table_bytes
 
 FIGURES = Path(__file__).resolve().parents[1] / "figures"
 START, *LESSONS = sorted((FIGURES.parent / "notebooks").glob("[0-9]*.ipynb"))
+ORDER = {
+    "First class: activations": (1, 2, 11),
+    "Between the classes: shapes that are learned": (3, 4),
+    "Second class: judging a claim": (5, 6, 7),
+    "Further: learning without backpropagation": (8, 9, 10),
+}
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -90,11 +97,17 @@ def redraw(path: Path) -> None:
 
 
 def list_of_lessons() -> str:
-    lines = ["## The lessons\n", "Each asks one question, and ends with exercises.\n"]
-    for path in LESSONS:
-        heading = nbformat.read(path, 4).cells[0].source.splitlines()[0]
-        _, number, question = heading.split(" ", 2)
-        lines.append(f"{number} [{question}]({path.name})")
+    lines = [
+        "## The lessons\n",
+        "Each asks one question, and ends with exercises. Take them in this order.",
+    ]
+    paths = {int(path.name[:2]): path for path in LESSONS}
+    for part, numbers in ORDER.items():
+        lines.append(f"\n**{part}**\n")
+        for number in numbers:
+            heading = nbformat.read(paths[number], 4).cells[0].source.splitlines()[0]
+            question = heading.split(" ", 2)[2]
+            lines.append(f"- Lesson {number}: [{question}]({paths[number].name})")
     return "\n".join(lines)
 
 
@@ -123,7 +136,7 @@ def main(prefixes: list[str]) -> None:
             print(path.name, flush=True)
             redraw(path)
     table6 = pairwise_wilcoxon(paper_accuracy()[paper_table(6).columns])
-    save_table(table6.round(6), FIGURES / "table6.csv")
+    (FIGURES / "table6.csv").write_bytes(table_bytes(table6.round(6), ".csv"))
 
 
 if __name__ == "__main__":

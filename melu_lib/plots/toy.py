@@ -87,8 +87,8 @@ def film(run: ToyRun) -> dict[str, Any]:
     epochs = np.linspace(0, len(run.losses) - 1, _FRAMES).round().astype(int)
     return {
         "frames": [_frame(run, epoch) for epoch in np.unique(epochs).tolist()],
-        "points": _short(np.c_[run.points, run.labels]),
-        "losses": _short(run.losses, 4),
+        "points": short(np.c_[run.points, run.labels]),
+        "losses": short(run.losses, 4),
         "x": _X.tolist(),
         "relu": np.maximum(_X, 0).tolist(),
         "ylim": _heights(run),
@@ -108,12 +108,13 @@ def _frame(run: ToyRun, epoch: int) -> dict[str, Any]:
     return {
         "epoch": epoch,
         "accuracy": run.accuracies[epoch],
-        "outline": [_short(ring.T) for ring in rings],
-        "units": [list(map(_short, unit)) for unit in _units(run, epoch)],
+        "outline": [short(ring.T) for ring in rings],
+        "units": [list(map(short, unit)) for unit in _units(run, epoch)],
     }
 
 
-def _short(values: Any, decimals: int = 2) -> Any:
+def short(values: Any, decimals: int = 2) -> Any:
+    """Rounded, finite, and in lists: fit for JSON."""
     return np.nan_to_num(np.asarray(values, dtype=float)).round(decimals).tolist()
 
 
@@ -126,7 +127,7 @@ def _logits(network: nn.Module) -> np.ndarray:
 def _units(run: ToyRun, epoch: int) -> list[tuple[float, float, np.ndarray]]:
     """For each hidden unit: its least and greatest input, and its activation."""
     hidden, activation, *_ = run.networks[epoch]
-    inputs = hidden(torch.from_numpy(run.points)).numpy()
+    inputs = hidden(torch.from_numpy(run.points)).flatten(1).numpy()
     values = np.broadcast_to(response(activation, _X), (len(_X), inputs.shape[1]))
     return list(zip(inputs.min(axis=0), inputs.max(axis=0), values.T, strict=True))
 

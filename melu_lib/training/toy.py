@@ -33,8 +33,21 @@ class ToyRun:
     accuracies: np.ndarray
 
 
-def _random_points(count: int) -> Tensor:
-    return EXTENT * (2 * torch.rand(count, 2) - 1)
+class Units(nn.Linear):
+    """Gives images of one pixel, since a user's activation may take nothing else."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(1))[:, :, None, None]
+
+
+def simulate(problem: str, count: int) -> tuple[Tensor, Tensor]:
+    """Random points of the plane, and their classes."""
+    if problem not in PROBLEMS:
+        raise ValueError(
+            f"Unknown toy problem {problem!r}. Known: {', '.join(PROBLEMS)}."
+        )
+    points = EXTENT * (2 * torch.rand(count, 2) - 1)
+    return points, PROBLEMS[problem](*points.T) > 0
 
 
 def train_toy(
@@ -52,25 +65,20 @@ def train_toy(
     >>> bool(run.losses[-1] < run.losses[0])
     True
     """
-    if problem not in PROBLEMS:
-        raise ValueError(
-            f"Unknown toy problem {problem!r}. Known: {', '.join(PROBLEMS)}."
-        )
     if width < 1 or epochs < 1:
         raise ValueError(
             f"width and epochs must be at least 1, not {width} and {epochs}."
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        points, unseen = _random_points(400), _random_points(1000)
-        hidden, output = nn.Linear(2, width), nn.Linear(width, 1)
+        points, labels = simulate(problem, 400)
+        unseen, unseen_labels = simulate(problem, 1000)
+        hidden, output = Units(2, width), Units(width, 1)
         network = nn.Sequential(
             hidden, make_activation(activation, width), output, nn.Flatten(0)
         )
     # MeLU's hats lie right of zero, so start the inputs among them.
     nn.init.constant_(hidden.bias, 1.0)
-    labels = PROBLEMS[problem](*points.T) > 0
-    unseen_labels = PROBLEMS[problem](*unseen.T) > 0
 
     optimiser = torch.optim.Adam(network.parameters(), lr=0.04)
     networks, losses, accuracies = [], [], []

@@ -3,6 +3,7 @@
 from melu_lib.study.choosing import describe_gaps, learned_members, open_experiments
 from melu_lib.widgets.activations import activation_explorer
 from melu_lib.widgets.base import Explorer
+from melu_lib.widgets.deep import deep_explorer, train_deep
 from melu_lib.widgets.elm import (
     few_labels_explorer,
     hidden_unit_explorer,
@@ -13,11 +14,14 @@ from melu_lib.widgets.lessons import (
     baseline_seeds,
     beside_the_paper,
     describe_activations,
+    describe_alarms,
     describe_control,
     describe_groups,
     describe_seeds,
     learned_layers,
+    seed_scatter,
     under_each_preset,
+    without_shared_images,
 )
 from melu_lib.widgets.melu import MeLUExplorer, melu_explorer
 from melu_lib.widgets.readout import PooledImages, readout_explorer
@@ -31,7 +35,9 @@ __all__ = [
     "activation_explorer",
     "baseline_seeds",
     "beside_the_paper",
+    "deep_explorer",
     "describe_activations",
+    "describe_alarms",
     "describe_control",
     "describe_gaps",
     "describe_groups",
@@ -47,8 +53,11 @@ __all__ = [
     "open_experiments",
     "outlier_explorer",
     "readout_explorer",
+    "seed_scatter",
     "shape_explorer",
+    "train_deep",
     "train_toy",
     "training_explorer",
     "under_each_preset",
+    "without_shared_images",
 ]

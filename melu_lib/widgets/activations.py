@@ -5,20 +5,20 @@ from functools import cached_property
 
 import ipywidgets as widgets
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import (
-    APLU,
-    SReLU,
-    activation_names,
-    canonical_name,
-    make_activation,
-)
-from melu_lib.analysis.shapes import response
+from melu_lib.activations import APLU, SReLU, canonical_name
+from melu_lib.analysis.shapes import curve_of, response
 from melu_lib.plots.activations import plot_activations
 from melu_lib.plots.style import new_figure
-from melu_lib.widgets.base import Explorer, row, show_only, slider
+from melu_lib.widgets.base import (
+    Explorer,
+    activation_menu,
+    nothing_to_show,
+    row,
+    show_only,
+    slider,
+)
 
 _MOST_SLIDERS = 64  # an activation may hold a whole small network
 _Limits = tuple[float, float]
@@ -40,10 +40,7 @@ class _Adjustable:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        # APLU's hinges start at random places.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            module = make_activation(name, 1).eval()
+        module = curve_of(name)
         self.module = _SELU() if type(module) is nn.SELU else module
         self.scale = getattr(module, "max_input", 1)
         self.span = (-4 * self.scale, 5 * self.scale)
@@ -131,16 +128,23 @@ def activation_explorer(name: str = "melu4", menu: bool = True) -> Explorer:
     """An activation's value and derivative beside ReLU's, with sliders for its numbers.
 
     The menu offers every other activation, among them those that you registered.
+    For one that cannot be drawn, the caption says why.
 
     >>> activation_explorer("prelu").controls["prelu slope"].value = -1
     """
     # With no network there is nothing from which to measure a maxInput.
     name = canonical_name(name).replace("@auto", "@1")
-    names = [*map(canonical_name, activation_names()), name] if menu else [name]
-    activations = {each: _Adjustable(each) for each in names}
-    choice = widgets.Dropdown(
-        options=list(activations), value=name, description="activation"
-    )
+    choice = activation_menu(name)
+    if not menu:
+        choice = widgets.Dropdown(options=[name], description="activation")
+    activations, why_not = {}, {}
+    for each in choice.options:
+        try:
+            activations[each] = _Adjustable(each)
+        except ValueError as error:
+            why_not[each] = str(error)
+    if why_not and not menu:
+        return nothing_to_show(why_not[name])
     sliders = {
         f"{each.name} {label}": control
         for each in activations.values()
@@ -149,6 +153,9 @@ def activation_explorer(name: str = "melu4", menu: bool = True) -> Explorer:
     figure, axes = new_figure(1, 2)
 
     def draw(activation: str, **_: float) -> str:
+        if activation in why_not:
+            show_only(sliders, [])
+            return why_not[activation]
         chosen = activations[activation]
         show_only(sliders, [f"{activation} {label}" for label in chosen.sliders])
         for ax, limits in zip(axes, chosen.limits, strict=True):

@@ -8,14 +8,11 @@ from typing import Any
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
-from melu_lib.plots.style import styled
+from melu_lib.activations import activation_names, canonical_name
+from melu_lib.plots.style import new_figure, styled
 from melu_lib.widgets.painter import Painter
 from melu_lib.widgets.still import Still, as_text
-
-# A slider over a list of options lets one type in its readout, and then ignores it.
-_NO_TYPING = """.melu-options .widget-readout {
-    pointer-events: none; -webkit-user-modify: read-only
-}"""
+from melu_lib.widgets.watch import Watch
 
 
 class Explorer(widgets.VBox):
@@ -27,7 +24,7 @@ class Explorer(widgets.VBox):
     caption. `panel` arranges the controls.
 
     A saved or exported notebook keeps a *still*: the picture as it was left, with its
-    settings and caption.
+    settings and caption. While the kernel is busy or gone, the explorer says so.
 
     >>> from ipywidgets import IntSlider
     >>> from melu_lib.plots import new_figure
@@ -56,17 +53,17 @@ class Explorer(widgets.VBox):
         self.caption = widgets.HTML()
         self._painter = Painter(figure)
         self._still = Still()
+        self._watch = Watch()
         self._paused = False
         super().__init__()
         # While the widget lives, it hides its still.
-        style = widgets.HTML(
-            f"<style>.{self._still.name} {{ display: none }} {_NO_TYPING}</style>"
-        )
+        style = widgets.HTML(f"<style>.{self._still.name} {{ display: none }}</style>")
         style.layout.display = "none"
         self.children = [
             row(panel or list(controls.values())),
             self.image,
             self.caption,
+            self._watch,
             style,
         ]
         self.add_class("melu-live")
@@ -91,6 +88,7 @@ class Explorer(widgets.VBox):
         """Draw the controls' present values."""
         if self._paused:
             return
+        self._watch.acknowledge(self._watched())
         self._painter.empty()
         self._paused = True  # `draw` may narrow a slider's range, which moves it
         try:
@@ -102,19 +100,31 @@ class Explorer(widgets.VBox):
             raise
         finally:
             self._paused = False
+            self._watch.acknowledge(self._watched())
         self.caption.value = as_text(sentence)
         settings = filter(None, map(_setting, self.controls.values()))
         self._still.update(self.image.value, [", ".join(settings), sentence])
+
+    def _watched(self) -> list[widgets.Widget]:
+        return list(self.controls.values())
 
     def _values(self) -> dict[str, Any]:
         return {name: control.value for name, control in self.controls.items()}
 
     def _ipython_display_(self) -> None:
-        self._still.display_below(super()._repr_mimebundle_() | {"text/plain": ""})
+        self._still.display_below(self._view() | {"text/plain": ""})
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        view = super()._repr_mimebundle_(**options)
-        return view | self._still.data | {"image/png": bytes(self.image.value)}
+        return self._view() | self._still.data | {"image/png": bytes(self.image.value)}
+
+    def _view(self) -> dict[str, Any]:
+        return {"application/vnd.jupyter.widget-view+json": self.get_view_spec()}
+
+
+def nothing_to_show(reason: str) -> Explorer:
+    figure, ax = new_figure(size=(9, 0.1))
+    ax.remove()
+    return Explorer(figure, {}, lambda: reason)
 
 
 def row(children: Sequence[widgets.Widget]) -> widgets.Box:
@@ -128,11 +138,13 @@ def slider(
     label: str, value: float, low: float, high: float, step: float = 0.05
 ) -> widgets.FloatSlider:
     """A slider for a real number."""
-    is_cut_short = len(label) > 12
-    style = {"description_width": "100px"} if is_cut_short else {}
-    return widgets.FloatSlider(
-        value, min=low, max=high, step=step, description=label, style=style
-    )
+    return widgets.FloatSlider(value, min=low, max=high, step=step, description=label)
+
+
+def activation_menu(name: str) -> widgets.Dropdown:
+    """Every known activation in alphabetical order, with `name` chosen."""
+    names = {*map(canonical_name, activation_names()), name}
+    return widgets.Dropdown(options=sorted(names), value=name, description="activation")
 
 
 def show_only(controls: Mapping[str, widgets.Widget], names: Sequence[str]) -> None:
@@ -143,7 +155,7 @@ def show_only(controls: Mapping[str, widgets.Widget], names: Sequence[str]) -> N
 
 def _setting(control: widgets.ValueWidget) -> str | None:
     """How a still states a control, unless it is hidden or an unticked box."""
-    value = getattr(control, "label", control.value)
+    value = getattr(control, "label", None) or control.value
     if control.layout.display == "none" or value is False:
         return None
     if value is True:

@@ -22,13 +22,15 @@ class Scene(anywidget.AnyWidget):
     _esm = traitlets.Unicode().tag(sync=True)
     _css = (STATIC / "scene.css").read_text(encoding="utf-8")
     data = traitlets.Dict().tag(sync=True)
-    values = traitlets.Dict().tag(sync=True)
+    # An echo of an earlier drag would undo the later ones.
+    values = traitlets.Dict().tag(sync=True, echo_update=False)
 
     def __init__(self, script: str, data: dict[str, Any]) -> None:
         shared = (STATIC / "scene.js").read_text(encoding="utf-8")
         own = (STATIC / script).read_text(encoding="utf-8")
         # A widget is one module, so the import gives way to the file that it names.
         super().__init__(_esm=shared + re.sub(r"(?m)^import .*$", "", own), data=data)
+        self.on_msg(lambda _, values, buffers: self.set_state({"values": values}))
 
 
 class DrawnExplorer(Explorer):
@@ -46,7 +48,7 @@ class DrawnExplorer(Explorer):
         scene: Scene,
         panel: Sequence[widgets.Widget] = (),
     ) -> None:
-        self.scene = scene
+        self.scene, self._panel = scene, panel
         self._in_scene = [name for name in controls if controls[name] not in panel]
         super().__init__(figure, controls, draw)
         self.children = [row(panel), scene, *self.children[2:]]
@@ -56,6 +58,10 @@ class DrawnExplorer(Explorer):
         super().redraw()
         if not self._paused:
             self.scene.values = self._scene_values()
+            self._watch.acknowledge(self._watched())
+
+    def _watched(self) -> list[widgets.Widget]:
+        return [self.scene, *self._panel]
 
     def _scene_values(self) -> dict[str, Any]:
         return {name: self.controls[name].value for name in self._in_scene}

@@ -1,12 +1,16 @@
 """What the lessons ask of any study, and how they say what it lacks."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
 
-from melu_lib.analysis import BASELINE_SEEDS, Verdict, ensemble_pools, paper_table
+from melu_lib.analysis import BASELINE_SEEDS, ensemble_pools, paper_table
+from melu_lib.analysis.comparison import LEVEL, Spread
+from melu_lib.analysis.intervals import Units
+from melu_lib.analysis.paired import PairedTest
 from melu_lib.analysis.pools import Control
 from melu_lib.members.names import Name
 from melu_lib.networks.learned import Layer
@@ -15,11 +19,6 @@ from melu_lib.study.experiment import Experiment
 from melu_lib.support.resources import resource
 
 _PAPER_TABLES = {"resnet50": 4, "vgg16": 5}
-_CONCLUSIONS = {
-    Verdict.BETTER: "Here different activations do better.",
-    Verdict.WORSE: "Here different seeds do better.",
-    Verdict.UNCLEAR: "This study cannot tell the two apart.",
-}
 
 
 def learned_layers(
@@ -65,6 +64,51 @@ def baseline_seeds(experiment: Experiment) -> np.ndarray:
     if experiment.baseline not in experiment.methods():
         return np.empty((0, len(experiment.labels)), dtype=bool)
     return experiment.right(experiment.baseline)
+
+
+def seed_scatter(experiment: Experiment) -> dict[str, float]:
+    """The deviation of the baseline's accuracy from seed to seed, in points.
+
+    Beside it is what it would be if each seed's errors fell on the images by chance.
+
+    >>> scatter = seed_scatter(open_experiments(dataset="laryngeal")[0])
+    >>> scatter["scatter"] > 2 * scatter["from images alone"]
+    True
+    """
+    seeds, found, expected = baseline_seeds(experiment), np.nan, np.nan
+    if len(seeds) > 1:
+        units = Units(len(experiment.labels), experiment.groups)
+        found = seeds.mean(axis=1).std(ddof=1)
+        expected = np.sqrt(Spread.of(seeds, units).scatter)
+    return {"scatter": 100 * float(found), "from images alone": 100 * float(expected)}
+
+
+def without_shared_images(experiments: Iterable[Experiment]) -> list[Experiment]:
+    """Leaves out each experiment that shares an image with an earlier one, and says so.
+
+    A study keeps no pixels, so an image is known by its class and its file's name.
+
+    >>> len(without_shared_images(open_experiments(recipe="tuned-87357808")))
+    kather... is not used: 400 of its images are also in kather...
+    1
+    """
+    kept: dict[Experiment, set[tuple[str, str]]] = {}
+    for experiment in experiments:
+        images = {
+            (experiment.classes[label], PurePosixPath(path).stem)
+            for label, path in zip(experiment.labels, experiment.paths, strict=True)
+        }
+        for earlier in kept:
+            if shared := len(images & kept[earlier]):
+                if earlier.dataset != experiment.dataset:
+                    print(
+                        f"{experiment.dataset} is not used: {shared} of its images "
+                        f"are also in {earlier.dataset}."
+                    )
+                break
+        else:
+            kept[experiment] = images
+    return list(kept)
 
 
 def beside_the_paper(experiment: Experiment) -> pd.DataFrame:
@@ -116,7 +160,22 @@ def describe_seeds(experiment: Experiment) -> str:
     wanted = [str(Name(baseline, repeat=repeat)) for repeat in range(BASELINE_SEEDS)]
     return (
         f"This experiment lacks repeated seeds of {baseline}, "
-        f"so what needs them stays empty.\n{describe_gaps(experiment, wanted)}"
+        f"so what needs them is left out.\n{describe_gaps(experiment, wanted)}"
+    )
+
+
+def describe_alarms(tests: Sequence[PairedTest]) -> str:
+    """How many of these tests between seeds of one network find a difference.
+
+    >>> describe_alarms([PairedTest(0.03, 0.01, 0.05, pvalue=0.004)])
+    "1 of 1 pairs differ 'significantly'. Chance allows 0.1."
+    """
+    if not tests:
+        return "There is no pair of seeds to test."
+    alarms = sum(test.pvalue < LEVEL for test in tests)
+    return (
+        f"{alarms} of {len(tests)} pairs differ 'significantly'. "
+        f"Chance allows {LEVEL * len(tests):.1f}."
     )
 
 
@@ -130,7 +189,7 @@ def describe_activations(experiment: Experiment) -> str:
         return f"There are networks with {len(pool.scores)} different activations."
     return (
         "This experiment lacks networks with different activations, "
-        "so what needs them stays empty.\n"
+        "so what needs them is left out.\n"
         + describe_gaps(experiment, ["relu", "elu", "melu8@1"])
     )
 
@@ -149,5 +208,5 @@ def describe_control(control: Control | None) -> str:
         f"{control.activations:.1%} and different seeds {control.seeds:.1%}.\n"
         f"The difference is {100 * test.difference:+.1f} points (95 % interval "
         f"{100 * test.low:+.1f} to {100 * test.high:+.1f}, p = {test.pvalue:.2g}).\n"
-        + _CONCLUSIONS[test.verdict]
+        f"The sum of activations {test.verdict.against('the sum of seeds')}."
     )

@@ -21,6 +21,8 @@ from melu_lib.widgets.drawn import DrawnExplorer, Scene
 _NAMES = ["slope", *(f"c{j}" for j in range(1, 16))]
 _SCALES = (0.25, 0.5, 1, 2, 4, 16, 64, 255)
 _LIMIT = 40  # enough for the finest hat to span the picture
+_EXAMPLE = {"k": 8, "max_input": 1} | dict.fromkeys(_NAMES, 0.0)
+_EXAMPLE |= {"slope": 0.25, "c1": 0.5, "c2": -0.9, "c7": -1.0}
 _PLUGIN = '''"""A MeLU drawn by hand. Every channel starts as the drawing."""
 
 import torch
@@ -52,6 +54,18 @@ class MeLUExplorer(DrawnExplorer):
         melu.slope.data[:] = drawn.slope.data
         melu.coefficients.data[:] = drawn.coefficients.data
         return melu
+
+    def describe(self) -> str:
+        """Which shape `module` and `save_plugin` would give now, in words.
+
+        >>> melu_explorer().describe()
+        'the example shape, which you have not changed yet'
+        """
+        values = self._values()
+        if values == _EXAMPLE:
+            return "the example shape, which you have not changed yet"
+        numbers = [f"{name} = {values[name]:.2f}" for name in _NAMES[: values["k"]]]
+        return f"your drawing, with {', '.join(numbers)}"
 
     def save_plugin(self, name: str = "drawn", folder: str | Path = ".") -> Path:
         """Write `NAME.py` for `melu run --plugin NAME.py --activations NAME`.
@@ -95,9 +109,8 @@ def melu_explorer(keep: str | Path | None = None) -> MeLUExplorer:
     >>> drawing.module().slope.item()
     -1.0
     """
-    start = {"slope": 0.25, "c1": 0.5, "c2": -0.9, "c7": -1.0}
     parameters = {
-        name: slider(name, start.get(name, 0), -_LIMIT, _LIMIT) for name in _NAMES
+        name: slider(name, _EXAMPLE[name], -_LIMIT, _LIMIT) for name in _NAMES
     }
     controls = {
         "k": widgets.IntSlider(8, min=1, max=len(_NAMES), description="k"),

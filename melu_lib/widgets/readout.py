@@ -26,8 +26,8 @@ from melu_lib.members.readout import (
 )
 from melu_lib.plots.report import draw_image
 from melu_lib.plots.style import new_figure, styled
-from melu_lib.runs.parameters import source_and_recipe
-from melu_lib.runs.progress import Progress
+from melu_lib.runs.job import source_and_recipe
+from melu_lib.support.progress import Progress
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import load_for
 from melu_lib.widgets.base import Explorer
@@ -170,7 +170,7 @@ def readout_explorer(images: PooledImages) -> Explorer:
     most = int(np.bincount(images.data.labels[images.training]).max())
     counts = [count for count in (1, 2, 5, 10, 25, 100) if count < most] + [most]
     # A solve takes up to a second, so a slider acts when it is let go.
-    slow = {"continuous_update": False, "style": {"description_width": "initial"}}
+    slow = {"continuous_update": False}
     controls = {
         "layers": widgets.IntRangeSlider(
             value=(0, last), max=last, description="layers", **slow

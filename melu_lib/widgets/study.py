@@ -18,7 +18,7 @@ from melu_lib.plots.learned import plot_learned
 from melu_lib.plots.style import BLUE, ORANGE, colour, new_figure
 from melu_lib.study.choosing import Source, learned_members, open_experiments
 from melu_lib.study.experiment import Experiment
-from melu_lib.widgets.base import Explorer
+from melu_lib.widgets.base import Explorer, nothing_to_show
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
 
 
@@ -26,12 +26,6 @@ def _titled_figure(experiment: Experiment, height: float) -> tuple[Figure, list[
     figure, axes = new_figure(1, 2, size=(9, height))
     figure.suptitle(f"{experiment.title}, {experiment.backbone}")
     return figure, list(axes)
-
-
-def _nothing_to_show(reason: str) -> Explorer:
-    figure, ax = new_figure(size=(9, 0.1))
-    ax.remove()
-    return Explorer(figure, {}, lambda: reason)
 
 
 def shape_explorer(
@@ -54,7 +48,7 @@ def shape_explorer(
             f"These have: {', '.join(members) or 'none'}."
         )
     if not members:
-        return _nothing_to_show(
+        return nothing_to_show(
             f"No member of {experiment.title} has a registered, learnable activation."
         )
     melus = [name for name in members if name.startswith("melu8")]

@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from melu_lib.activations import activation_names, canonical_name
+from melu_lib.activations import canonical_name
 from melu_lib.plots.style import new_figure
 from melu_lib.plots.toy import draw_epoch, film
 from melu_lib.training.toy import PROBLEMS, ToyRun, train_toy
-from melu_lib.widgets.base import Explorer
+from melu_lib.widgets.base import Explorer, activation_menu
 from melu_lib.widgets.drawn import DrawnExplorer, Scene
 
 
@@ -36,11 +36,8 @@ def training_explorer(
     activation = canonical_name(activation)
     # Training first names a bad argument, as a dropdown would not.
     scene = Scene("training.js", train(activation, problem)[1])
-    names = dict.fromkeys([*map(canonical_name, activation_names()), activation])
     controls = {
-        "activation": widgets.Dropdown(
-            options=list(names), value=activation, description="activation"
-        ),
+        "activation": activation_menu(activation),
         "problem": widgets.Dropdown(
             options=list(PROBLEMS), value=problem, description="problem"
         ),

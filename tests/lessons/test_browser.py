@@ -22,9 +22,14 @@ OFFLINE = [
 ]
 CELLS = [
     "from melu_lib.widgets import *\nlocality_explorer()",
-    "melu_explorer()",
+    "drawing = melu_explorer()\ndrawing",
     'training_explorer("relu", epochs=60)',
+    'deep_explorer("tanh", depth=2)',
 ]
+BUSY = """import pathlib, time
+while not pathlib.Path("go").exists():
+    time.sleep(0.1)"""
+DESCRIBE = 'print("It is", drawing.describe())'
 SOLUTION = """<details><summary>Solution</summary>
 
 | a |
@@ -86,7 +91,7 @@ def melu_lab(folder, home):
 def lesson(tmp_path):
     """Under a lesson's name, so that `melu lab` takes its folder for its own."""
     cells = [
-        *map(nbformat.v4.new_code_cell, CELLS),
+        *map(nbformat.v4.new_code_cell, [*CELLS, BUSY, DESCRIBE]),
         nbformat.v4.new_markdown_cell(SOLUTION),
     ]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -131,7 +136,7 @@ def drag_a_slider(page):
 
 
 def change_the_run_while_it_plays(page):
-    film = page.locator(".melu-live", has_text="problem")
+    film = page.locator(".melu-live", has_text="problem", has_not_text="depth")
     film.get_by_role("button", name="Play").click()
     film.get_by_text(re.compile(r"epoch \d:")).wait_for()
     film.locator("select").first.select_option("melu4@1")
@@ -141,8 +146,48 @@ def change_the_run_while_it_plays(page):
     assert film.locator(".melu-chart").count() == 3
 
 
+def deepen_the_network(page):
+    deep = page.locator(".melu-live", has_text="learning rate")
+    deep.locator(".widget-slider", has_text="depth").get_by_role("slider").press("End")
+    deep.locator(".melu-about", has_text="depth 20").wait_for()
+    assert deep.locator(".melu-gradient").get_attribute("d").count("L") == 19
+    wait_for_still(page, "depth = 20")
+    cut_off = "labels => labels.filter(each => each.scrollWidth > each.clientWidth)"
+    assert page.locator(".widget-label:visible").evaluate_all(cut_off) == []
+
+
+def work_while_the_kernel_is_busy(page, folder):
+    """No drag is lost or undone, and no film plays under another's name."""
+    run_cell(page, len(CELLS))
+    for name in ("c3", "c4", "c5"):
+        page.get_by_label(f"peak of {name}", exact=True).press("PageUp")
+    film = page.locator(".melu-live", has_text="problem", has_not_text="depth")
+    film.get_by_role("button", name="Play").click()
+    film.locator("select").first.select_option("elu")
+    film.get_by_text("Waiting for the kernel").wait_for()
+    assert not film.locator(".melu-scene").is_visible()
+    run_cell(page, len(CELLS) + 1)
+    (folder / "go").touch()
+    said = page.locator(".jp-OutputArea-output", has_text="It is your").inner_text()
+    assert "c3 = 0.50, c4 = 1.00, c5 = 1.00" in said
+    assert page.get_by_label("c5", exact=True).input_value() == "1"
+    film.locator(f'circle[fill="{colour("elu")}"]').wait_for()
+    page.get_by_text("Waiting for the kernel").first.wait_for(state="detached")
+
+
+def restart_and_find_the_curve_locked(page):
+    page.locator('[data-command="kernelmenu:restart"]').first.click()
+    page.get_by_role("dialog").get_by_role("button", name="Restart").click()
+    page.get_by_text("has stopped or restarted").nth(len(CELLS) - 1).wait_for()
+    knot = page.locator('[aria-label="knot at 2"]')
+    before = knot.get_attribute("aria-valuenow")
+    knot.drag_to(page.locator('[aria-label="knot at 3"]'), force=True)
+    knot.press("PageUp")
+    assert knot.get_attribute("aria-valuenow") == before
+
+
 def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_path):
-    page.set_viewport_size({"width": 1280, "height": 2200})
+    page.set_viewport_size({"width": 1280, "height": 3200})
     page.on("dialog", lambda leave_unsaved: leave_unsaved.accept())
     folder, stills = lesson.parent, page.locator(".melu-still")
     left = ["lift by = -1", "slope = 0.25, c1 = 0.6, c2 = -0.9,", "= melu4@1"]
@@ -156,6 +201,7 @@ def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_pat
             run_cell(page, index)
         drag_a_slider(page)
         change_the_run_while_it_plays(page)
+        deepen_the_network(page)
         raise_c1(page, to=0.55)
         assert not any(still.is_visible() for still in stills.all())
 
@@ -166,6 +212,8 @@ def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_pat
         raise_c1(page, to=0.6)
         save(page, lesson, "c1 = 0.6,")
         assert stills.count() == len(CELLS)
+        work_while_the_kernel_is_busy(page, folder)
+        restart_and_find_the_curve_locked(page)
         page.goto("about:blank")
 
     with melu_lab(folder, tmp_path) as (url, token):

@@ -52,6 +52,9 @@ def line(ax, label):
 
 
 def check_shapes(run):
+    if not run.names["layers"]:
+        assert "shapes to look at: none" in run.printed
+        return
     changes = run.axes(ylabel="distance from ReLU")
     assert len(changes.lines) == len(run.names["layers"])
     for member, layers in run.names["layers"].items():
@@ -60,21 +63,21 @@ def check_shapes(run):
 
 
 def check_ensembles(run):
-    random_sums = run.axes(ylabel="accuracy (%)")
     story = run.printed.partition("Under ")[0]
-    if len(random_sums.lines) < 2:
+    if len(run.names["pools"]) < 2:
         assert "There is no control" in story and "melu run" in story
         return
+    random_sums = run.axes(ylabel="accuracy (%)")
     size, *said = numbers(r"With (\d+) .* score ([\d.]+)% .* seeds ([\d.]+)%", run)
     drawn = [curve.get_ydata()[int(size) - 1] for curve in random_sums.lines]
     assert said == pytest.approx(drawn, abs=0.051)
     low, high = numbers(r"interval (\S+) to (\S+),", run)
-    if "activations do better" in story:
+    if "is better than the sum of seeds" in story:
         assert drawn[0] > drawn[1] and low >= 0
-    elif "seeds do better" in story:
+    elif "is worse than the sum of seeds" in story:
         assert drawn[0] < drawn[1] and high <= 0
     else:
-        assert "cannot tell" in story and low <= 0 <= high
+        assert "cannot be told apart" in story and low <= 0 <= high
 
 
 def alarms_drawn(run):
@@ -83,10 +86,11 @@ def alarms_drawn(run):
 
 
 def check_significance(run):
-    said = numbers(r"(?s)(\d+) of \d+ pairs differ 'sign.*Now (\d+) of", run)
-    assert said == alarms_drawn(run)
-    assert run.printed.count("beats itself") == said[0]
-    assert ("stays empty" in run.printed) == (not run.names["pairs"])
+    said = re.findall(r"(\d+) of \d+ pairs differ", run.printed)
+    assert list(map(int, said)) == (alarms_drawn(run) if run.names["pairs"] else [])
+    assert ("no pair of seeds" in run.printed) == (not run.names["pairs"])
+    if run.names["table"].difference.isna().all():
+        return
     (ax,) = run.figures[-1].axes
     for method, verdict in zip(ax.get_yticklabels(), ax.texts, strict=True):
         (methods,) = re.findall(rf"(?m)^{verdict.get_text()}: (.*)", run.printed)
@@ -141,23 +145,36 @@ def test_the_lessons_are_true_of_a_small_study(study, missing, request):
         check(run)
         for figure in run.figures:
             figure.draw_without_rendering()
+            for ax in figure.axes:
+                assert np.isfinite(ax.dataLim.bounds).all() or ax.texts, "blank axes"
+        assert not re.search(r"\b0 pairs", run.printed)
         printed += run.printed
     assert missing in printed
 
 
-@pytest.mark.parametrize("dataset", [None, "laryngeal", "kather2016"])
-def test_one_rule_chooses_the_experiment_of_every_lesson(dataset):
+@pytest.mark.parametrize("dataset", ["lymphoma", "laryngeal", "cho"])
+def test_every_lesson_opens_the_same_experiment_of_a_dataset(dataset):
     for number in CHECKS:
         beginning, rest = prepared(number)
         chosen = beginning.then(rest[:1], dataset=dataset).names["experiment"]
         assert chosen is open_experiments(dataset=dataset)[0]
-    assert chosen.dataset == (dataset or "lymphoma")
+    assert chosen.dataset == dataset
     assert chosen.settings["preset"] == "tuned"
 
 
 def test_relu_beats_itself_until_the_luck_of_training_counts():
     run = run_lesson(6)
     naive, fair = alarms_drawn(run)
-    assert naive > 0 == fair
+    assert naive > 5 * 0.05 * len(run.names["pairs"]) > 5 * fair
+    alarms = run.names["alarms"].query("pairs > 50")
+    excess = alarms.scatter / alarms["from images alone"]
+    assert list(excess.rank()) == list(alarms.paired_test.rank())
+    assert list(alarms.scatter.rank()) != list(alarms.paired_test.rank())
     total = run.names["total"]
     assert total["paired_test"] > 0.05 * total["pairs"] > total["compare"]
+
+
+def test_the_dataset_that_is_left_out_is_not_among_those_that_choose():
+    run = run_lesson(5, dataset="kather_sample")
+    assert "kather2016" in [each.dataset for each in run.names["alike"]]
+    assert "kather2016" not in [each.dataset for each in run.names["apart"]]

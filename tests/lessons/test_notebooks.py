@@ -24,6 +24,15 @@ every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.st
 # What a lesson's prose says of its own numbers, checked where its cells have run.
 CLAIMS = {
     "03_watch_it_learn": "assert melu > narrow + 10 and abs(melu - wide) < 5",
+    "11_deep_networks": """
+assert ((sizes / sizes.shift(-1)).dropna() - 0.25).abs().max() < 0.04
+assert (factors["from the slopes"] - factors.measured).abs().max() < 0.08
+assert gradients.iloc[0].is_monotonic_increasing and 0.1 < gradients.iloc[0, 2] < 10
+right = results.groupby(["normalisation", "activation"]).right.mean()
+assert right["none"].max() - right["none"].min() > 30
+assert right["batch"].max() - right["batch"].min() < 5 and right["batch"].min() > 90
+assert dead > 0.1 and last < 0.01 and factor < 0.9
+""",
     "10_real_tissue": """
 assert pd.crosstab(tiles.training, names).min(axis=None) > 20
 assert not set(data.groups[tiles.training]) & set(data.groups[~tiles.training])

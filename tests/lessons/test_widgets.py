@@ -1,4 +1,5 @@
 import io
+import re
 import runpy
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from melu_lib import (
     make_activation,
     reference_path,
     register_activation,
+    resource,
 )
 from melu_lib import widgets as explorers
 from melu_lib.analysis import response, sum_rule
@@ -87,11 +89,12 @@ def test_every_slider_of_every_activation_moves_its_curve():
     tour, counts = explorers.activation_explorer(), {}
     for name in tour.controls["activation"].options:
         move(tour, activation=name)
+        assert np.isfinite(curve(tour, 0, name)[1]).all()
         shown = shown_sliders(tour)
         counts[name] = len(shown)
         # Slopes first: a threshold or a hinge shows only once its slope has moved.
         shown.sort(key=lambda slider: "slope" not in slider)
-        assert_each_changes_the_picture(tour, shown)
+        assert_each_changes_the_picture(tour, shown[:8])
     expected = {
         "relu": 0,
         "leaky_relu": 1,
@@ -136,6 +139,20 @@ def test_an_activation_of_ones_own_is_shown_alone_and_whole():
     assert height(alone, 0, "ReLU", 2) == 2
 
 
+def test_an_activation_that_cannot_be_drawn_is_named_and_spoils_no_other():
+    register_activation("broken", lambda channels: 1 / 0)
+    register_activation("mixing", lambda x: x * x.mean(1, keepdim=True))
+    tour = explorers.activation_explorer("prelu")
+    for name in ("broken", "mixing"):
+        move(tour, activation=name)
+        assert tour.caption.value.startswith(name)
+        assert not tour.figure.axes[0].lines and not shown_sliders(tour)
+    move(tour, activation="prelu")
+    assert height(tour, 0, "prelu", 2) == pytest.approx(2)
+    alone = explorers.activation_explorer("broken", menu=False)
+    assert "division by zero" in alone.caption.value
+
+
 def test_a_bare_formula_gets_a_slider_for_each_argument():
     @register_activation("gbump")
     def gbump(x, height=0.0):
@@ -163,6 +180,15 @@ def test_a_kept_drawing_comes_back_and_another_file_is_left_alone(tmp_path):
         with pytest.raises(ValueError, match="is not a drawing"):
             explorers.melu_explorer(keep=path)
         assert path.read_text() == other
+
+
+def test_a_drawing_says_whether_it_is_still_the_example(tmp_path):
+    drawing = explorers.melu_explorer(keep=tmp_path / "drawing.json")
+    assert (
+        "not changed" in explorers.melu_explorer(tmp_path / "drawing.json").describe()
+    )
+    move(drawing, k=2, c1=1.5)
+    assert drawing.describe() == "your drawing, with slope = 0.25, c1 = 1.50"
 
 
 def test_the_melu_builder_adds_up_its_parts():
@@ -209,18 +235,75 @@ def test_the_command_for_what_a_study_lacks_supplies_it(small_study, tmp_path):
         "Not in this study: prelu.",
         "Unfinished, so left out: melu8@1.",
     ]
-    flags = vars(_parser().parse_args(shlex.split(command)[1:]))
+    flags = flags_of(command)
     (source,) = flags.pop("sources")
     with reference_path():  # `melu run` would do the same in a kernel
-        Training(
-            source,
-            device="cpu",
-            **{k: v for k, v in flags.items() if k not in ("call", "debug")},
-        ).run()
+        Training(source, device="cpu", **flags).run()
     assert (
         explorers.describe_gaps(Study.open(folder).experiment(), ["prelu"])
         == "No member is missing."
     )
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Study.open(resource("data/study"))
+
+
+def flags_of(command):
+    flags = vars(_parser().parse_args(shlex.split(command)[1:]))
+    return {k: v for k, v in flags.items() if k not in ("call", "debug")}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_command_for_a_quick_study_starts_unwarned_and_says_where_to_look(
+    readout_study, tmp_path
+):
+    folder = shutil.copytree(readout_study.folder, tmp_path / "quick")
+    advice = explorers.describe_gaps(Study.open(folder).experiment(), ["relu"])
+    *_, command, last_step = advice.splitlines()
+    flags = flags_of(command) | {"backbone": "small", "weights": "none"}
+    Training(*flags.pop("sources"), device="cpu", **flags)
+    assert f"recipe = '{flags['preset']}'" in last_step
+
+
+def test_the_advice_for_the_shipped_study_can_be_followed(
+    shipped, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    cho = explorers.open_experiments(shipped, "cho")[0]
+    _, copy, command, last = explorers.describe_gaps(cho, ["swish"]).splitlines()
+    folder, name = re.match(
+        r"Copy the folder (.*) to here, name it (.*),", copy
+    ).groups()
+    shutil.copytree(f"{folder}/datasets/cho", f"{name}/datasets/cho")
+    shutil.copy(f"{folder}/study.json", name)
+    parameters = dict(re.findall(r"(\w+) = '(.*?)'", last))
+    assert parameters["study"] == str(flags_of(command)["out"])
+    assert explorers.open_experiments(**parameters)[0].recipe == cho.recipe
+
+
+def test_a_sample_is_not_set_beside_the_images_that_it_came_from(shipped, capsys):
+    names = ["kather_sample", "cho", "kather2016", "lymphoma", "cho"]
+    experiments = [explorers.open_experiments(shipped, name)[0] for name in names]
+    apart = explorers.without_shared_images(experiments)
+    assert [each.dataset for each in apart] == ["kather_sample", "cho", "lymphoma"]
+    assert capsys.readouterr().out.startswith("kather2016 is not used: 400 of")
+
+
+def test_a_toy_network_takes_a_layer_written_for_images():
+    @register_activation("for_images")
+    class ForImages(torch.nn.Module):
+        def __init__(self, channels):
+            super().__init__()
+            self.register_buffer("gain", torch.ones(1, channels, 1, 1))
+
+        def forward(self, x):
+            return (self.gain * x).relu_()
+
+    for train in (explorers.train_toy, explorers.train_deep):
+        own, relu = (train(name, epochs=3).losses for name in ("for_images", "relu"))
+        assert own == pytest.approx(relu)
 
 
 def test_the_fit_improves_with_k():

@@ -14,6 +14,7 @@ function handle(chart, range, tint, lift) {
   node.style.color = tint;
   let height;
   let grip;
+  let repeated = false;
   const moveTo = (y, final) => lift(clamp(y, range) - height, final);
   node.onpointerdown = (event) => {
     grip = { height, at: event.clientY };
@@ -29,7 +30,13 @@ function handle(chart, range, tint, lift) {
   node.onkeydown = (event) => {
     if (!(event.key in KEYS)) return;
     event.preventDefault();
-    moveTo(height + KEYS[event.key], true);
+    moveTo(height + KEYS[event.key], !event.repeat);
+    repeated = event.repeat;
+  };
+  // A key that is held would send more changes than Python can draw.
+  node.onkeyup = node.onblur = () => {
+    if (repeated) lift(0, true);
+    repeated = false;
   };
   return (shown, label, x, y, scale) => {
     height = y;

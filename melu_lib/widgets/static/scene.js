@@ -72,6 +72,46 @@ export class Chart {
   }
 }
 
+/** A button and a slider that play the epochs from 0 to `last`. Returns the function that shows one, with a text. */
+export function player(root, last, seconds, change) {
+  const bar = add(root, "div", { class: "melu-row" });
+  const button = add(bar, "button", {}, "Play");
+  const epoch = field(bar, "epoch", "input", { type: "range", min: 0, max: last });
+  const score = add(bar, "output", { class: "melu-score", "aria-live": "off" });
+  let request = 0;
+  function stop() {
+    cancelAnimationFrame(request);
+    request = 0;
+    button.textContent = "Play";
+  }
+  function pause() {
+    stop();
+    change({});
+  }
+  button.onclick = () => {
+    if (request) return pause();
+    button.textContent = "Pause";
+    const [from, began] = [+epoch.value % last, performance.now()];
+    const step = () => {
+      if (!root.isConnected) return stop();
+      const reached = Math.min(Math.round(from + (last * (performance.now() - began)) / 1000 / seconds), last);
+      change({ epoch: reached }, false);
+      if (reached === last) return pause();
+      request = requestAnimationFrame(step);
+    };
+    step();
+  };
+  epoch.oninput = () => {
+    stop();
+    change({ epoch: +epoch.value }, false);
+  };
+  epoch.onchange = pause;
+  return (reached, text) => {
+    epoch.value = reached;
+    score.value = text;
+  };
+}
+
 /** Stands in for a scene whose data Python is still making. */
 function wait(root) {
   add(root, "div", { class: "melu-wait", role: "status" }, "Working…");
@@ -91,7 +131,8 @@ export function scene(build) {
       paint(values);
       if (!final) return;
       model.set("values", values);
-      model.save_changes();
+      // Not `save_changes`: while the kernel is busy it holds changes back, and a cell can overtake them.
+      model.send(values);
     }
     function follow() {
       values = model.get("values");

@@ -1,15 +1,12 @@
 // Plays a training run. Python sends every frame: the outline of one class, and each unit's activation.
 
-import { add, Chart, DOTTED, field, INK, scene } from "./scene.js";
+import { add, Chart, DOTTED, INK, player, scene } from "./scene.js";
 
 const SECONDS = 8;
 
 export default scene((root, { frames, points, extent, x, relu, ylim, losses, tints, classes, colour }, change) => {
   const last = losses.length - 1;
-  const bar = add(root, "div", { class: "melu-row" });
-  const button = add(bar, "button", {}, "Play");
-  const epoch = field(bar, "epoch", "input", { type: "range", min: 0, max: last });
-  const score = add(bar, "output", { class: "melu-score", "aria-live": "off" });
+  const showEpoch = player(root, last, SECONDS, change);
   const charts = add(root, "div", { class: "melu-charts" });
   const plane = new Chart(charts, "", { left: 12 });
   const shapes = new Chart(charts, "input, bold where points fall");
@@ -25,39 +22,10 @@ export default scene((root, { frames, points, extent, x, relu, ylim, losses, tin
   }
   plane.area = region; // the points stay, above what each frame draws
 
-  let request = 0;
-  function stop() {
-    cancelAnimationFrame(request);
-    request = 0;
-    button.textContent = "Play";
-  }
-  function pause() {
-    stop();
-    change({});
-  }
-  button.onclick = () => {
-    if (request) return pause();
-    button.textContent = "Pause";
-    const [from, began] = [+epoch.value % last, performance.now()];
-    const step = () => {
-      if (!root.isConnected) return stop();
-      const reached = Math.min(Math.round(from + (last * (performance.now() - began)) / 1000 / SECONDS), last);
-      change({ epoch: reached }, false);
-      if (reached === last) return pause();
-      request = requestAnimationFrame(step);
-    };
-    step();
-  };
-  epoch.oninput = () => {
-    stop();
-    change({ epoch: +epoch.value }, false);
-  };
-  epoch.onchange = pause;
-
   return (values) => {
     const frame = frames.findLast((each) => each.epoch <= values.epoch);
-    epoch.value = values.epoch;
-    score.value = `Toy problem, epoch ${frame.epoch}: ${(100 * frame.accuracy).toFixed(1)} % of new points are right`;
+    const right = (100 * frame.accuracy).toFixed(1);
+    showEpoch(values.epoch, `Toy problem, epoch ${frame.epoch}: ${right} % of new points are right`);
     region.replaceChildren();
     plane.path(frame.outline, { stroke: INK, "stroke-width": 1.5, fill: "#fbeed1", "fill-rule": "evenodd" });
     shapes.clear("Each unit's activation", [x[0], x.at(-1)], ylim);
