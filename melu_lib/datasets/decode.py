@@ -70,9 +70,7 @@ def decode(
         rows[index] = row
 
     files = pd.DataFrame.from_dict(rows, orient="index")
-    if rows and not scaling:
-        scaling = _choose_scaling(files)
-    scaling = scaling or {}
+    scaling = scaling or (_choose_scaling(files) if rows else {})
     for image, row in zip(images, rows.values(), strict=False):
         _rescale(image, row, *scaling[row["depth"]])
     return Decoded(images[: len(rows)], files, scaling, broken)
@@ -87,25 +85,21 @@ def _decode_all(
     listing: Listing, size: int, reading: Reading, scaling: Scaling | None
 ) -> Iterator[tuple[Tensor, _Row] | str]:
     """Each image with its row, or the reason why it cannot be used."""
-    window = _window(listing, scaling)
+    window, as_viewed = _window(listing, scaling), reads_as_viewed(scaling)
 
     def attempt(index: int) -> tuple[Tensor, _Row] | str:
+        path, content = listing.paths[index], ""
         try:
-            path = listing.paths[index]
             if listing.arrays is None:
-                file = listing.root / path
-                picture = read_image(file, reading, reads_as_viewed(scaling))
+                picture = read_image(listing.root / path, reading, as_viewed)
+                content = files_hash(listing, path)
             else:
                 picture = Picture(listing.arrays[index], "array", listing.depth)
             image, row = _decode_one(picture, size, reading, window)
-            is_file = listing.arrays is None
-            row["file_hash"] = (
-                files_hash(listing, path) if is_file else row["pixel_hash"]
-            )
         except Exception as error:  # Every codec has errors of its own.
             return str(error) or type(error).__name__
-        misfit = _misfit(row, scaling) if scaling else None
-        return misfit or (image, {"path": path} | row)
+        row |= {"path": path, "file_hash": content or row["pixel_hash"]}
+        return (scaling and _misfit(row, scaling)) or (image, row)
 
     count = len(listing.paths)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:

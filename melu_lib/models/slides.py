@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import ceil, prod
 from pathlib import Path
@@ -40,7 +40,9 @@ class Slide:
         self._across = ceil(layout.imagewidth / layout.tilewidth)
         self._check_whole()
         piece_bytes = prod(layout.chunks) * scan.dtype.itemsize
-        self._piece = lru_cache(max(1, _CACHE_BYTES // piece_bytes))(self._decode)
+        # Not a method: a cache that referred back to the slide would outlive its use.
+        cached = lru_cache(max(1, _CACHE_BYTES // piece_bytes))
+        self._piece = cached(partial(_decode_piece, tiff, scan, self._pages))
         self._sample = self._fullest_pieces() if layout.extrasamples else None
 
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
@@ -51,10 +53,6 @@ class Slide:
         shape[y : y + 2] = stack.shape[1:3]
         stack = stack.reshape(1, *shape)
         return as_picture(stack, self._tiff, self._scan, self._reading, self._sample)
-
-    def close(self) -> None:
-        """The cache refers back to the slide, so it would outlive its use."""
-        self._piece.cache_clear()
 
     def _fullest_pieces(self) -> np.ndarray:
         """Some of their pixels, one a row. What compresses least is tissue."""
@@ -81,21 +79,6 @@ class Slide:
                 pixels[to_rows, to_columns] = piece[from_rows, from_columns]
         return pixels
 
-    def _decode(self, page: int, index: int) -> np.ndarray:
-        layout, stored = self._layout, self._pages[page]
-        if not stored.databytecounts[index]:  # Some scanners leave out bare glass.
-            shape = (layout.tilelength, layout.tilewidth, layout.shaped[-1])
-            coloured = layout.samplesperpixel >= 3
-            glass = full_value(self._scan.dtype) if coloured else 0
-            return np.full(shape, glass, self._scan.dtype)
-        self._tiff.filehandle.seek(stored.dataoffsets[index])
-        data = self._tiff.filehandle.read(stored.databytecounts[index])
-        decoded, _, _ = layout.decode(
-            data, index, jpegtables=stored.jpegtables, jpegheader=layout.jpegheader
-        )
-        assert decoded is not None
-        return decoded[0]
-
     def _check_whole(self) -> None:
         pieces = self._layout.shaped[0] * self._down * self._across
         for page in self._pages:
@@ -113,12 +96,7 @@ def open_slide(path: Path, reading: Reading) -> Iterator[Slide | None]:
     with TiffFile(path) as tiff:
         with refusing_logged_damage():
             scan = _find_scan(tiff)
-        slide = None if scan is None else Slide(tiff, scan, reading)
-        try:
-            yield slide
-        finally:
-            if slide is not None:
-                slide.close()
+        yield None if scan is None else Slide(tiff, scan, reading)
 
 
 def is_background(tile: np.ndarray) -> bool:
@@ -134,6 +112,23 @@ def is_background(tile: np.ndarray) -> bool:
     darkest = np.minimum.reduce(list(np.moveaxis(tile[::step, ::step], 2, 0)))
     shade = np.median(darkest)
     return bool(shade >= _GLASS and np.mean(abs(darkest - shade) > _NEAR) < _SPECKS)
+
+
+def _decode_piece(
+    tiff: TiffFile, scan: TiffPageSeries, pages: list[Any], page: int, index: int
+) -> np.ndarray:
+    layout, stored = scan.keyframe, pages[page]
+    if not stored.databytecounts[index]:  # Some scanners leave out bare glass.
+        shape = (layout.tilelength, layout.tilewidth, layout.shaped[-1])
+        glass = full_value(scan.dtype) if layout.samplesperpixel >= 3 else 0
+        return np.full(shape, glass, scan.dtype)
+    tiff.filehandle.seek(stored.dataoffsets[index])
+    data = tiff.filehandle.read(stored.databytecounts[index])
+    decoded, _, _ = layout.decode(
+        data, index, jpegtables=stored.jpegtables, jpegheader=layout.jpegheader
+    )
+    assert decoded is not None
+    return decoded[0]
 
 
 def _find_scan(tiff: TiffFile) -> TiffPageSeries | None:

@@ -99,8 +99,11 @@ def classify_tiles(
     reading = reading_of(members.recipe)[1]
     scaling, tables = members.record.scaling, []
     try:
-        with _Cutter(image, reading, reads_as_viewed(scaling), tiling) as cutter:
-            image = replace(image, depth=cutter.depth)
+        with ExitStack() as files:
+            with _blaming_the_image():
+                pixels, depth = _open(image, reading, reads_as_viewed(scaling), files)
+                cutter = _Cutter(pixels, tiling)
+            image = replace(image, depth=depth)
             tiles = cutter.tiles()
             while batch := list(islice(tiles, size)):
                 classified = _classify_batch(members, image, batch)
@@ -154,34 +157,23 @@ def class_map(
 class _Cutter:
     """Reads an image's tiles row by row, and a small picture of it on the way."""
 
-    def __init__(
-        self, image: Listing, reading: Reading, as_viewed: bool, tiling: Tiling
-    ) -> None:
-        self._tiling = tiling
-        with _blaming_the_image(), ExitStack() as files:
-            self._pixels, self.depth = _open(image, reading, as_viewed, files)
-            self.shape = height, width = self._pixels.shape[0], self._pixels.shape[1]
-            if tiling.side > min(height, width):
-                raise ValueError(f"is {width} x {height} pixels, smaller than a tile")
-            self._tops, self._lefts = tiling.starts(height), tiling.starts(width)
-            self.count = len(self._tops) * len(self._lefts)
-            if self.count > MOST_TILES:
-                raise ValueError(
-                    f"makes {self.count:,} tiles, past the limit of {MOST_TILES:,}; "
-                    "raise --tile or --stride"
-                )
-            corner = self._pixels[0:1, 0:1]
-            self._files = files.pop_all()
+    def __init__(self, pixels: np.ndarray | Slide, tiling: Tiling) -> None:
+        self._pixels, self._tiling = pixels, tiling
+        self.shape = height, width = pixels.shape[0], pixels.shape[1]
+        if tiling.side > min(height, width):
+            raise ValueError(f"is {width} x {height} pixels, smaller than a tile")
+        self._tops, self._lefts = tiling.starts(height), tiling.starts(width)
+        self.count = len(self._tops) * len(self._lefts)
+        if self.count > MOST_TILES:
+            raise ValueError(
+                f"makes {self.count:,} tiles, past the limit of {MOST_TILES:,}; "
+                "raise --tile or --stride"
+            )
+        corner = pixels[0:1, 0:1]
         self._down = max(1, height // (2 * _OVERVIEW))
         self._across = max(1, width // (2 * _OVERVIEW))
         small = (ceil(height / self._down), ceil(width / self._across), corner.shape[2])
         self.overview = np.zeros(small, corner.dtype)
-
-    def __enter__(self) -> "_Cutter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._files.close()
 
     def tiles(self) -> Iterator[_Tile]:
         """All of them, but for a slide's background."""
