@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from melu_lib.datasets import words
-from melu_lib.datasets.dicom import DicomIds, dicom_ids
+from melu_lib.datasets.dicom import dicom_ids
 from melu_lib.datasets.grouping import Grouping, spelling
-from melu_lib.datasets.images import may_be_dicom
 from melu_lib.datasets.listing import Listing
 from melu_lib.datasets.splits import is_split_name
 
@@ -78,10 +77,7 @@ def from_column(listing: Listing, heading: str) -> Field:
 
 def from_dicom(listing: Listing) -> Field:
     """Each file's patient. Where an anonymiser took that away, its examination."""
-    ids = [
-        dicom_ids(listing.root / path) if may_be_dicom(path) else DicomIds()
-        for path in listing.paths
-    ]
+    ids = [dicom_ids(listing.root / path) for path in listing.paths]
     visits = [each.study or each.series for each in ids]
     patients = [each.patient for each in ids]
     if len(set(patients) - {""}) == 1 < len(set(listing.labels)):  # as "Anonymous"

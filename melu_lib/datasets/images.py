@@ -43,10 +43,6 @@ def _picture_suffixes() -> set[str]:
     return pillows | _SLIDE_SUFFIXES | _VENDOR_SUFFIXES
 
 
-def may_be_dicom(path: str | Path) -> bool:
-    return os.path.splitext(path)[1].lower() not in _picture_suffixes()
-
-
 def is_image_file(path: str | Path) -> bool:
     """By its suffix. DICOM files often have none, or end in a number."""
     suffix = os.path.splitext(path)[1].lower()
