@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import published
 from .bases import rebased
 from .modules import Based
 
@@ -29,14 +30,27 @@ class Formula(Based):
         self.formula = formula
         if uses_max_input(formula):
             self.max_input = arguments.pop("max_input", _defaults(formula)["max_input"])
-        self._learned_names = tuple(_learned(formula))
-        for name, default in _learned(formula).items():
+        learned = _learned(formula)
+        self._learned_names = tuple(learned)
+        for name, default in learned.items():
             start = torch.tensor(
                 arguments.pop(name, default), dtype=torch.get_default_dtype()
             )
             start = start[..., None].repeat_interleave(channels, -1)
             self.register_parameter(name, nn.Parameter(start))
         self.fixed_arguments = arguments
+
+    def _load_from_state_dict(
+        self, state: dict[str, Tensor], prefix: str, *others: Any
+    ) -> None:
+        """A model that was stored with a plugin's tuple fixed has no entry for it."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim == 2 and inspect.getmodule(self.formula) is not published:
+                state.setdefault(prefix + name, parameter)
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_learned_names": tuple(state["_parameters"])} | state)
 
     def _activate(self, x: Tensor) -> Tensor:
         # As attributes, which is all that DataParallel's replicas have.
@@ -158,7 +172,24 @@ def _learned(formula: Factory) -> dict[str, Any]:
         is_fixed = argument.kind is argument.KEYWORD_ONLY
         if is_number and not is_fixed and argument.name != "max_input":
             learned[argument.name] = default
-    return learned
+    return {k: v for k, v in learned.items() if not _is_setting(formula, k, v)}
+
+
+def _is_setting(formula: Factory, name: str, default: Any) -> bool:
+    """A tuple that works only as plain numbers, such as `dims=(2, 3)`."""
+    if not isinstance(default, tuple):
+        return False
+
+    def works(value: tuple[Any, ...]) -> bool:
+        try:
+            with torch.random.fork_rng([]):
+                formula(torch.ones(2, 3, 4, 4), **{name: value})
+        except Exception:  # The user's code may raise anything.
+            return False
+        return True
+
+    as_tensors = tuple(torch.full((3, 1, 1), float(number)) for number in default)
+    return not works(as_tensors) and works(default)
 
 
 def _takes_channels(factory: Factory) -> bool:

@@ -1,4 +1,7 @@
-"""Fused formulas against autograd: each operation alone, then random expressions."""
+"""Fused formulas against autograd: each operation alone, then random expressions.
+
+MELU_THOROUGH=1 tries more expressions, and every operation in Triton's interpreter.
+"""
 
 import copy
 import math
@@ -12,10 +15,13 @@ from torch.testing import assert_close
 
 from melu_lib.activations import reference_path
 from melu_lib.activations.factories import Formula
+from melu_lib.activations.kernels import cpu_codegen
 
 # NumPy warns of overflow and NaN in Triton's interpreter.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+THOROUGH = os.environ.get("MELU_THOROUGH") == "1"
+EVERY = 5 if INTERPRETING and not THOROUGH else 1
 KINKS = [0, 0.5, 1, 1.5, 2, 2.5, 3, 6, 20]
 EXTREMES = [1e-40, 1e-30, 1e-9, 1e-4, 30, 70, 88, 95, 120, 9e3, 1e7, 1e15, 3e30]
 SIZES = torch.tensor([*KINKS, *EXTREMES, math.inf, math.nan])
@@ -34,6 +40,7 @@ OF_X = """
     F.gelu(x); F.gelu(x, approximate='tanh'); F.silu(x); F.mish(x); F.softplus(x)
     F.softplus(x, 2, 5); F.softplus(x, 1, 100); F.logsigmoid(x); F.softsign(x)
     F.hardtanh(x); F.relu6(x); F.hardsigmoid(x); F.hardswish(x); F.hardshrink(x)
+    F.softplus(x).tanh()
     F.softshrink(x); F.threshold(x, 1, -2); (x + 1).mul_(x).add(x, alpha=2)
 """
 OF_X_AND_A = """
@@ -78,8 +85,9 @@ def on(*backends):
 
 
 @on("llvm", "interpreter")
-@pytest.mark.parametrize("expression", listed(OF_X) + listed(OF_X_AND_A))
-def test_each_operation_keeps_kinks_nan_and_infinity(device, expression):
+@pytest.mark.parametrize("expression", listed(OF_X + OF_X_AND_A)[::EVERY])
+def test_each_operation_keeps_kinks_nan_and_infinity(device, expression, monkeypatch):
+    monkeypatch.setattr(cpu_codegen, "_abreast", lambda _: 1)  # quicker to compile
     others = [-2, 0, 0.5, 1, 3, math.inf, math.nan, -0.3]
     others = torch.tensor(others if expression in listed(OF_X_AND_A) else [1.0])
     # Each pair of x and a has a channel of its own, so that no gradient is a sum.
@@ -143,7 +151,7 @@ def random_expression(rng, depth):
 
 
 @on("llvm", "interpreter")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MELU_EXPRESSIONS", 12))))
+@pytest.mark.parametrize("seed", range(0, 150 if THOROUGH else 10, EVERY))
 def test_random_expressions(device, seed):
     rng = random.Random(seed)
     expression = f"x * {random_expression(rng, 2)} + {random_expression(rng, 4)}"

@@ -76,6 +76,25 @@ def test_a_tuple_is_learned_for_each_channel():
     assert layer.c.grad.tolist() == [[1, 1, 1], [1, 8, 27]]
 
 
+def test_a_tuple_that_cannot_be_tensors_stays_fixed():
+    def centred(x, dims=(2, 3), c=(1.0, 2.0)):
+        return c[0] * x - c[1] * x.mean(dims, keepdim=True)
+
+    register_activation("centred", centred)
+    layer = make_activation("centred", 3)
+    assert list(layer.state_dict()) == ["c"]
+    assert (layer(torch.ones(2, 3, 4, 4)) == -1).all()
+
+
+def test_a_model_that_was_stored_with_its_tuple_fixed_still_loads():
+    register_activation("old", lambda x, a=1.0, ends=(0.0, 6.0): a * x.clamp(*ends))
+    layer = make_activation("old", 1)
+    layer.load_state_dict({"a": torch.tensor([2.0])})
+    assert curve(layer) == pytest.approx(2 * np.clip(X, 0, 6))
+    with pytest.raises(RuntimeError, match="Missing key"):
+        make_activation("pau", 1).load_state_dict({})
+
+
 @pytest.mark.parametrize(
     ("stem", "parameter"),
     [

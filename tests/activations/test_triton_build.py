@@ -3,18 +3,20 @@
 import os
 
 import pytest
+import torch
 
 triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.compiler import ASTSource  # noqa: E402
 
-from melu_lib.activations.kernels import elementwise, gpu  # noqa: E402
+from melu_lib.activations.kernels import elementwise, gpu, steps, tracing  # noqa: E402
 
-
-@pytest.mark.skipif(
+pytestmark = pytest.mark.skipif(
     os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter builds nothing"
 )
+
+
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize(
     ("family", "parameters", "dtype", "channels_last", "index"),
@@ -25,9 +27,33 @@ from melu_lib.activations.kernels import elementwise, gpu  # noqa: E402
         ("aplu on silu", 6, "bf16", False, "int64"),
     ],
 )
-def test_builds_for_sm_90_without_atomics(
+def test_the_piecewise_families_build(
     family, parameters, dtype, channels_last, index, backward
 ):
+    build(
+        elementwise.program(family, parameters), dtype, channels_last, index, backward
+    )
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+def test_a_formula_with_every_step_builds(backward):
+    def formula(x, p, n):
+        smooth = (x * p[0]).sin().erf() + x.tanh() ** p[1].exp() + (x / n[0]).sqrt()
+        return torch.where((x > n[1]) | ~(x <= 0), smooth, x.floor() * x.abs())
+
+    program = tracing.traced(formula, parameters=2, numbers=2)
+    both = [steps.schedule(program, each, {}) for each in (False, True)]
+    used = {step.operation for each in both for step in each.before + each.each}
+    assert used == {*gpu._OPERATIONS, "sum"}
+    build(program, "bf16", True, "int32", backward)
+
+
+def test_a_formula_with_no_parameters_builds():
+    build(tracing.traced(lambda x, p, n: x.tanh(), 0, 0), "fp32", False, "int32", True)
+
+
+def build(program, dtype, channels_last, index, backward):
+    """For an H100, and with no atomics."""
     constants = {
         "CHANNELS_LAST": channels_last,
         "INDEX": getattr(triton.language, index),
@@ -38,14 +64,15 @@ def test_builds_for_sm_90_without_atomics(
         *[f"*{dtype}"] * 3,
         "*fp32",
         "*fp32",
-        "fp32",
+        *["fp32"] * program.numbers,
         *["i32"] * 4,
         *["constexpr"] * 4,
     ]
-    kernel = gpu.kernel(elementwise.program(family, parameters), backward)
+    kernel = gpu.kernel(program, backward)
     source = ASTSource(
         kernel, dict(zip(kernel.arg_names, types, strict=True)), constants
     )
-    built = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    options = {"enable_fp_fusion": not program.exact}
+    built = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
     assert built.asm["cubin"]
     assert "atomic_" not in built.asm["ttir"]

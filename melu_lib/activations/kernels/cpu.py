@@ -53,36 +53,40 @@ def launch(
         rows = ceil(_GRAIN / inner)
         chunks = ceil(outer / rows)
         tasks = chunks * channels
+    backward = g is not None
     # Each chunk has its own sums, so the result does not depend on which thread takes
     # it. They are NumPy's: PyTorch would wake its threads to clear and to add them.
-    sums = np.zeros((0 if g is None else chunks, parameters, channels), np.float32)
-
+    sums = np.zeros((chunks, parameters, channels), np.float32) if backward else None
     record = (ctypes.c_uint64 * (len(FIELDS) + len(numbers)))()
-    sizes = (tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner)
-    pointers = (
-        x.data_ptr(),
-        0 if g is None else g.data_ptr(),
-        out.data_ptr(),
-        table.data_ptr(),
-    )
-    layout = f"{len(FIELDS)}Q{len(numbers)}d"
     struct.pack_into(
-        layout, record, 0, 0, *sizes, *pointers, sums.ctypes.data, *numbers
+        f"{len(FIELDS)}Q{len(numbers)}d",
+        record,
+        0,
+        *(0, tasks, ceil(tasks / (8 * threads)), rows, outer, channels, inner),
+        *(x.data_ptr(), 0 if g is None else g.data_ptr(), out.data_ptr()),
+        *(table.data_ptr(), 0 if sums is None else sums.ctypes.data),
+        *numbers,
     )
     bfloat16 = x.dtype == torch.bfloat16
-    # Streaming pays only when whole cache lines, of 16 floats, are written at once.
-    # Narrower vectors down the columns of a channels-last tensor leave each line half
-    # written, which doubles the time.
-    in_a_run = inner if inner > 1 else gcd(channels, host().lanes)
-    whole_lines = in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
-    streaming = whole_lines and not bfloat16 and out.nbytes >= _STREAMING_BYTES
-    backward = g is not None
+    streaming = not bfloat16 and _pays_to_stream(out, channels, inner)
     variant = Variant(program, backward, bfloat16, inner == 1, streaming)
     _run(_kernel(variant), record, threads)
-    if not backward:
+    if sums is None:
         return None
     with np.errstate(all="ignore"):  # Divergence is the training loop's to report.
         return torch.from_numpy(sums if apart else sums.sum(0))
+
+
+def _pays_to_stream(out: Tensor, channels: int, inner: int) -> bool:
+    """Only if whole cache lines, of 16 floats, are written at once.
+
+    Narrower vectors down the columns of a channels-last tensor leave each line half
+    written, which doubles the time.
+    """
+    if out.nbytes < _STREAMING_BYTES:
+        return False
+    in_a_run = inner if inner > 1 else gcd(channels, host().lanes)
+    return in_a_run % 16 == 0 and out.data_ptr() % 64 == 0
 
 
 def _kernel(variant: Variant) -> Callable[..., None]:

@@ -77,7 +77,12 @@ def compile_kernel(variant: Variant, processor: Processor) -> tuple[int, Any]:
 
 
 def _abreast(steps: Sequence[Step]) -> int:
-    return 2
+    """How many vectors take each step together.
+
+    A polynomial's terms each wait for the last, and other vectors fill that time.
+    Plain arithmetic gains less than it loses by running out of registers.
+    """
+    return 4 if any(step.operation in ("fma", "div") for step in steps) else 2
 
 
 class _Writer(Vectors):

@@ -25,6 +25,8 @@ from .steps import (
 LN2 = ln(2)
 # Beside this a float has no bits for a fraction, so adding it rounds to a whole number.
 _ROUNDER = 1.5 * 2**23
+# Those of e^r from r^2 on, for |r| up to ln(2) / 2.
+_EXP_TERMS = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.001388251)
 
 
 def at_least(x: Operand, low: Operand) -> Value:
@@ -62,8 +64,7 @@ def _reduced(x: Value, unit: float, bias: int = 0) -> tuple[Value, Value]:
 
 def expm1(x: Value) -> Value:
     half, r = _reduced(clip(x, -20, 89), LN2, bias=-1)
-    terms = [0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.001388251]
-    return 2 * fma(half, fma(r * r, _polynomial(r, terms), r), half - 0.5)
+    return 2 * fma(half, fma(r * r, _polynomial(r, _EXP_TERMS), r), half - 0.5)
 
 
 def sigmoid(x: Value) -> Value:
@@ -91,14 +92,12 @@ def log1p(x: Value) -> Value:
     return any_log(1 + x) + where(abs(lost) > 0, lost / (1 + x), 0)
 
 
-def softplus_tail(x: Value) -> Value:
-    """log(1 + exp(-|x|)), as 2 atanh(s), which needs no reduction."""
+def plus_softplus_tail(start: Operand, x: Value) -> Value:
+    """start + log(1 + exp(-|x|)). As 2 atanh(s), that needs no reduction."""
     small = exp(-abs(x))
     s = small / (2 + small)
-    return small * (
-        _polynomial(s * s, [2, 0.6666641, 0.400217, 0.27999142, 0.2802446])
-        / (2 + small)
-    )
+    terms = [2, 0.6666641, 0.400217, 0.27999142, 0.2802446]
+    return fma(s, _polynomial(s * s, terms), start)
 
 
 def asinh(x: Value) -> Value:
@@ -155,10 +154,22 @@ def _whole_power(x: Value, n: int) -> Operand:
 
 
 def _exp(x: Value) -> Value:
-    """2^n 2^n e^r. In two factors, the power overflows and underflows by itself."""
+    """2^n e^r, where 2^n is split so that the product overflows or underflows."""
+    if _is_never_positive(x):
+        power, r = _reduced(at_least(x, -110), LN2, bias=64)
+        return power * _polynomial(r, [c * 2**-64 for c in (1, 1, *_EXP_TERMS)])
     root, r = _reduced(clip(x, -110, 89), 2 * LN2)
     terms = [0.50000036, 0.16666614, 0.04166126, 0.008336109, 0.0014104677]
     return _polynomial(r, [1, 1, *terms, 0.00019611344]) * root * root
+
+
+def _is_never_positive(x: Value) -> bool:
+    """-|u| and -u^2, of which bells and tails are made."""
+    if x.operation != "neg":
+        return False
+    size = x.operands[0]
+    is_square = size.operation == "mul" and size.operands[0] is size.operands[1]
+    return is_square or size.operation == "abs"
 
 
 def _log(x: Value) -> Value:
@@ -173,10 +184,12 @@ def _log(x: Value) -> Value:
 
 
 def _erf(x: Value) -> Value:
-    x = clip(x, -4, 4)
+    square = at_most(x * x, 16)  # Beyond this the ratio passes 1.
     above = [1.1283791, 0.19040714, 0.052748818, 0.0037656475, 0.0002848837]
     below = [1, 0.5020767, 0.1141094, 0.014969277, 0.0011625434, 3.8091748e-05]
-    ratio = x * _polynomial(x * x, [*above, 2.0500856e-06]) / _polynomial(x * x, below)
+    ratio = (
+        x * _polynomial(square, [*above, 2.0500856e-06]) / _polynomial(square, below)
+    )
     return clip(ratio, -1, 1)
 
 

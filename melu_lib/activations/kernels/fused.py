@@ -79,7 +79,10 @@ def table_of(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
         if parameter.ndim == 1 or parameter.shape[1] != channels:
             parameter = parameter.expand(1 if parameter.ndim == 1 else -1, channels)
         rows.append(parameter)
-    return torch.cat(rows).to(dtype) if rows else x.new_empty(0, channels, dtype=dtype)
+    if not rows:
+        return x.new_empty(0, channels, dtype=dtype)
+    table = rows[0] if len(rows) == 1 else torch.cat(rows)
+    return table if table.dtype == dtype else table.to(dtype)
 
 
 def rows_of(table: Tensor, x: Tensor) -> Sequence[Tensor]:

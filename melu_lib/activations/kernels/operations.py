@@ -80,7 +80,7 @@ def _lerp(a: Value, b: Value, weight: Operand) -> Value:
 
 def _logaddexp(a: Value, b: Value) -> Value:
     both_infinite = equal(a, b) & equal(abs(a), inf)
-    return where(both_infinite, a, _maximum(a, b) + el.softplus_tail(a - b))
+    return where(both_infinite, a, el.plus_softplus_tail(_maximum(a, b), a - b))
 
 
 def _elu(x: Value, alpha: float = 1, scale: float = 1, inner: float = 1) -> Value:
@@ -109,7 +109,8 @@ def _gelu(x: Value, approximate: str = "none") -> Value:
 
 def _gelu_backward(g: Value, x: Value, approximate: str = "none") -> Value:
     if approximate == "none":
-        wave, density = erf(x * sqrt(0.5)), exp(-0.5 * x * x) * sqrt(0.5 / pi)
+        z = x * sqrt(0.5)
+        wave, density = erf(z), exp(-(z * z)) * sqrt(0.5 / pi)
     else:
         wave = _gelu_tanh(x)
         inner = steps.fma(1.5 * _GELU_CUBIC * _GELU_LINEAR, x * x, _GELU_LINEAR / 2)
@@ -117,33 +118,50 @@ def _gelu_backward(g: Value, x: Value, approximate: str = "none") -> Value:
     return g * steps.fma(x, density, steps.fma(0.5, wave, 0.5))
 
 
-def _mish_gate(x: Value) -> tuple[Value, Value]:
-    """tanh(softplus(x)) and its slope. It is 1 long before the square overflows."""
-    e = exp(at_most(x, 20))
-    n = e * (e + 2)
-    slope = 4 * (e / (n + 2)) * ((e + 1) / (n + 2))
-    return n / (n + 2), where(x > 20, 0, slope)
+def _mish_gate(x: Value) -> Value:
+    """tanh(softplus(x)), which is a fraction in e^x = u / v."""
+    u, v = where(x > 0, 1, exp(-abs(x))), where(x > 0, exp(-abs(x)), 1)
+    n = u * steps.fma(v, 2, u)
+    return n / steps.fma(v + v, v, n)
 
 
 def _mish_backward(g: Value, x: Value) -> Value:
-    gate, slope = _mish_gate(x)
-    return g * steps.fma(x, slope, gate)
+    gate = _mish_gate(x)
+    return g * steps.fma(x * _logistic(x), steps.fma(-gate, gate, 1), gate)
+
+
+class _Softplus(Value):
+    """Remembers its input, since Mish is usually written out."""
+
+    of: Value
+
+
+def _tanh(x: Value) -> Value:
+    return _mish_gate(x.of) if isinstance(x, _Softplus) else el.tanh(x)
 
 
 def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    z = _scaled(x, beta)
-    soft = at_least(z, 0) + el.softplus_tail(z) if threshold < 88 else el.log1p(exp(z))
-    return where(z > threshold, x, soft / beta)
+    if (beta, threshold) == (1, 20):  # Beyond 20 the tail is too small to show.
+        soft = el.plus_softplus_tail(at_least(x, 0), x)
+        soft = _Softplus(soft.operation, *soft.operands)
+        soft.of = x
+        return soft
+    z = x * beta
+    if threshold < 88:
+        return where(z > threshold, x, el.plus_softplus_tail(at_least(z, 0), z) / beta)
+    return where(z > threshold, x, el.log1p(exp(z)) / beta)  # overflows, as torch does
 
 
 def _softplus_backward(g: Value, x: Value, beta: float, threshold: float) -> Value:
-    z = _scaled(x, beta)
+    if (beta, threshold) == (1, 20):
+        return g * _logistic(x)
+    z = x * beta
     slope = _logistic(z) if threshold < 88 else exp(z) / (exp(z) + 1)
     return where(z > threshold, g, g * slope)
 
 
 def _logistic(x: Value) -> Value:
-    """The sigmoid, from the exponential that `softplus_tail` has already."""
+    """The sigmoid, from the exponential that softplus has already."""
     small = exp(-abs(x))
     return where(x > 0, 1, small) / (1 + small)
 
@@ -212,7 +230,7 @@ _ELEMENTARY: dict[str, Callable[..., Any]] = {
     "atan": el.atan,
     "sinh": lambda x: el.tanh(x) * el.cosh(x),
     "cosh": el.cosh,
-    "tanh": el.tanh,
+    "tanh": _tanh,
     "tanh_backward": lambda g, y: g * steps.fma(-y, y, 1),
     "asinh": el.asinh,
     "atanh": el.atanh,
@@ -234,14 +252,12 @@ _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "sigmoid_backward": lambda g, y: g * (1 - y) * y,
     "silu": lambda x: x / (1 + exp(-x)),
     "silu_backward": lambda g, x: g * sigmoid(x) * steps.fma(x, 1 - sigmoid(x), 1),
-    "mish": lambda x: x * _mish_gate(x)[0],
+    "mish": lambda x: x * _mish_gate(x),
     "mish_backward": _mish_backward,
     "softplus": _softplus,
     "softplus_backward": _softplus_backward,
-    "log_sigmoid_forward": lambda x: at_most(x, 0) - el.softplus_tail(x),
-    "log_sigmoid_backward": lambda g, x, _: (
-        g * (where(x < 0, 1, exp(-abs(x))) / (1 + exp(-abs(x))))
-    ),
+    "log_sigmoid_forward": lambda x: -el.plus_softplus_tail(at_least(-x, 0), x),
+    "log_sigmoid_backward": lambda g, x, _: g * _logistic(-x),
     "hardtanh": lambda x, low=-1, high=1: clip(x, low, high),
     "hardtanh_backward": lambda g, x, low, high: where((x > low) & (x < high), g, 0),
     "hardsigmoid": lambda x: clip(x + 3, 0, 6) / 6,

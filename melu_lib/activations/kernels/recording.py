@@ -39,6 +39,7 @@ _OTHER_NAMES = """
 """
 _ELEMENTWISE = {*OPERATIONS, *_TAKE_ANY_NUMBER, *_OTHER_NAMES.split()}
 _ELEMENTWISE -= {"sum", "view", "expand"}
+_PLAIN_SETTINGS = bool | str | torch.dtype | None
 _NO_DATA = torch.empty((), dtype=torch.float32, device="meta")
 
 
@@ -174,11 +175,13 @@ class _Recording:
     def noted(self, argument: Any, any_number: bool) -> _Noted:
         if type(argument) is _StandIn and argument.recording is self:
             return argument.noted
+        if any_number and type(argument) in (float, int):
+            return self.number(argument)
         if isinstance(argument, Tensor):
             return self.number(self.only_number_of(argument))
-        if isinstance(argument, bool | str | torch.dtype | None):
+        if isinstance(argument, _PLAIN_SETTINGS):
             return _SETTING, argument
-        if isinstance(argument, float | int | Real):
+        if isinstance(argument, Real):
             return self.number(argument) if any_number else (_SETTING, argument)
         if isinstance(argument, torch.device) and argument == self.x.device:
             return _DEVICE, None
@@ -228,8 +231,10 @@ class _StandIn(Tensor):
         if (name := name.strip("_")) not in _ELEMENTWISE:
             raise _Stop(f"it uses {name}")
         kwargs = kwargs or {}
-        first = next(each for each in (*args, *kwargs.values()) if type(each) is cls)
-        return first.recording.note(func, name in _TAKE_ANY_NUMBER, args, kwargs)
+        for each in (*args, *kwargs.values()):
+            if type(each) is cls:
+                return each.recording.note(func, name in _TAKE_ANY_NUMBER, args, kwargs)
+        raise _Stop(f"it gives {name} a list")
 
     def _read(self) -> Any:
         raise _Stop("it reads a tensor's value in Python")
