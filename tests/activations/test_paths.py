@@ -9,7 +9,8 @@ from melu_lib.activations.kernels import paths
 
 
 def is_fused():
-    return "Activation" in MeLU(2)(torch.ones(1, 2)).grad_fn.name()
+    y = MeLU(2)(torch.ones(1, 2))
+    return "Activation" in y.grad_fn.name()
 
 
 def test_the_reference_path_is_taken_on_request_only(monkeypatch):

@@ -86,6 +86,8 @@ class _Watcher(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if name.endswith("_") and args[0].data_ptr() in self.arguments:
             raise Unfusable("it changes one of its arguments in place")
+        if name == "_local_scalar_dense":
+            raise Unfusable("it gives a tensor where an operation takes a number")
         if (name := name.removesuffix("_")) not in OPERATIONS:
             raise Unfusable(f"it uses {name.strip('_')}")
         value = OPERATIONS[name](*map(self.value, args), **kwargs)
