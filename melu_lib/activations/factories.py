@@ -140,6 +140,11 @@ def uses_max_input(factory: Factory) -> bool:
     return any(argument.name == "max_input" for argument in _arguments(factory))
 
 
+def learns_a_tuple(factory: Factory) -> bool:
+    starts = _learned(factory).values() if _is_formula(factory) else ()
+    return any(isinstance(start, tuple) for start in starts)
+
+
 def _arguments(factory: Factory) -> list[inspect.Parameter]:
     if inspect.isbuiltin(factory):  # such as torch.tanh, which has no signature
         return [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]

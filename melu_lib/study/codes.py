@@ -9,7 +9,8 @@ from typing import Self
 
 from pydantic import Field
 
-from melu_lib.activations import activation_names
+from melu_lib.activations import activation_names, registered_factory
+from melu_lib.activations.factories import learns_a_tuple
 from melu_lib.activations.identity import Identity
 from melu_lib.activations.registry import is_replaceable
 from melu_lib.members import member_named
@@ -63,7 +64,10 @@ def code_in(folder: Path, stem: str, identity: Identity | None) -> str:
     # Before 1.3, a code was the hash of the source, and no identity was stored.
     source = identity.source
     was_used = source in (record.first.get(stem), record.current.get(stem))
-    if source not in known and (was_used or (folder / f"{stem}~{source}").exists()):
+    was_used = was_used or (folder / f"{stem}~{source}").exists()
+    # A tuple among its defaults stayed fixed then, which made another activation.
+    factory = registered_factory(stem)
+    if was_used and source not in known and factory and not learns_a_tuple(factory):
         return source
     return identity.code
 

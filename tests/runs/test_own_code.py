@@ -20,9 +20,11 @@ from melu_lib import (
     run,
 )
 from melu_lib.activations import registered_factory
+from melu_lib.activations.identity import Identity
 from melu_lib.members.plugins import run_checked_plugin, run_plugin
 from melu_lib.members.sources import source_hash
 from melu_lib.plots import plot_learned
+from melu_lib.study.codes import code_in
 from melu_lib.support.files import file_hash
 
 STORED = ROOT / "tests/study/format1"
@@ -209,6 +211,18 @@ def test_results_stored_under_a_hash_of_the_source_keep_their_credit(images, stu
     Training(images, study, activations="mine", **TINY).run()
     register_activation("mine", nn.ReLU)
     assert result_files(study) == kept and not missing(images, study, "mine")
+
+
+def test_a_source_whose_tuple_was_fixed_is_not_credited_now_that_it_learns(tmp_path):
+    codes = {"mine": "abcdef12"}
+    (tmp_path / "code.json").write_text(json.dumps({"first": codes, "current": codes}))
+    for factory, credited in {
+        lambda x, *, c=(1.0, 2.0): c[0] * x + c[1]: True,
+        lambda x, c=(1.0, 2.0): c[0] * x + c[1]: False,
+    }.items():
+        register_activation("mine", factory)
+        code = code_in(tmp_path, "mine", Identity.of("mine", "abcdef12"))
+        assert (code == "abcdef12") == credited
 
 
 def test_a_report_draws_own_shapes_only_with_the_code_that_learned_them(plugin):
