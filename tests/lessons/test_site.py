@@ -250,6 +250,32 @@ def test_a_page_with_cells_says_once_that_they_do_not_run(site):
         assert (site / "downloads" / source.name).exists() == has_code
 
 
+@pytest.mark.parametrize(
+    "source", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
+def test_no_page_asks_for_what_needs_a_kernel(source, monkeypatch):
+    """Such a sentence goes in <span class="melu-kernel">."""
+    monkeypatch.setattr(conf, "live", str)
+    text = conf.notebook_page(source.read_text(encoding="utf-8"), "")
+    cells = nbformat.reads(text, 4).cells
+    for cell, following in zip(cells, [*cells[1:], None], strict=True):
+        if cell.cell_type == "markdown":
+            prose = re.sub(r"(?s)```.*?```", "", cell.source)
+            asking = r"(?i)slider|melu-kernel|run all cells|run th\w+ (\w+ )?cell"
+            is_picture = following and "live" not in following.metadata
+            if is_picture and "_explorer(" in following.source:
+                asking += r"|(^|\n\n|[.?]\s|now )(move|drag|press|choose|raise|tick)\b"
+            assert not re.search(asking, prose), prose
+
+
+def test_a_deep_network_plays_with_no_kernel(page, visit):
+    visit("notebooks/11*.html")
+    scene = page.locator(".melu-scene").nth(1)
+    trained = scene.locator(".melu-dead").get_attribute("d")
+    scene.get_by_label("epoch", exact=True).fill("0")
+    assert scene.locator(".melu-dead").get_attribute("d") != trained
+
+
 def test_nothing_of_the_assignments_solution_is_published(site):
     with zipfile.ZipFile(site / "downloads" / downloads.WHEEL) as wheel:
         names = [
