@@ -30,6 +30,9 @@ def main(study: str | None = None) -> None:
     report("fit_explorer", widgets.fit_explorer(), "k", range(4, 65, 4))
     report("locality_explorer", widgets.locality_explorer(), "lift", sweep)
 
+    deep = widgets.deep_explorer()
+    report("deep_explorer", deep, "activation", ["tanh", "relu", "gelu", "melu8@1"])
+
     shapes = widgets.shape_explorer(study)
     report("shape_explorer", shapes, "channel", range(15))
     report("shape_explorer", shapes, "layer", range(shapes.controls["layer"].max + 1))

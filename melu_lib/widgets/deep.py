@@ -64,7 +64,11 @@ def deep_explorer(
     scene = Scene("deep.js", {})
     figure, ax = new_figure(size=(9, 4.8))
     ax.remove()
-    axes = list(figure.subplot_mosaic("aabbcc;dddeee").values())
+    rows = figure.add_gridspec(2)
+    axes = [
+        *rows[0].subgridspec(1, 3).subplots(),
+        *rows[1].subgridspec(1, 2).subplots(),
+    ]
 
     @lru_cache(maxsize=1)  # Another epoch needs no training.
     def train(**settings: Any) -> dict[str, Any]:

@@ -158,6 +158,7 @@ def deepen_the_network(page):
 
 def work_while_the_kernel_is_busy(page, folder):
     """No drag is lost or undone, and no film plays under another's name."""
+    page.locator(".melu-live").nth(len(CELLS) - 1).wait_for()
     run_cell(page, len(CELLS))
     for name in ("c3", "c4", "c5"):
         page.get_by_label(f"peak of {name}", exact=True).press("PageUp")
@@ -176,8 +177,9 @@ def work_while_the_kernel_is_busy(page, folder):
 
 
 def restart_and_find_the_curve_locked(page):
-    page.locator('[data-command="kernelmenu:restart"]').first.click()
-    page.get_by_role("dialog").get_by_role("button", name="Restart").click()
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    page.get_by_text("Restart Kernel…", exact=True).click()
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
     page.get_by_text("has stopped or restarted").nth(len(CELLS) - 1).wait_for()
     knot = page.locator('[aria-label="knot at 2"]')
     before = knot.get_attribute("aria-valuenow")
@@ -200,6 +202,7 @@ def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_pat
         for index in range(len(CELLS)):
             run_cell(page, index)
         drag_a_slider(page)
+        work_while_the_kernel_is_busy(page, folder)
         change_the_run_while_it_plays(page)
         deepen_the_network(page)
         raise_c1(page, to=0.55)
@@ -212,7 +215,6 @@ def test_explorers_are_saved_reopened_and_exported_as_left(page, lesson, tmp_pat
         raise_c1(page, to=0.6)
         save(page, lesson, "c1 = 0.6,")
         assert stills.count() == len(CELLS)
-        work_while_the_kernel_is_busy(page, folder)
         restart_and_find_the_curve_locked(page)
         page.goto("about:blank")
 

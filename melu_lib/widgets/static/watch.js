@@ -1,12 +1,12 @@
 // Compares the controls on screen with what the kernel has heard. explorer.css acts on the state.
 
 const PATIENCE = 400; // milliseconds, more than a kernel that is free takes to answer
-const WAITING = "Waiting for the kernel, which is busy. If it has stopped, run this cell again.";
+const WAITING = "Waiting for the kernel, which is busy. If it has stopped, run the cells again.";
 const NOTICES = {
   current: "",
   unheard: WAITING, // the browser has drawn the change itself
   stale: WAITING, // the picture is of other settings
-  stopped: "The kernel has stopped or restarted. Run this cell again to use the controls.",
+  stopped: "The kernel has stopped or restarted. Run the cells again to use the controls.",
 };
 
 async function render({ model, el }) {
