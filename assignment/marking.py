@@ -25,8 +25,8 @@ from traitlets.config import Config
 
 from assignment.submission import name_of, with_answers
 from docs.site.downloads import installing_cell
-from melu_lib.support.outputs import settle_file, settle_folder, writing
-from melu_lib.support.tables import write_csv
+from melu_lib.support.outputs import renew, settle_file, settle_folder, writing
+from melu_lib.support.tables import csv_bytes
 
 SOLUTION = Path(__file__).with_name("solution.ipynb")
 SECONDS_FOR_A_CELL = 180
@@ -81,7 +81,7 @@ def mark(answers: str | Path, out: str | Path) -> Path:
                 nbformat.write(notebook, marked / row["notebook"])
             rows.append(row)
             # After each one, so that an interruption loses nothing.
-            write_csv(_table(rows, columns), marked / "marks.csv")
+            renew(marked / "marks.csv", csv_bytes(_table(rows, columns)))
             outcome = row.get("note") or f"{row['automatic']:g} marks"
             print(f"{number} of {len(files)}, {row['file']}: {outcome}", flush=True)
     return marked / "marks.csv"
