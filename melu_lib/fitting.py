@@ -1,6 +1,5 @@
 """`melu fit`: an ensemble trained on all the images, in a folder that stands alone."""
 
-import re
 import shutil
 from copy import copy
 from pathlib import Path
@@ -10,19 +9,20 @@ import safetensors.torch
 import torch
 
 from melu_lib.datasets.cautions import traits
-from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.load import Dataset
+from melu_lib.datasets.ties import LOSSY
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import headline_ensemble
 from melu_lib.members.network import NetworkMember
 from melu_lib.members.plugins import Plugin, plugin_behind, run_checked_plugin
 from melu_lib.members.protocol import About, Member
-from melu_lib.models.card import CARD, card_text
-from melu_lib.models.record import PYTHON, ModelRecord, group_hashes, image_hashes
+from melu_lib.models.memory import DIGITS, anonymous, group_hash, likenesses
+from melu_lib.models.record import PYTHON, ModelRecord
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.states import separate_tensors
 from melu_lib.networks.timm_models import save_description
+from melu_lib.reports.card import CARD, card_text
 from melu_lib.study.codes import member_as_in
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.origin import read_dataset
@@ -178,7 +178,10 @@ def _record(
 ) -> ModelRecord:
     """A model is handed on, so it names neither its owner's folders nor a patient."""
     data, recipe = material.data, material.recipe
-    settings = recipe.model_dump(mode="json") | {"plugin": None, "images": None}
+    groups = set() if data.groups is None else set(data.groups.tolist())
+    rule = data.grouping and anonymous(data.grouping, groups)
+    settings = recipe.model_dump(mode="json")
+    settings |= {"plugin": None, "images": None, "groups": rule and rule.option}
     hashes = weights_hash(recipe)
     if is_weights_file(recipe.weights):
         settings["weights"] = Path(recipe.weights).name
@@ -195,22 +198,11 @@ def _record(
         traits=traits(data.images, data.files).agg(["min", "max"]).to_dict("list"),
         versions=library_versions() | {"python": PYTHON},
         members=members,
-        trained_on=image_hashes(data.files),
+        trained_on=sorted(set(data.files["turned_hash"].str[:DIGITS])),
+        likenesses=likenesses(data.files),
+        trained_on_lossy=bool(data.files["format"].isin(LOSSY).any()),
         checksums={file.name: file_hash(file) for file in files},
         identities={name: member_named(name).identity(plugin) for name in members},
-        grouping=data.grouping and _anonymous(data.grouping),
-        trained_on_groups=[] if data.groups is None else group_hashes(data.groups),
+        grouping=rule,
+        trained_on_groups=sorted({group_hash(name) for name in groups}),
     )
-
-
-def _anonymous(grouping: Grouping) -> Grouping:
-    """The example keeps only its form, by which new names are seen to fit."""
-    name = grouping.example_path.rpartition("/")[2]
-    prefix = None
-    if grouping.kind in ("name", "folder"):
-        prefix = re.match(r"\D*(?=\d)", grouping.example_group)
-    form = {
-        "example_path": re.sub(r"[^\W_]+", "x", name),
-        "example_group": f"{prefix[0]}0" if prefix else "x",
-    }
-    return grouping.model_copy(update=form)

@@ -51,7 +51,9 @@ def classify(members: Members, batch: Listing, tiles: bool = False) -> Classifie
         usual[sides] = usual[sides].clip(upper=members.recipe.crop)
     found = _verdicts(scores, record.classes).set_axis(files.index)
     found["unusual"] = _unlike(usual, traits(decoded.images, files))
-    found["trained_on"] = np.where(record.has_images(files), "image", "")
+    # A slide has too many tiles to hold each against every training picture.
+    known = record.has_images(files.assign(sketch=b"") if tiles else files)
+    found["trained_on"] = np.where(known, "image", "")
     found["side"] = files[["width", "height"]].min(axis=1)
     if not tiles:  # An outside set's manifest is made of these.
         found = found.join(files[["file_hash", "no_data"]])

@@ -4,20 +4,24 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import glob
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path, PurePosixPath
 
 from natsort import natsorted
 
 from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.grouping import Grouping
-from melu_lib.datasets.groups import groups_from_pattern, with_groups, with_groups_like
 from melu_lib.datasets.images import is_image_file
 from melu_lib.datasets.listing import Layout, Listing, unlabelled_listing
 from melu_lib.datasets.load import list_source, resolve_source
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.walk import find_images
+from melu_lib.models.patients import (
+    are_of_training_groups,
+    namesakes_apart,
+    with_new_groups,
+)
 from melu_lib.models.record import ModelRecord
-from melu_lib.support.messages import some
 
 
 @dataclass(frozen=True)
@@ -65,21 +69,27 @@ def list_images(
         layout.images,
     )
     listings = []
+    origins: list[str | None] = []
     for loose, run in groupby(places, _is_one_image):
         if loose:  # Joined, so that they too go through the network in batches.
             listings.append(_list_files(list(run)))
-        else:
-            listings += [list_one(each, model.classes, usual, layout) for each in run]
+            origins.append(None)
+            continue
+        for place in run:
+            listings.append(_list_one(place, model.classes, usual, layout))
+            origins.append(resolve_source(place))
 
-    grouped = _with_groups(listings, model, groups)
+    grouped = with_new_groups(listings, model, groups)
     related: set[str] = set()
     if not new_groups:
         for plain, listing in zip(listings, grouped, strict=True):
-            related |= _of_training_groups(plain, listing.groups, model)
+            known = are_of_training_groups(plain, listing.groups, model)
+            related.update(compress(full_paths(plain), known))
+    grouped = namesakes_apart(grouped, origins, model.classes, said=bool(groups))
     return NewImages(sources, grouped, usual, related)
 
 
-def list_one(
+def _list_one(
     place: str | Path, classes: list[str], layout: Layout, fallback: Layout
 ) -> Listing:
     """A folder or any other source of `melu run`, as yet without groups."""
@@ -124,25 +134,23 @@ def _list_folder(
         raise ValueError(f"{root} holds no images that can be read.")
     listing = unlabelled_listing(root, paths)
     if skipped:
-        listing.notes.append(
-            f"Skipped {len(skipped)} that are not images: {some(skipped)}."
-        )
+        listing.notes.append(Note.of("not_images", skipped))
     folders = [PurePosixPath(path).parts[:-1] for path in listing.paths]
     listing.subfolders = [
         parts[0] if parts else _if_numbered(root) for parts in folders
     ]
-    cause = f"No folder in {root} is named as a class ({some(classes)})."
+    cause = Note.of("no_class_folders", classes, folder=str(root))
     for each in dict.fromkeys([layout, fallback]):
         try:
             found = list_folder(root, each)
         except ValueError as error:
             if any(name in classes for parts in folders for name in parts):
-                cause = str(error)
+                cause = Note.of("no_labels", cause=str(error))
             continue
         if set(found.labels) & set(classes):
             return _labelled_as(listing, found)
     if any(folders):
-        listing.notes.append(f"There are no labels, and so no metrics. {cause}")
+        listing.notes.append(cause)
     return listing
 
 
@@ -162,47 +170,3 @@ def _if_numbered(folder: Path) -> str:
     """A folder given as "patient7" may be a group, and one given as "new" is not."""
     name = folder.absolute().name
     return name if any(map(str.isdigit, name)) else ""
-
-
-def _with_groups(
-    listings: list[Listing], model: ModelRecord, option: str | None
-) -> list[Listing]:
-    """As the user says, or else as in training, or else as `melu run` would decide."""
-    if option:
-        return [with_groups(listing, option) for listing in listings]
-    if model.grouping:
-        alike = [with_groups_like(listing, model.grouping) for listing in listings]
-        if all(listing.grouping for listing in alike):
-            return alike
-    if len(listings) > 1:
-        return listings
-    decided = with_groups(listings[0])
-    # Without labels, a class in a name or a folder would pass for a group.
-    stated = decided.grouping and decided.grouping.kind in ("column", "dicom")
-    return [decided] if stated or all(decided.labels) else listings
-
-
-def _of_training_groups(
-    listing: Listing, groups: list[str] | None, model: ModelRecord
-) -> set[str]:
-    """By the `groups` in use, and by the model's own rule wherever that fits."""
-    paths, found = full_paths(listing), set()
-    for names in (groups, _as_in_training(listing, model.grouping)):
-        for path, name in zip(paths, names or (), strict=False):
-            if name and model.has_group(name):
-                found.add(path)
-    return found
-
-
-def _as_in_training(listing: Listing, grouping: Grouping | None) -> list[str] | None:
-    if grouping is None:
-        return None
-    if grouping.kind != "name":
-        return with_groups_like(listing, grouping).groups
-    names = []
-    for path in listing.paths:  # One by one, so that a stray name hides no other.
-        try:
-            names += groups_from_pattern([path], grouping.option)
-        except ValueError:
-            names.append("")
-    return names

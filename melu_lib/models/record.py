@@ -1,20 +1,26 @@
 """`model.json`. docs/format.md describes it."""
 
 import sys
-from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
 from melu_lib.activations.identity import Identity
 from melu_lib.datasets.grouping import Grouping
+from melu_lib.datasets.ties import LOSSY
+from melu_lib.models.memory import (
+    DIGITS,
+    are_resaved,
+    as_signs,
+    group_hash,
+    older_group_hashes,
+)
 from melu_lib.study.records import Marker, RecipeRecord
-from melu_lib.support.files import json_hash
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_DIGITS = 16  # of each hash in `trained_on` and `trained_on_groups`
 _TRAITS = {"width", "height", "brightness", "colour"}
 
 
@@ -32,6 +38,8 @@ class ModelRecord(RecipeRecord, Marker):
     code: dict[str, str] = Field(default_factory=dict)  # in their place, before 1.3
     grouping: Grouping | None = None
     trained_on_groups: list[str] = Field(default_factory=list)
+    likenesses: list[Annotated[str, Field(pattern="^[0-9a-f]{128}$")]] | None = None
+    trained_on_lossy: bool = False  # Some training image was a JPEG or its like.
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -77,29 +85,24 @@ class ModelRecord(RecipeRecord, Marker):
         """Which of these decoded files are training images, or copies of one."""
         # Older models hold the hash of the pixels as they lie.
         hashes = files[["turned_hash", "pixel_hash"]]
-        return hashes.map(lambda each: each[:_DIGITS] in self._images).any(axis=1)
+        same = hashes.map(lambda each: each[:DIGITS] in self._images).any(axis=1)
+        lossy = files["format"].isin(LOSSY) | self.trained_on_lossy
+        resaved = are_resaved(files["sketch"][lossy & ~same], self._signs)
+        return same | resaved.reindex(same.index, fill_value=False)
 
     def has_group(self, name: str) -> bool:
-        return _group_hash(name) in self._groups
+        if self.likenesses is None:  # which came with the one spelling of a name
+            return not self._groups.isdisjoint(older_group_hashes(name))
+        return group_hash(name) in self._groups
 
     @cached_property
     def _images(self) -> set[str]:
         return set(self.trained_on)
 
     @cached_property
+    def _signs(self) -> np.ndarray:
+        return as_signs(self.likenesses or ())
+
+    @cached_property
     def _groups(self) -> set[str]:
         return set(self.trained_on_groups)
-
-
-def image_hashes(files: pd.DataFrame) -> list[str]:
-    return sorted(set(files["turned_hash"].str[:_DIGITS]))
-
-
-def group_hashes(names: Iterable[str]) -> list[str]:
-    """A model is handed on, so it does not list its patients."""
-    return sorted({_group_hash(name) for name in set(names)})
-
-
-def _group_hash(name: str) -> str:
-    """A spreadsheet turns patient 007 into 7, who is the same one."""
-    return json_hash(name.lstrip("0") if name.isdecimal() else name)[:_DIGITS]

@@ -16,17 +16,21 @@ from scipy.stats import entropy
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.groups import grouping_in_paths
 from melu_lib.reports.comparison import settling_command
+from melu_lib.runs.job import for_backbone
 from melu_lib.study.commands import (
     command,
     image_flags,
     plugin_flag,
+    recipe_flags,
     run_command,
     source_of,
     unlabelled_flag,
 )
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import RecipeRecord
+from melu_lib.study.storage import recipe_name
 from melu_lib.support.messages import some
+from melu_lib.training.recipe import Recipe
 
 
 class Advice(Enum):
@@ -66,6 +70,9 @@ class Step(NamedTuple):
     command: str
 
 
+_Mending = tuple[Reason, dict[str, Any]]  # with the settings that it changes
+
+
 def in_order(steps: list[Step]) -> list[Step]:
     """The steps of several experiments as one list, with none twice."""
     order = list(Advice)
@@ -73,25 +80,57 @@ def in_order(steps: list[Step]) -> list[Step]:
     return sorted(unique, key=lambda step: order.index(step.reason.advice))
 
 
-def training_steps(
-    experiment: Experiment, baseline: str | None, never_named: list[str]
+def next_steps(
+    experiment: Experiment,
+    baseline: str | None,
+    never_named: list[str],
+    ensemble: list[str],
+    *,
+    fitted: bool,
+    mapped: bool,
 ) -> Iterator[Step]:
-    """What would make the result sounder. A model's outside set has none."""
-    if experiment.outside:
-        return
-    yield from _finish(experiment)
+    """What would make the result sounder, and then how to use it.
+
+    Each change of the recipe builds on those before it, and the model gets them all.
+    `fitted`: the report was given a model. `mapped`: it has maps without one.
+    """
+    changes: dict[str, Any] = {}
+    if not experiment.outside:
+        yield from _finish(experiment)
+        for reason, change in _mendings(experiment, never_named):
+            changes |= change
+            yield Step(reason, _run(experiment, **changes))
+        if never_named and "class_weights" not in changes:
+            yield _check(experiment, never_named)
+        yield from _settle(experiment, baseline)
+    if ensemble:
+        recipe = _recipe_after(experiment, changes)
+        yield from _using_steps(experiment, recipe, ensemble, fitted, mapped)
+
+
+def _mendings(experiment: Experiment, never_named: list[str]) -> Iterator[_Mending]:
     yield from _keep_groups_apart(experiment)
     yield from _leave_laptop(experiment)
     yield from _slow_down(experiment)
     yield from _train_longer(experiment)
-    yield from _mend_classes(experiment, never_named)
-    yield from _settle(experiment, baseline)
+    yield from _weigh_classes(experiment, never_named)
 
 
-def using_steps(
-    experiment: Experiment, ensemble: list[str], fitted: bool, mapped: bool
+def _recipe_after(experiment: Experiment, changes: dict[str, Any]) -> str:
+    """The name under which `_run` with these changes will store its results."""
+    if not changes:
+        return experiment.recipe
+    stored = experiment.stored
+    recipe = Recipe(**recipe_flags(stored, stored.study) | changes)
+    hashes = {
+        key: value for key, value in stored.record.hashes.items() if key != "plugin"
+    }
+    return recipe_name(for_backbone(recipe, size_given=False), hashes)
+
+
+def _using_steps(
+    experiment: Experiment, recipe: str, ensemble: list[str], fitted: bool, mapped: bool
 ) -> Iterator[Step]:
-    """`fitted`: the report was given a model. `mapped`: it has maps without one."""
     stored, study = experiment.stored, experiment.stored.study.name
     plugin = plugin_flag(stored, ensemble)
     with_model = {"model": "MODEL"} | plugin if fitted else {}
@@ -99,9 +138,9 @@ def using_steps(
     yield Step(Reason(Advice.EXPORT), export)
     if experiment.outside:
         return
-    model = "MODEL" if fitted else _new_model(experiment)
+    model = "MODEL" if fitted else _new_model(experiment, recipe)
     if not fitted:
-        flags = _choosing(experiment) | plugin | unlabelled_flag(ensemble)
+        flags = _choosing(experiment, recipe) | plugin | unlabelled_flag(ensemble)
         yield Step(Reason(Advice.FIT), command("fit", study, out=model, **flags))
     predict = command("predict", model, "NEW_IMAGES", **plugin)
     yield Step(Reason(Advice.PREDICT), predict)
@@ -117,37 +156,35 @@ def _finish(experiment: Experiment) -> Iterator[Step]:
 
 def ignored_grouping(experiment: Experiment) -> Grouping | None:
     """The groups in the file names of a set whose folds were dealt by image."""
-    stored = experiment.stored
-    if stored.split.groups or stored.split.given or experiment.simulated:
+    manifest = experiment.stored.manifest
+    if manifest.grouping or manifest.given_folds is not None or experiment.simulated:
         return None
-    labels = [experiment.classes[label] for label in stored.dataset.labels]
-    return grouping_in_paths(stored.dataset.paths, labels)
+    labels = [manifest.classes[label] for label in manifest.labels]
+    return grouping_in_paths(manifest.paths, labels)
 
 
-def _keep_groups_apart(experiment: Experiment) -> Iterator[Step]:
+def _keep_groups_apart(experiment: Experiment) -> Iterator[_Mending]:
     grouping = ignored_grouping(experiment)
     if grouping and _tried(experiment, "groups") <= {None, "none"}:
-        reason = Reason(Advice.GROUP, (grouping.noun,))
-        yield Step(reason, _run(experiment, groups=grouping.option))
+        yield Reason(Advice.GROUP, (grouping.noun,)), {"groups": grouping.option}
 
 
-def _leave_laptop(experiment: Experiment) -> Iterator[Step]:
+def _leave_laptop(experiment: Experiment) -> Iterator[_Mending]:
     trains_networks = any(map(experiment.losses, experiment.status()))
     laptop = experiment.stored.recipe.preset == "laptop"
     if laptop and trains_networks and "tuned" not in _tried(experiment, "preset"):
-        yield Step(Reason(Advice.LEAVE_LAPTOP), _run(experiment, preset="tuned"))
+        yield Reason(Advice.LEAVE_LAPTOP), {"preset": "tuned"}
 
 
-def _slow_down(experiment: Experiment) -> Iterator[Step]:
+def _slow_down(experiment: Experiment) -> Iterator[_Mending]:
     status = experiment.status()
     diverged = tuple(member for member in status if status[member] == "diverged")
     if diverged:
         lower = f"{experiment.stored.recipe.learning_rate / 10:g}"
-        reason = Reason(Advice.SLOW_DOWN, diverged)
-        yield Step(reason, _run(experiment, learning_rate=lower))
+        yield Reason(Advice.SLOW_DOWN, diverged), {"learning_rate": lower}
 
 
-def _train_longer(experiment: Experiment) -> Iterator[Step]:
+def _train_longer(experiment: Experiment) -> Iterator[_Mending]:
     guessing = entropy(np.bincount(experiment.labels))
     not_learned, too_soon = [], []
     for method, (member, *_) in experiment.methods().items():
@@ -167,7 +204,7 @@ def _train_longer(experiment: Experiment) -> Iterator[Step]:
     for name in ("epochs", "min_steps", "max_steps"):
         if experiment.settings[name]:
             longer[name] = 3 * experiment.settings[name]
-    yield Step(reason, _run(experiment, **longer))
+    yield reason, longer
 
 
 def _still_falling(experiment: Experiment, member: str) -> bool:
@@ -177,17 +214,20 @@ def _still_falling(experiment: Experiment, member: str) -> bool:
     return len(losses) > 1 and losses.iloc[-1] < 0.9 * losses.iloc[-2]
 
 
-def _mend_classes(experiment: Experiment, never_named: list[str]) -> Iterator[Step]:
-    stored = experiment.stored
-    counts = np.bincount(stored.dataset.labels)
+def _weigh_classes(
+    experiment: Experiment, never_named: list[str]
+) -> Iterator[_Mending]:
+    counts = np.bincount(experiment.stored.manifest.labels)
     tolerated = 1.5 if never_named else 3
     unbalanced = counts.max() > tolerated * counts.min()
     if unbalanced and True not in _tried(experiment, "class_weights"):
-        yield Step(Reason(Advice.WEIGH), _run(experiment, class_weights=True))
-    elif never_named:
-        study = stored.study.name
-        check = command("check", source_of(stored, study), **image_flags(stored, study))
-        yield Step(Reason(Advice.CHECK, tuple(never_named)), check)
+        yield Reason(Advice.WEIGH), {"class_weights": True}
+
+
+def _check(experiment: Experiment, never_named: list[str]) -> Step:
+    stored, study = experiment.stored, experiment.stored.study.name
+    check = command("check", source_of(stored, study), **image_flags(stored, study))
+    return Step(Reason(Advice.CHECK, tuple(never_named)), check)
 
 
 def _settle(experiment: Experiment, baseline: str | None) -> Iterator[Step]:
@@ -207,9 +247,9 @@ def _run(experiment: Experiment, **changes: Any) -> str:
     return run_command(stored, experiment.status(), stored.study.name, **changes)
 
 
-def _choosing(experiment: Experiment) -> dict[str, str]:
+def _choosing(experiment: Experiment, recipe: str) -> dict[str, str]:
     """The flags that pick it. Always its recipe, since an earlier step may add one."""
-    stored, flags = experiment.stored, {"recipe": experiment.recipe}
+    stored, flags = experiment.stored, {"recipe": recipe}
     if len(list(stored.study.glob("datasets/*/"))) > 1:
         flags["dataset"] = experiment.dataset
     if len(list(stored.folder.parent.glob("*/"))) > 1:
@@ -217,11 +257,11 @@ def _choosing(experiment: Experiment) -> dict[str, str]:
     return flags
 
 
-def _new_model(experiment: Experiment) -> str:
+def _new_model(experiment: Experiment, recipe: str) -> str:
     """A name that no folder beside the study has, and no other experiment is given."""
     study, parts = experiment.stored.study, []
     if len(list(study.glob("datasets/*/*/*/"))) > 1:
-        parts = sorted(_choosing(experiment).values())
+        parts = sorted(_choosing(experiment, recipe).values())
     name = "-".join([study.name, *parts, "model"]).replace("/", "-").replace(":", "-")
     names = (name if number == 1 else f"{name}-{number}" for number in count(1))
     return next(name for name in names if not study.with_name(name).exists())

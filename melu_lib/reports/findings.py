@@ -13,6 +13,7 @@ from melu_lib.analysis import (
     confusion,
     group_accuracies,
     group_metrics,
+    pool_groups,
     sum_rule,
 )
 from melu_lib.members import kind_of
@@ -23,7 +24,7 @@ from melu_lib.members.readout import ReadoutMember
 from melu_lib.models.record import ModelRecord
 from melu_lib.networks.learned import Layer
 from melu_lib.reports import examples
-from melu_lib.reports.advice import Step, ignored_grouping, training_steps, using_steps
+from melu_lib.reports.advice import Step, ignored_grouping, next_steps
 from melu_lib.reports.comparison import (
     difference_sentence,
     for_reading,
@@ -113,13 +114,18 @@ class Findings:
             images += f" from {self._group}s that it had not seen"
         else:
             images += " that it had not seen"
-        count = len(experiment.labels)
+        count, tried = len(experiment.labels), ""
+        if (recipes := experiment.stored.recipes_tried) > 1:
+            tried = (
+                f" This is one of {recipes} recipes that were tried on these images, "
+                "and the best of several scores too high."
+            )
         return (
             f"{who} gave the right class for {row.accuracy:.1%} of {count:,} {images} "
             f"(95% interval {row.accuracy_low:.1%} to {row.accuracy_high:.1%}). "
             "Counting every class equally, its balanced accuracy is "
             f"{row.balanced_accuracy:.1%}. Always naming the commonest class would be "
-            f"right for {np.bincount(experiment.labels).max() / count:.1%}."
+            f"right for {np.bincount(experiment.labels).max() / count:.1%}.{tried}"
         )
 
     def grouping(self) -> list[str]:
@@ -226,21 +232,35 @@ class Findings:
         return self.experiment.groups is not None
 
     def groups(self) -> pd.DataFrame:
-        """The images and accuracy of each group, the worst first."""
-        if self.experiment.groups is None:
-            raise ValueError(f"The images of {self.experiment.title} have no groups.")
-        right = self.scores.argmax(1) == self.experiment.labels
-        return group_accuracies(right, self.experiment.groups).rename_axis(self._group)
+        """The images and accuracy of each group, the worst first.
+
+        Where each has one `label`, its `prediction` is that of its images averaged.
+        """
+        experiment, groups = self.experiment, self.experiment.groups
+        if groups is None:
+            raise ValueError(f"The images of {experiment.title} have no groups.")
+        table = group_accuracies(self.scores.argmax(1) == experiment.labels, groups)
+        labels = self._answers["label"].groupby(groups)
+        if labels.nunique().max() == 1:
+            pooled = pool_groups(self.scores, groups)
+            named = np.array(experiment.classes)[pooled.scores.argmax(1)]
+            table["label"] = labels.first()
+            table["prediction"] = pd.Series(named, pooled.names)
+        return table.rename_axis(self._group)
 
     def worst_group(self) -> str:
         table = self.groups()
         worst, best = table.iloc[0], table.iloc[-1]
-        if worst.accuracy == best.accuracy:
-            return f"Every {self._group} has an accuracy of {worst.accuracy:.1%}."
-        return (
-            f"The worst {self._group} is {worst.name}, with {worst.accuracy:.1%} of "
-            f"its {worst.images:,.0f} images right. The best has {best.accuracy:.1%}."
-        )
+        text = f"Every {self._group} has an accuracy of {worst.accuracy:.1%}."
+        if worst.accuracy < best.accuracy:
+            text = (
+                f"The worst {self._group} is {worst.name}, with {worst.accuracy:.1%} "
+                f"of its {worst.images:,.0f} images right. The best has "
+                f"{best.accuracy:.1%}."
+            )
+        if "label" in table and len(wrong := table.query("label != prediction")):
+            text += f" The wrong class went to {some(wrong.index, 10)}."
+        return text
 
     def group_metrics(self) -> pd.DataFrame | None:
         """The metrics with one answer for each group, if each has one label."""
@@ -382,12 +402,15 @@ class Findings:
 
     def steps(self, fitted: bool = False) -> list[Step]:
         """`next_steps` before it is put into words."""
-        experiment = self.experiment
-        steps = list(training_steps(experiment, self.baseline, self._never_named))
-        if self.members:
-            mapped = self.mapped_member is not None
-            steps += using_steps(experiment, self.members, fitted, mapped)
-        return steps
+        steps = next_steps(
+            self.experiment,
+            self.baseline,
+            self._never_named,
+            self.members,
+            fitted=fitted,
+            mapped=self.mapped_member is not None,
+        )
+        return list(steps)
 
     @cached_property
     def _answers(self) -> pd.DataFrame:

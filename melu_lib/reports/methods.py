@@ -1,6 +1,7 @@
 """The facts of the methods paragraph. Its words are in `templates/methods.jinja`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -18,7 +19,7 @@ from melu_lib.networks.hub import HUB
 from melu_lib.networks.timm_models import TIMM
 from melu_lib.reports.templates import render
 from melu_lib.study.experiment import Experiment
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.recipe import Recipe, count_steps
 from melu_lib.training.views import scoring_views
 
 
@@ -36,6 +37,7 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
         groups=len(set(stored.split.groups or ())),
         planned_folds=stored.planned_folds,
         scored_folds=len(np.unique(experiment.folds)),
+        **_length(experiment),
         network=_network(stored.recipe),
         members=members,
         compared=len(methods) > 1,
@@ -46,6 +48,22 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
         **_by_kind(experiment, members),
     )
     return " ".join(text.split())
+
+
+def _length(experiment: Experiment) -> dict[str, str]:
+    """What the trainings came to, between the recipe's floor and cap on the steps."""
+    recipe, folds = experiment.stored.recipe, experiment.stored.manifest.folds
+    sizes = [int((folds != fold).sum()) for fold in np.unique(experiment.folds)]
+    counts = [count_steps(recipe, size) for size in sizes]
+    return {
+        "epochs": _span([round(steps / in_epoch, 1) for in_epoch, steps in counts]),
+        "steps": _span([steps for _, steps in counts]),
+        "batch": _span([min(size, recipe.batch_size) for size in sizes]),
+    }
+
+
+def _span(values: Sequence[float]) -> str:
+    return " to ".join(f"{value:,g}" for value in sorted({min(values), max(values)}))
 
 
 def _by_kind(experiment: Experiment, members: list[str]) -> dict[str, Any]:

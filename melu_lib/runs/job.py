@@ -126,13 +126,13 @@ def source_and_recipe(
     )
     if recipe.preset == "quick" and not size_given:
         recipe = recipe.replace(size=own_size(source, recipe))
-    recipe = _for_backbone(recipe, size_given)
+    recipe = for_backbone(recipe, size_given)
     if is_weights_file(recipe.weights):
         recipe = recipe.replace(weights=absolute(recipe.weights))
     return source, recipe
 
 
-def _for_backbone(recipe: Recipe, size_given: bool) -> Recipe:
+def for_backbone(recipe: Recipe, size_given: bool) -> Recipe:
     """With the model's full name, a size that it takes, and its own weights."""
     weights = recipe.weights
     if recipe.backbone not in BACKBONES:

@@ -106,6 +106,12 @@ class Stored:
         finished = [fold for folds in self.results.values() for fold in folds]
         return np.flatnonzero(np.isin(self.split.folds, finished))
 
+    @cached_property
+    def recipes_tried(self) -> int:
+        """How many experiments the study has on these images, this one included."""
+        folders = self.folder.parents[1].glob("*/*/")
+        return sum(any(folder.glob("*/repeat*.npz")) for folder in folders)
+
     def full_name(self, member: str) -> str:
         """`melu4` is stored as `melu4@1`."""
         name = Name.parse(member)

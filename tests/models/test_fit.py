@@ -7,7 +7,15 @@ import tifffile
 import torch
 from support import TINY, noise, save
 
-from melu_lib import Study, Training, fit, load_model, predict, register_activation
+from melu_lib import (
+    Findings,
+    Study,
+    Training,
+    fit,
+    load_model,
+    predict,
+    register_activation,
+)
 from melu_lib.activations import registry
 from melu_lib.members.elm import ElmMember
 
@@ -174,3 +182,16 @@ def test_a_damaged_record_is_named(clinic, tmp_path, damage):
     record.write_text(json.dumps(json.loads(record.read_text()) | damage))
     with pytest.raises(ValueError, match=r"model\.json is damaged"):
         predict(record.parent, clinic / "cells")
+
+
+def test_a_card_and_a_headline_say_what_else_was_tried(clinic, images, study):
+    assert "chosen" not in (clinic / "model/README.md").read_text()
+    for seed in range(3):
+        options = TINY | {"activations": "elm_rbf,elm_raf", "only_fold": 0}
+        experiment = Training(images, study, seed=seed, **options).run()
+    assert "one of 3 recipes" in Findings(experiment).headline()
+    model = study.with_name("model")
+    fit(study, model, recipe=experiment.recipe, ensemble="elm_raf")
+    card = " ".join((model / "README.md").read_text().split())
+    assert "chosen afterwards, from 2 members and 3 recipes that were tried" in card
+    assert "Only 1 of the 2 folds was scored" in card

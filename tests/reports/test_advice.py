@@ -1,3 +1,4 @@
+import json
 import shlex
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
         assert main(words[1:]) == 0, command
 
     assert Path(pages[-1]["model"], "model.json").exists()
+    fitted = json.loads(Path(pages[-1]["model"], "model.json").read_text())["settings"]
+    assert fitted["class_weights"] and not fitted["flip"]
     assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 8
     experiments = Study.open("-old").experiments
     assert len(experiments) > 1
@@ -84,6 +87,11 @@ def test_a_high_loss_asks_for_longer_training(
 def test_a_study_under_laptop_is_sent_to_tuned_until_it_has_been(images, study):
     settings = TINY | {"activations": "relu", "backbone": "small", "max_steps": 1}
     laptop = Training(images, study, **settings | {"preset": "laptop"}).run()
-    assert "--preset tuned" in commands(laptop)[Advice.LEAVE_LAPTOP]
-    Training(images, study, **settings | {"preset": "tuned"}).run()
+    laptop.stored.results["relu"][0].arrays["losses"] = np.array([2.0])
+    steps = commands(laptop)
+    assert "--preset tuned" in steps[Advice.LEAVE_LAPTOP]
+    assert "--preset tuned" in steps[Advice.NOT_LEARNED]
+    longer = {"preset": "tuned", "epochs": 6, "max_steps": 3}
+    tuned = Training(images, study, **settings | longer).run()
+    assert f"--recipe {tuned.recipe}" in steps[Advice.FIT]
     assert Advice.LEAVE_LAPTOP not in commands(laptop)

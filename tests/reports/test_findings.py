@@ -112,6 +112,8 @@ def test_groups_are_named_and_scored_and_the_worst_is_found(patients, study, ans
     assert table["images"].tolist() == [3] * 8
     np.testing.assert_allclose(table["accuracy"], [1 / 3, 2 / 3] + [1] * 6)
     assert "5, with 33.3% of its 3 images" in found.worst_group()
+    assert table.index[table["label"] != table["prediction"]].tolist() == ["5"]
+    assert found.worst_group().endswith("The wrong class went to 5.")
     assert "split by image" not in str(found.caveats())
 
 
@@ -228,7 +230,7 @@ def test_the_methods_state_the_settings_that_were_used(images, study):
     for fact in (
         "16 images in 2 classes",
         "the central 12 pixels",
-        "2 epochs (at least 3 steps) of batches of 30 in fp32, with AdamW",
+        "3 epochs, or 3 steps on batches of 8, in fp32, with AdamW",
         "weighted by the inverse",
         "Training images were zoomed by 1 to 1.3",
         "machines (elm_raf)",

@@ -9,7 +9,7 @@ import numpy as np
 
 from melu_lib.analysis import accuracy_interval, sum_rule
 from melu_lib.datasets.load import Dataset
-from melu_lib.datasets.splits import tested_folds
+from melu_lib.members.names import headline_ensemble
 from melu_lib.models.record import ModelRecord
 from melu_lib.networks.backbones import resolve_weights, weights_licence
 from melu_lib.study.commands import command
@@ -30,7 +30,8 @@ class _Accuracy:
     images: int
     groups: int  # 0 if the split kept none together
     given: bool  # the split came with the set
-    given_test: bool  # and has one test part, not folds
+    folds: int
+    planned_folds: int
 
 
 def card_text(
@@ -39,6 +40,8 @@ def card_text(
     """For the model that will lie in `folder`, trained on `data`."""
     recipe, members = stored_recipe(record.settings), list(record.members)
     counts = np.bincount(data.labels, minlength=len(data.classes))
+    ensembles = experiment.ensembles()
+    by_rule = ensembles[str(headline_ensemble(ensembles))]
     text = _template().render(
         record=record,
         recipe=recipe,
@@ -46,11 +49,13 @@ def card_text(
         members=members,
         classes=dict(zip(data.classes, counts, strict=True)),
         groups=len(record.trained_on_groups),
-        noun=record.grouping.noun if record.grouping else "group",
+        noun=data.grouping.noun if data.grouping else "group",
         weights=resolve_weights(recipe.backbone, recipe.weights),
         licence=weights_licence(recipe.backbone, experiment.stored.recipe.weights),
         accuracy=_accuracy(experiment, members),
-        other_images=data.fingerprint != experiment.stored.dataset.fingerprint,
+        recipes=experiment.stored.recipes_tried,
+        picked_from=0 if set(members) == set(by_rule) else len(experiment.status()),
+        other_images=data.fingerprint != experiment.stored.manifest.fingerprint,
         commands=_commands(record, folder.name),
     )
     return printable(text)
@@ -70,7 +75,8 @@ def _accuracy(experiment: Experiment, members: list[str]) -> _Accuracy | None:
         images=len(right),
         groups=0 if groups is None else len(set(groups)),
         given=split.given,
-        given_test=split.given and len(tested_folds(split.folds)) == 1,
+        folds=len(set(experiment.folds)),
+        planned_folds=experiment.stored.planned_folds,
     )
 
 
@@ -86,7 +92,7 @@ def _commands(record: ModelRecord, model: str) -> list[str]:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("melu_lib.models", ""),
+        loader=jinja2.PackageLoader("melu_lib.reports"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
