@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from melu_lib.datasets.catalogue import catalogue
+from melu_lib.datasets.splits import TRAIN_ONLY, VALIDATION, trained_on
 from melu_lib.members import kind_of
 from melu_lib.members.elm import ElmMember
 from melu_lib.members.names import Name
@@ -35,6 +36,8 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
         scaling=stored.record.scaling,
         split=stored.split,
         groups=len(set(stored.split.groups or ())),
+        training_images=stored.split.folds.count(TRAIN_ONLY),
+        validation_images=stored.split.folds.count(VALIDATION),
         planned_folds=stored.planned_folds,
         scored_folds=len(np.unique(experiment.folds)),
         **_length(experiment),
@@ -53,7 +56,7 @@ def methods_paragraph(experiment: Experiment, members: list[str]) -> str:
 def _length(experiment: Experiment) -> dict[str, str]:
     """What the trainings came to, between the recipe's floor and cap on the steps."""
     recipe, folds = experiment.stored.recipe, experiment.stored.manifest.folds
-    sizes = [int((folds != fold).sum()) for fold in np.unique(experiment.folds)]
+    sizes = [int(trained_on(folds, fold).sum()) for fold in np.unique(experiment.folds)]
     counts = [count_steps(recipe, size) for size in sizes]
     return {
         "epochs": _span([round(steps / in_epoch, 1) for in_epoch, steps in counts]),
@@ -81,6 +84,7 @@ def _by_kind(experiment: Experiment, members: list[str]) -> dict[str, Any]:
     solutions = [about["readout"] for about in _abouts(experiment, readouts)]
     return {
         "networks": networks,
+        "learned_mish": any(Name.parse(member).stem == "mish" for member in networks),
         "precisions": sorted(Counter(each["precision"] for each in trainings).items()),
         "own_functions": sorted(own_functions),
         "readouts": readouts,

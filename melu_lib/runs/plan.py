@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from melu_lib.datasets.decode import reads_as_viewed
 from melu_lib.datasets.folders import check_not_among_images
+from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import VALIDATION, tested_folds, trained_on
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
@@ -206,8 +208,7 @@ class Plan:
             stored = Stored(self.folder)
             self.data.folds = stored.manifest.folds
             if stored.manifest.scaling != self.data.scaling:
-                again = read_dataset(stored, self.job.source)
-                self.data.images, self.data.scaling = again.images, again.scaling
+                self._read_as_stored(stored)
         self._look_up_codes()
 
     def _look_up_codes(self) -> None:
@@ -219,6 +220,12 @@ class Plan:
             stem: code_in(self.folder, stem, identity)
             for stem, identity in self._identities.items()
         }
+
+    def _read_as_stored(self, stored: Stored) -> None:
+        data, again = self.data, read_dataset(stored, self.job.source)
+        if reads_as_viewed(again.scaling) and not reads_as_viewed(data.scaling):
+            data.remarks = [*data.remarks, Note.of("own_windows")]
+        data.images, data.files, data.scaling = again.images, again.files, again.scaling
 
     def _test_folds(self, wanted: list[int] | None) -> list[int]:
         folds = tested_folds(self.folds.tolist())

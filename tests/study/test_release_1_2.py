@@ -43,6 +43,7 @@ def test_the_study_is_complete_with_its_plugin():
         "images", "study", activations=members, plugin="plugin.py", **SETTINGS
     )
     assert again.plan()["done"].all()
+    assert "through its own window" in again.notes[-1]
 
 
 def predictions_of(model):
