@@ -55,10 +55,7 @@ def check(source: str, out: str | None = None, **settings: Any) -> None:
         faults.append(f"The folds cannot be made. {error}")
         print(f"\n{pd.Series(np.bincount(data.labels), data.classes).to_string()}")
     notes = [str(remark) for remark in remarks]
-    if (
-        any(getattr(each, "kind", "") == "unbalanced" for each in remarks)
-        and not recipe.class_weights
-    ):
+    if any(each.kind == "unbalanced" for each in remarks) and not recipe.class_weights:
         notes.append("--class-weights makes a small class count as much in training.")
     if notes:
         print(bullets("\nNotes and warnings:", notes))

@@ -1,9 +1,11 @@
 """Deals images into stratified folds that keep groups and copies together."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
-from melu_lib.datasets.grouping import ways as ways_of_grouping
+from melu_lib.datasets.grouping import ways
 from melu_lib.datasets.load import Dataset
 from melu_lib.datasets.notes import Note
 from melu_lib.datasets.splits import TRAIN_ONLY
@@ -45,15 +47,17 @@ def _noun(data: Dataset) -> str:
     return data.grouping.noun if data.grouping else "group"
 
 
-def _refusal(data: Dataset, problem: str, *ways: str) -> ValueError:
+def _doubt(
+    data: Dataset, kind: str, names: Iterable[str], *first: Note, **facts: float | str
+) -> ValueError:
     """Says how the groups were read, and how else they could be."""
-    if data.groups is None and data.ties is None:
-        return ValueError(" ".join([problem, *(f"Use {way}." for way in ways)]))
+    choices, origin = list(first), ""
+    if data.groups is not None or data.ties is not None:
+        choices += ways(data.other_groupings)
     if data.grouping and data.groups is not None:
-        problem = f"{data.grouping.sentence(len(set(data.groups)))} {problem}"
-    choices = [Note.of("worded", text=way) for way in ways]
-    choices += ways_of_grouping(data.other_groupings)
-    return ValueError(str(Note.of("worded", ways=choices, text=problem)))
+        origin = data.grouping.sentence(len(set(data.groups))) + " "
+    doubt = Note.of(kind, names, most=5, ways=choices, noun=_noun(data), **facts)
+    return ValueError(f"{origin}{doubt}")
 
 
 def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[Note]:
@@ -70,17 +74,13 @@ def _check_enough(data: Dataset, sizes: np.ndarray, count: int) -> list[Note]:
             f"few for {count} folds. {fewer} images or leave it out."
         )
     if spreads.min() == 1:
-        lonely = some(repr(str(name)) for name in classes[spreads == 1])
-        raise _refusal(
-            data,
-            f"Class {lonely} lies in one {noun}, so it cannot be both trained on and "
-            "tested. Add another, or leave the class out.",
+        lonely = [repr(str(name)) for name in classes[spreads == 1]]
+        raise _doubt(data, "class_in_one_group", lonely)
+    if (has := len(sizes)) < count:
+        way = Note.of("way_folds", folds=has)
+        raise _doubt(
+            data, "too_few", [data.name], way, folds=count, units=units, has=has
         )
-    if len(sizes) < count:
-        problem = (
-            f"{count} folds need {count} {units}, and {data.name} has {len(sizes)}."
-        )
-        raise _refusal(data, problem, f"--folds {len(sizes)}")
     return [
         Note.of("few_groups", [name], groups=int(spread), units=units)
         for name, spread in zip(data.classes, spreads, strict=True)
@@ -115,13 +115,8 @@ def _untrained(data: Dataset, folds: np.ndarray) -> list[str]:
 def _check_given(data: Dataset, folds: np.ndarray, units: np.ndarray) -> list[Note]:
     crossing = pd.Series(folds).groupby(units).transform("nunique").to_numpy() > 1
     if data.groups is not None and crossing.any():
-        names = sorted(set(data.groups[crossing]))
-        problem = (
-            f"The set's own split has {len(names)} of these {_noun(data)}s, or copies "
-            f"of their images, on both sides: {some(names)}."
-        )
-        way = f"--no-given-folds  to cross-validate with each {_noun(data)} in one fold"
-        raise _refusal(data, problem, way)
+        way = Note.of("way_own_folds", noun=_noun(data))
+        raise _doubt(data, "groups_cross", sorted(set(data.groups[crossing])), way)
     if (folds == TRAIN_ONLY).all():
         problem = (
             "Every test image of the set's own split is a copy of a training image."

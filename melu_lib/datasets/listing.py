@@ -87,6 +87,6 @@ def without_companions(listing: Listing) -> Listing:
             taken |= {(part, label) for part in parts}
     further = {row for row in files if (files[row], listing.labels[row]) in taken}
     if further:
-        listing.notes.append(str(Note.of("ome_parts", further, most=0)))
+        listing.notes.append(Note.of("ome_parts", further, most=0))
     rows = range(len(listing.paths))
     return listing.subset(row for row in rows if row not in further)

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from natsort import natsorted
 
+from melu_lib.datasets.dicom import is_dicom
 from melu_lib.datasets.folders import list_folder
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.images import is_image_file
@@ -79,9 +80,11 @@ def list_images(
             listings.append(_list_one(place, model.classes, usual, layout))
             origins.append(resolve_source(place))
 
+    if not any(listing.paths for listing in listings):
+        raise ValueError(f"None of these is an image: {some(places)}.")
     grouped = with_new_groups(listings, model, groups)
     related: set[str] = set()
-    if not new_groups:
+    if model.trained_on_groups and not new_groups:
         for plain, listing in zip(listings, grouped, strict=True):
             known = are_of_training_groups(plain, listing.groups, model)
             related.update(compress(full_paths(plain), known))
@@ -115,12 +118,15 @@ def _expand(pattern: str) -> list[str]:
 
 def _is_one_image(place: str) -> bool:
     path = Path(place).expanduser()
-    return path.is_file() and is_image_file(path)
+    return path.is_file() and (is_image_file(path) or is_dicom(path))
 
 
 def _list_files(files: list[str]) -> Listing:
     paths = [Path(file).expanduser().as_posix() for file in files]
-    listing = unlabelled_listing(Path(), paths)
+    images = {path: is_image_file(path) for path in paths}
+    listing = unlabelled_listing(Path(), [path for path in paths if images[path]])
+    if skipped := [path for path in images if not images[path]]:
+        listing.notes.append(Note.of("not_images", skipped))
     listing.subfolders = [_if_numbered(Path(path).parent) for path in listing.paths]
     return listing
 

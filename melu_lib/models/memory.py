@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from melu_lib.datasets.grouping import Grouping, spelling
+from melu_lib.datasets.words import form
 from melu_lib.support.files import json_hash
 
 DIGITS = 16  # of the hash of a picture or of a group's name
@@ -46,8 +47,8 @@ def anonymous(grouping: Grouping, names: Collection[str]) -> Grouping | None:
     if grouping.kind == "name" and telling & _words(literal):
         return None
     file = grouping.example_path.rpartition("/")[2]
-    form = {"example_path": _form(file), "example_group": _form(grouping.example_group)}
-    return grouping.model_copy(update=form)
+    forms = {"example_path": form(file), "example_group": form(grouping.example_group)}
+    return grouping.model_copy(update=forms)
 
 
 def likenesses(files: pd.DataFrame) -> list[str]:
@@ -102,7 +103,3 @@ def _planes() -> np.ndarray:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+|[1-9]\d*", text.casefold()))
-
-
-def _form(text: str) -> str:
-    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "x", text))

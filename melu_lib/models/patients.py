@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
@@ -43,32 +44,24 @@ def are_of_training_groups(
     listing: Listing, groups: list[str] | None, model: ModelRecord
 ) -> list[bool]:
     """By the `groups` in use, and by the model's rule or else any name in a path."""
-    blank = [""] * len(listing.paths)
-    if not model.trained_on_groups:
-        return [False for _ in blank]
-    noun = model.grouping.noun if model.grouping else "group"
+    rule, paths = model.grouping, listing.paths
+    noun = rule.noun if rule else "group"
+    as_trained = with_groups_like(listing, rule).groups if rule else None
+    has_group = cache(model.has_group)
 
-    @cache
-    def is_known(name: str) -> bool:
-        return bool(name) and model.has_group(name)
+    def names_of(row: int) -> Iterator[str]:
+        yield from (each[row] for each in (groups, as_trained) if each)
+        if as_trained:
+            return
+        if rule and rule.kind == "name":  # A stray name hides no other.
+            with suppress(ValueError):
+                yield from groups_from_pattern([paths[row]], rule.option)
+        for part in (listing.root.name, *paths[row].split("/")):
+            for name in set(_names_in(part)).difference(model.classes):
+                if noun == "group" or words.noun_in(name) in ("", noun):
+                    yield name
 
-    @cache
-    def is_named_in(part: str) -> bool:
-        return any(
-            model.has_group(name)
-            for name in _names_in(part)
-            if name not in model.classes
-            and (noun == "group" or words.noun_in(name) in ("", noun))
-        )
-
-    found = []
-    as_trained = _as_in_training(listing, model) or blank
-    for path, group, own in zip(
-        listing.paths, groups or blank, as_trained, strict=True
-    ):
-        parts = [] if own else [listing.root.name, *path.split("/")]
-        found.append(is_known(group) or is_known(own) or any(map(is_named_in, parts)))
-    return found
+    return [any(map(has_group, names_of(row))) for row in range(len(paths))]
 
 
 def namesakes_apart(
@@ -103,20 +96,6 @@ def namesakes_apart(
         apart.append(replace(listing, groups=groups, notes=[*listing.notes, *notes]))
         notes = []
     return apart
-
-
-def _as_in_training(listing: Listing, model: ModelRecord) -> list[str] | None:
-    if model.grouping is None:
-        return None
-    if model.grouping.kind != "name":
-        return with_groups_like(listing, model.grouping).groups
-    names = []
-    for path in listing.paths:  # One by one, so that a stray name hides no other.
-        try:
-            names += groups_from_pattern([path], model.grouping.option)
-        except ValueError:
-            names.append("")
-    return names
 
 
 def _place(folder: str, group: str, classes: set[str]) -> tuple[str, ...]:

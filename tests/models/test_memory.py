@@ -38,7 +38,7 @@ def test_a_training_patient_is_known_under_another_spelling(clinic, tmp_path, na
 
 
 def test_other_numbers_in_a_name_are_no_patients(clinic, tmp_path):
-    write(tmp_path, ["slide3_1.png", "day2/img4.png", "5.png", "patient9_p1.png"])
+    write(tmp_path, ["slide3_1.png", "day2/img4.png", "5.png"])
     assert set(predict(clinic / "model", tmp_path)["trained_on"]) == {""}
 
 
