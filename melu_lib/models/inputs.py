@@ -23,6 +23,7 @@ from melu_lib.models.patients import (
     with_new_groups,
 )
 from melu_lib.models.record import ModelRecord
+from melu_lib.support.messages import some
 
 
 @dataclass(frozen=True)

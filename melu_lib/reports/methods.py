@@ -59,7 +59,9 @@ def _length(experiment: Experiment) -> dict[str, str]:
     sizes = [int(trained_on(folds, fold).sum()) for fold in np.unique(experiment.folds)]
     counts = [count_steps(recipe, size) for size in sizes]
     return {
-        "epochs": _span([round(steps / in_epoch, 1) for in_epoch, steps in counts]),
+        "epochs": _span(
+            [float(f"{steps / in_epoch:.3g}") for in_epoch, steps in counts]
+        ),
         "steps": _span([steps for _, steps in counts]),
         "batch": _span([min(size, recipe.batch_size) for size in sizes]),
     }

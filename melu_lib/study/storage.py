@@ -72,7 +72,7 @@ def locate(study: Path, data: Manifest, recipe: Recipe, hashes: dict[str, str]) 
 
 
 def register(
-    study: Path, data: Manifest, recipe: Recipe, hashes: dict[str, str], *_: object
+    study: Path, data: Manifest, recipe: Recipe, hashes: dict[str, str]
 ) -> Path:
     """Enters the manifest and the recipe in the study. Returns the recipe's folder."""
     with lock(study, study):
