@@ -64,7 +64,6 @@ class Member(ABC):
 
     prefixes: ClassVar[tuple[str, ...]] = ()  # of the names of this kind
     has_seeds: ClassVar[bool] = True  # Its result depends on luck, so it is repeated.
-    closed_form: ClassVar[bool] = True
     # Members that share a pass over the images stay in one job. The first of them to be
     # fitted takes its `shared_steps`.
     shares_pass: ClassVar[bool] = False
