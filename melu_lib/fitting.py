@@ -17,7 +17,7 @@ from melu_lib.members.names import headline_ensemble
 from melu_lib.members.network import NetworkMember
 from melu_lib.members.plugins import Plugin, plugin_behind, run_checked_plugin
 from melu_lib.members.protocol import About, Member
-from melu_lib.models.memory import DIGITS, anonymous, group_hash, likenesses
+from melu_lib.models.memory import DIGITS, anonymous, as_written, group_hash, likenesses
 from melu_lib.models.record import PYTHON, ModelRecord
 from melu_lib.networks.backbones import is_weights_file
 from melu_lib.networks.states import separate_tensors
@@ -80,7 +80,7 @@ def fit(
             )
     settings = _with_weights(stored, weights)
     images = _images(stored, data)
-    if images.fingerprint != stored.dataset.fingerprint:
+    if images.fingerprint != stored.manifest.fingerprint:
         print(
             "These are not the study's images, so its accuracy does not describe "
             "this model."
@@ -204,5 +204,5 @@ def _record(
         checksums={file.name: file_hash(file) for file in files},
         identities={name: member_named(name).identity(plugin) for name in members},
         grouping=rule,
-        trained_on_groups=sorted({group_hash(name) for name in groups}),
+        trained_on_groups=sorted(set(map(group_hash, groups | as_written(data)))),
     )

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from melu_lib.support.messages import bullets, printable
 
@@ -24,6 +24,13 @@ class Note(BaseModel):
     names: tuple[str, ...] = ()  # the first few of them
     facts: dict[str, int | float | str] = {}
     ways: tuple["Note", ...] = ()
+
+    @field_validator("kind")
+    @classmethod
+    def _has_words(cls, kind: str) -> str:
+        if kind not in _wording():
+            raise ValueError(f"no note is of the kind {kind!r}")
+        return kind
 
     @classmethod
     def of(

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from melu_lib.datasets.grouping import Grouping, spelling
+from melu_lib.datasets.manifest import Manifest
 from melu_lib.datasets.words import form
 from melu_lib.support.files import json_hash
 
@@ -25,6 +26,18 @@ _FLAT = 0.25  # grey levels
 
 def group_hash(name: str) -> str:
     return json_hash(spelling(name))[:DIGITS]
+
+
+def as_written(data: Manifest) -> set[str]:
+    """A pattern reads 07 in H07_1.png, and a table would call that patient H07."""
+    if data.groups is None or not data.grouping or data.grouping.kind != "name":
+        return set()
+    pairs = zip(data.groups, data.paths, strict=True)
+    found = (
+        re.search(rf"[^\W\d_]+{re.escape(group)}(?!\d)", path.rpartition("/")[2])
+        for group, path in pairs
+    )
+    return {match[0] for match in found if match}
 
 
 def older_group_hashes(name: str) -> set[str]:

@@ -48,7 +48,7 @@ def card_text(
         data=data,
         members=members,
         classes=dict(zip(data.classes, counts, strict=True)),
-        groups=len(record.trained_on_groups),
+        groups=0 if data.groups is None else len(set(data.groups)),
         noun=data.grouping.noun if data.grouping else "group",
         weights=resolve_weights(recipe.backbone, recipe.weights),
         licence=weights_licence(recipe.backbone, experiment.stored.recipe.weights),
@@ -62,7 +62,7 @@ def card_text(
 
 
 def _accuracy(experiment: Experiment, members: list[str]) -> _Accuracy | None:
-    scores, split = experiment.scores(), experiment.stored.split
+    scores = experiment.scores()
     if not set(members) <= set(scores):
         return None
     summed = sum_rule([scores[member] for member in members])
@@ -74,7 +74,7 @@ def _accuracy(experiment: Experiment, members: list[str]) -> _Accuracy | None:
         high=high,
         images=len(right),
         groups=0 if groups is None else len(set(groups)),
-        given=split.given,
+        given=experiment.stored.manifest.given_folds is not None,
         folds=len(set(experiment.folds)),
         planned_folds=experiment.stored.planned_folds,
     )

@@ -432,11 +432,11 @@ class Findings:
     @cached_property
     def _kept_apart(self) -> bool:
         """In a stored study, a set's own split may cut through its groups."""
-        split = self.experiment.stored.split
-        if split.groups is None:
+        manifest = self.experiment.stored.manifest
+        if manifest.groups is None:
             return False
-        places = set(zip(split.groups, split.folds, strict=True))
-        return len(places) == len(set(split.groups))
+        places = set(zip(manifest.groups, manifest.folds, strict=True))
+        return len(places) == len(set(manifest.groups))
 
     @property
     def _group(self) -> str:

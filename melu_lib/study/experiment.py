@@ -79,21 +79,21 @@ class Experiment:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.array(self.stored.dataset.labels)[self.stored.rows]
+        return self.stored.manifest.labels[self.stored.rows]
 
     @cached_property
     def paths(self) -> list[str]:
-        return [self.stored.dataset.paths[row] for row in self.stored.rows]
+        return [self.stored.manifest.paths[row] for row in self.stored.rows]
 
     @cached_property
     def folds(self) -> np.ndarray:
-        return np.array(self.stored.split.folds)[self.stored.rows]
+        return self.stored.manifest.folds[self.stored.rows]
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        if self.stored.split.groups is None:
+        if self.stored.manifest.groups is None:
             return None
-        return np.array(self.stored.split.groups)[self.stored.rows]
+        return self.stored.manifest.groups[self.stored.rows]
 
     def status(self) -> dict[str, str]:
         """Each member as "ok", "diverged" or "incomplete". Only "ok" has scores."""
@@ -182,13 +182,13 @@ class Experiment:
 
     def right_on_validation(self, method: str) -> np.ndarray:
         """As `right`, on the images that the suite keeps for choosing settings."""
-        rows = np.array(self.stored.split.folds) == VALIDATION
+        rows = self.stored.manifest.folds == VALIDATION
         said = [
             result.arrays["scores_validation"].argmax(axis=1)
             for seed in self._seeds_of(method)
             for result in self._folds_of(seed).values()
         ]
-        return np.array(said) == np.array(self.stored.dataset.labels)[rows]
+        return np.array(said) == self.stored.manifest.labels[rows]
 
     @cached_property
     def contest(self) -> Contest:
@@ -320,7 +320,7 @@ class Experiment:
         return right
 
     def _steps(self, fold: int) -> int:
-        images = trained_on(np.array(self.stored.split.folds), fold).sum()
+        images = trained_on(self.stored.manifest.folds, fold).sum()
         return count_steps(self.stored.recipe, int(images))[1]
 
     def _seeds_of(self, name: str) -> list[str]:

@@ -113,3 +113,12 @@ def test_nothing_in_a_model_spells_a_patients_name(tmp_path, name, groups):
     for seed, surname in enumerate(["BIRCH", "Willow"]):
         save(tmp_path / "new" / name.format(surname, 0), noise(seed))
     assert predict(model, tmp_path / "new")["trained_on"].tolist() == ["group", ""]
+
+
+def test_a_patient_of_the_file_names_is_known_in_a_table(tmp_path):
+    names = [f"{'ab'[n % 2]}/H0{n}_{view}.png" for n in range(6) for view in "12"]
+    model = fitted(write(tmp_path / "cells", names), groups=r"H(\d+)")
+    for seed in range(2):
+        save(tmp_path / f"{seed}.png", noise(seed))
+    (tmp_path / "new.csv").write_text("path,patient\n0.png,H3\n1.png,H33\n")
+    assert predict(model, tmp_path / "new.csv")["trained_on"].tolist() == ["group", ""]

@@ -137,7 +137,7 @@ def test_groups_of_mixed_labels_get_no_answer_of_their_own(images, study):
 def test_groups_that_a_stored_split_cuts_are_not_called_unseen(patients, study):
     experiment = Training(patients, study, **QUICK).run()
     assert "kept in one fold" in Findings(experiment).grouping()[0]
-    experiment.stored.split.groups[:] = ["left", "right"] * 12
+    experiment.stored.manifest.groups[:] = ["1", "2"] * 12
     found = Findings(experiment)
     assert "kept" not in found.grouping()[0] and "patients" not in found.headline()
 

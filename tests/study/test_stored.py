@@ -98,6 +98,9 @@ def test_a_member_put_aside_and_trained_again_votes_once(images, study):
         ("dataset.json", lambda record: record | {"classes": ["dark"]}),
         ("split.json", lambda record: {}),
         ("split.json", lambda record: record | {"folds": [0, 1], "groups": None}),
+        ("split.json", lambda record: record | {"notes": [{"kind": "unheard of"}]}),
+        ("split.json", lambda record: record | {"ties": [0]}),
+        ("dataset.json", lambda record: record | {"hashes": ["0"]}),
         ("recipe.json", lambda record: record | {"settings": {"epochs": "many"}}),
     ],
 )
