@@ -259,7 +259,8 @@ class Findings:
                 f"{best.accuracy:.1%}."
             )
         if "label" in table and len(wrong := table.query("label != prediction")):
-            text += f" The wrong class went to {some(wrong.index, 10)}."
+            who = self._group + ("s" if len(wrong) > 1 else "")
+            text += f" The wrong class went to {who} {some(wrong.index, 10)}."
         return text
 
     def group_metrics(self) -> pd.DataFrame | None:

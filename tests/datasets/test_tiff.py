@@ -175,10 +175,10 @@ def test_an_ome_image_in_several_files_counts_once_and_needs_them_all(tmp_path):
     names = write_ome_parts(tmp_path, COLOUR)
     tifffile.imwrite(tmp_path / "other.ome.tif", GREY)
     listing = unlabelled_listing(tmp_path, [*names, "other.ome.tif"])
-    assert (
-        listing.paths == [names[0], "other.ome.tif"]
-        and "2 files are further parts" in listing.notes[0]
-    )
+    assert listing.paths == [
+        names[0],
+        "other.ome.tif",
+    ] and "2 files are further parts" in str(listing.notes[0])
     assert_equal(read(tmp_path / names[0]), COLOUR)
     (tmp_path / names[2]).unlink()
     with pytest.raises(ValueError, match="lacks pixels"):

@@ -19,7 +19,7 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
     """One of them adds a second recipe, and the study's name looks like a flag."""
     monkeypatch.chdir(images.parent)
     for index in range(20):
-        save(images / f"dark/more {index}.png", noise(index, high=60))
+        save(images / f"dark/{8 + index}.png", noise(index, high=60))
     options = {
         "activations": "relu,elu",
         "only_fold": 0,

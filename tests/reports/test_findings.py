@@ -113,7 +113,7 @@ def test_groups_are_named_and_scored_and_the_worst_is_found(patients, study, ans
     np.testing.assert_allclose(table["accuracy"], [1 / 3, 2 / 3] + [1] * 6)
     assert "5, with 33.3% of its 3 images" in found.worst_group()
     assert table.index[table["label"] != table["prediction"]].tolist() == ["5"]
-    assert found.worst_group().endswith("The wrong class went to 5.")
+    assert found.worst_group().endswith("The wrong class went to patient 5.")
     assert "split by image" not in str(found.caveats())
 
 
