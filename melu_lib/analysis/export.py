@@ -105,17 +105,13 @@ def _latex(table: pd.DataFrame, labels: int, decimals: int) -> str:
         formats.append(kind if width <= _WIDEST else f"p{{{_WIDEST}pt}}")
         widths.append(min(width, _WIDEST) + _GAP)
 
-    parts = [
-        text.iloc[:, columns]
-        .map(_escape)
-        .rename(columns=_escape)
-        .to_latex(
-            index=False,
-            escape=False,
-            column_format="".join(formats[column] for column in columns),
-        )
-        for columns in _page_wide(widths, labels)
-    ]
+    parts, columns_of_parts = [], _page_wide(widths, labels)
+    for columns in columns_of_parts:
+        part = text.iloc[:, columns].map(_escape).rename(columns=_escape)
+        if columns is not columns_of_parts[-1]:  # The last part names every row.
+            part = part[(part.iloc[:, labels:] != "").any(axis=1)]
+        layout = "".join(formats[column] for column in columns)
+        parts.append(part.to_latex(index=False, escape=False, column_format=layout))
     if len(parts) == 1:
         return parts[0]
     stacked = "\\\\ \\addlinespace\n".join(parts)

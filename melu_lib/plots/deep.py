@@ -50,7 +50,7 @@ def _frame(epoch: int, moment: Moment) -> dict[str, Any]:
         "gradient": _powers(moment.gradient),
         "dead": short(100 * moment.dead, 0),
         "inputs": short(moment.inputs / (moment.inputs.max() or 1)),
-        "slopes": short(moment.slopes.clip(-99, 99)),
+        "slopes": short(moment.slopes.clip(-99, 99), 3),
     }
 
 

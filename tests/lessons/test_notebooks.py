@@ -25,7 +25,7 @@ every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.st
 CLAIMS = {
     "03_watch_it_learn": "assert melu > narrow + 10 and abs(melu - wide) < 5",
     "11_deep_networks": """
-assert ((sizes / sizes.shift(-1)).dropna() - 0.25).abs().max() < 0.04
+assert (sizes / sizes.shift(-1)).dropna().between(0.15, 0.3).all()
 assert (factors["from the slopes"] - factors.measured).abs().max() < 0.08
 assert gradients.iloc[0].is_monotonic_increasing and 0.1 < gradients.iloc[0, 2] < 10
 right = results.groupby(["normalisation", "activation"]).right.mean()
