@@ -3,21 +3,23 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from melu_lib.datasets.listing import Layout
+from melu_lib.datasets.manifest import make_manifest
+from melu_lib.datasets.notes import Note
 from melu_lib.models.classifying import Classified, probability_columns
-from melu_lib.models.groups import group_table, shares
 from melu_lib.models.inputs import NewImages, list_images
 from melu_lib.models.loading import Members
-from melu_lib.models.outside import store_outside
 from melu_lib.models.prediction import Predictions, predict_tiles, predict_whole
 from melu_lib.models.tiles import TiledImage, Tiling, choose_tiling
 from melu_lib.reporting import write_report
+from melu_lib.reports.groups import group_table, shares
 from melu_lib.reports.maps import class_map_files, save_class_map, save_evidence
 from melu_lib.reports.predictions import (
     cautions,
@@ -27,7 +29,10 @@ from melu_lib.reports.predictions import (
     describe_metrics,
     notes,
 )
+from melu_lib.study.outside import store_outside
+from melu_lib.study.records import RecipeRecord
 from melu_lib.support.arguments import absolute
+from melu_lib.support.files import file_hash
 from melu_lib.support.messages import some
 from melu_lib.support.outputs import Run, settle_file, settle_folder
 from melu_lib.support.tables import csv_bytes
@@ -108,7 +113,7 @@ def predict(
         warnings.warn(caution.in_full, stacklevel=2)
         remarks.append(caution.summary)
     if outputs.report:
-        store_outside(outputs.report, members, new, predictions, remarks)
+        _store(outputs.report, members, new, predictions, remarks)
         write_report(outputs.report, model=model, plugin=plugin)
     return table
 
@@ -195,6 +200,44 @@ def _classify_and_draw(
     if outputs.evidence:
         print(f"Evidence maps: {outputs.evidence}")
     return predictions
+
+
+def _store(
+    study: Path,
+    members: Members,
+    new: NewImages,
+    predictions: Predictions,
+    remarks: list[str],
+) -> None:
+    """The whole, labelled images of one source that are new to the model."""
+    model, rows = members.record, predictions.unseen.index
+    if rows.empty or predictions.scores is None:
+        raise ValueError(
+            "No labelled image is new to the model, so there is no report."
+        )
+    listing = replace(new.listings[0].subset(rows), folds=None)
+    files = predictions.unseen.assign(path=listing.paths)
+    manifest = make_manifest(
+        new.sources[0],
+        listing,
+        files,
+        model.scaling,
+        by_image=True,
+        classes=model.classes,
+    )
+    manifest.folds = np.zeros(len(rows), int)
+    manifest.remarks = [Note.of("worded", text=remark) for remark in remarks]
+    scores = predictions.scores[:, predictions.read.index.get_indexer(rows)]
+    # The layout is the outside set's own, by which a report finds its images.
+    settings = model.settings | vars(new.layout)
+    store_outside(
+        study,
+        manifest,
+        RecipeRecord(settings=settings, hashes={}, scaling=model.scaling),
+        dict(zip(model.members, scores, strict=True)),
+        name=f"model-{file_hash(members.folder / 'model.json')[:8]}",
+        trained_on="simulated images" if model.simulated else model.dataset,
+    )
 
 
 def _shown(predictions: Predictions, grouped: bool, explained: bool) -> pd.DataFrame:

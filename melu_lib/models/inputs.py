@@ -23,7 +23,6 @@ from melu_lib.models.patients import (
     with_new_groups,
 )
 from melu_lib.models.record import ModelRecord
-from melu_lib.support.messages import some
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,10 @@ def list_images(
     new_groups: bool = False,
 ) -> NewImages:
     """`new_groups` says that no group is a training group, whatever its name."""
-    if not given:
-        raise ValueError("No images were given.")
     places = [place for each in given for place in _expand(str(each))]
+    skipped = dict.fromkeys(filter(_is_dicom_without_image, places))
+    if not (places := [place for place in places if place not in skipped]):
+        raise ValueError("No images were given.")
     sources = [resolve_source(place) for place in places]
     # A table may be laid out as in training, or in a way of its own.
     usual = Layout(
@@ -81,8 +81,8 @@ def list_images(
             listings.append(_list_one(place, model.classes, usual, layout))
             origins.append(resolve_source(place))
 
-    if not any(listing.paths for listing in listings):
-        raise ValueError(f"None of these is an image: {some(places)}.")
+    if skipped:
+        listings[0].notes.append(Note.of("not_images", skipped))
     grouped = with_new_groups(listings, model, groups)
     related: set[str] = set()
     if model.trained_on_groups and not new_groups:
@@ -119,15 +119,16 @@ def _expand(pattern: str) -> list[str]:
 
 def _is_one_image(place: str) -> bool:
     path = Path(place).expanduser()
-    return path.is_file() and (is_image_file(path) or is_dicom(path))
+    return path.is_file() and is_image_file(path)
+
+
+def _is_dicom_without_image(place: str) -> bool:
+    return os.path.isfile(place) and is_dicom(Path(place)) and not is_image_file(place)
 
 
 def _list_files(files: list[str]) -> Listing:
     paths = [Path(file).expanduser().as_posix() for file in files]
-    images = {path: is_image_file(path) for path in paths}
-    listing = unlabelled_listing(Path(), [path for path in paths if images[path]])
-    if skipped := [path for path in images if not images[path]]:
-        listing.notes.append(Note.of("not_images", skipped))
+    listing = unlabelled_listing(Path(), paths)
     listing.subfolders = [_if_numbered(Path(path).parent) for path in listing.paths]
     return listing
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pydicom import Dataset
-from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import BasicTextSRStorage, SecondaryCaptureImageStorage, generate_uid
 from support import TINY_FLAGS, noise, save
 
 from melu_lib import predict
@@ -75,6 +75,15 @@ def save_dicom(path, pixels, patient):
     file.set_pixel_data(pixels[..., 0].copy(), "MONOCHROME2", 8)
     path.parent.mkdir(exist_ok=True, parents=True)
     file.save_as(path, enforce_file_format=True)
+
+
+def test_a_dicom_report_among_loose_files_is_skipped(clinic, tmp_path, capsys):
+    report = Dataset()
+    report.SOPClassUID, report.SOPInstanceUID = BasicTextSRStorage, generate_uid()
+    report.save_as(tmp_path / "SR1", implicit_vr=True, enforce_file_format=True)
+    save(tmp_path / "new.png", dark(0))
+    assert len(predict(clinic / "model", tmp_path / "*")) == 1
+    assert "Skipped 1 that are not images" in capsys.readouterr().out
 
 
 def write_lab(folder, kind, patients):
