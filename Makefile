@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/melu run
 
 # One thread for each of two workers: threads that share a core spend their time waiting for each other.
-test: .venv/.installed
+test: .venv/.marking
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.installed
@@ -36,12 +36,12 @@ site: .venv/.installed
 	$(BIN)/sphinx-build --fresh-env --conf-dir docs/site --doctree-dir build/doctrees \
 	  -D html_baseurl="$(ADDRESS)" -D on_github="$(ON_GITHUB)" . build/site
 
-assignment: .venv/.installed
+assignment: .venv/.marking
 	$(BIN)/python -m assignment release --address "$(ADDRESS)"
 
 ANSWERS ?= answers
 MARKS ?= marks
-marks: .venv/.installed
+marks: .venv/.marking
 	$(BIN)/python -m assignment mark "$(ANSWERS)" --out "$(MARKS)"
 
 figures: .venv/.installed
@@ -89,4 +89,9 @@ league: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@
+
+# Apart, since nbgrader adds its menus to JupyterLab.
+.venv/.marking: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[marking]"
 	touch $@

@@ -53,6 +53,8 @@ def release(out: str | Path, address: str = "") -> Path:
     first = [installing_cell(address)] if address else []
     path = settle_file(out, [SOLUTION], ".ipynb")
     with _course() as (_, blank), writing(path) as scratch:
+        for cell in blank.cells:
+            cell.source = cell.source.strip()  # What was cut out leaves empty lines.
         blank.cells[:0] = first
         nbformat.write(blank, scratch)
     return path

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from support import ROOT
 
-pytest.importorskip("nbgrader")
+pytest.importorskip("nbgrader", reason="the extra `marking` is not installed")
 
 from assignment.marking import SOLUTION, mark, release
 from assignment.submission import name_of, with_answers
@@ -166,9 +166,9 @@ WRONG = {
         formula("a=my.left_slope, b=1.0", "b * x.relu() + a * x.clamp(max=0)"),
     ),
     "nothing learned": ("activation", formula("", f"{LEAKY} + x.relu().tanh()")),
-    "an overflow": (
+    "a parameter without gradient": (
         "activation",
-        formula("a=0.0, b=1.0", f"{LEAKY} + a * torch.exp(b * x)"),
+        formula("a=0.5", f"{LEAKY} + a.detach() * x.relu().tanh()"),
     ),
     "another's slope": (
         "left_slope",
