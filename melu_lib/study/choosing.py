@@ -115,7 +115,8 @@ def describe_gaps(experiment: Experiment, wanted: Sequence[str] = ()) -> str:
 
 def _how_to_train(experiment: Experiment, members: list[str]) -> list[str]:
     stored, study = experiment.stored, experiment.stored.study
-    lines, parameters = ["To train what is missing, run:"], {}
+    lines = ["To train what is missing, run:"]
+    parameters: dict[str, str | None] = {}
     if study == resource("data/study"):
         lines = [f"Copy the folder {study} to here, name it {_COPY}, and run:"]
         study = Path(_COPY)

@@ -1,6 +1,7 @@
 """The toy network made deep, with each layer measured while it trains."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import make_activation
+from melu_lib.activations import make_activation, reference_path
 from melu_lib.training.toy import Units, simulate
 
 NORMALISATIONS: dict[str, Callable[[int], nn.Module]] = {
@@ -91,11 +92,14 @@ def train_deep(
             "depth, width, scale and learning_rate must be above 0, "
             "and epochs 0 or more."
         )
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as stack:
         torch.default_generator.manual_seed(seed)
         points, labels = simulate(problem, 200)
         unseen, unseen_labels = simulate(problem, 1000)
         network = _Network(activation, depth, width, scale, normalisation)
+        if not list(network.activations.parameters()):
+            # On so few numbers, a fused kernel slows a fixed shape down.
+            stack.enter_context(reference_path())
         parameters = list(network.parameters())
         optimiser = torch.optim.SGD(parameters, learning_rate, 0.9, foreach=True)
         losses, moments = [], {}

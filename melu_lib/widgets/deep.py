@@ -64,7 +64,7 @@ def deep_explorer(
     scene = Scene("deep.js", {})
     figure, ax = new_figure(size=(9, 4.8))
     ax.remove()
-    rows = figure.add_gridspec(2)
+    rows: Any = figure.add_gridspec(2)
     axes = [
         *rows[0].subgridspec(1, 3).subplots(),
         *rows[1].subgridspec(1, 2).subplots(),
