@@ -18,10 +18,12 @@ from table8 import (
     LAYOUTS,
     Network,
     batch,
+    cpu_seconds_for,
     describe_machine,
     figures,
     kept_bytes,
     race,
+    seconds_for,
     show,
     there_and_back,
 )
@@ -56,7 +58,10 @@ def layer_ratios(layer: nn.Module, x: Tensor, options: Options) -> list[float]:
         compiled = nn.Sequential(layer)
         compiled.compile(fullgraph=True)
         rivals.append((partial(there_and_back, compiled, x, g), options.rounds))
-    return [race([relu, job], rounds, options.device)[1][0] for job, rounds in rivals]
+    return [
+        race([relu, job], rounds, options.device, options.timer)[1][0]
+        for job, rounds in rivals
+    ]
 
 
 def layers(options: Options, missed: list[str]) -> Iterator[list[str]]:
@@ -88,7 +93,7 @@ def steps(options: Options, missed: list[str]) -> Iterator[list[str]]:
     names = ["relu", *map(registered, options.in_network)]
     networks = [Network(stock, name, options) for name in names]
     jobs = [partial(network.training, options.dtype) for network in networks]
-    seconds, ratios = race(jobs, options.rounds, options.device)
+    seconds, ratios = race(jobs, options.rounds, options.device, options.timer)
     for name, ratio in zip(options.in_network, ratios, strict=True):
         if ratio > WORST_STEP:
             missed.append(f"a step with {name}")
@@ -112,7 +117,11 @@ def main() -> None:
     add("--batch", type=int, default=30)
     add("--size", type=int, default=128, help="of ResNet18's images")
     add("--rounds", type=int, default=7)
+    add("--one-core", action="store_true", help="by CPU time, for a busy machine")
     options = parser.parse_args()
+    options.timer = cpu_seconds_for if options.one_core else seconds_for
+    if options.one_core:
+        torch.set_num_threads(1)
 
     torch.manual_seed(0)
     print(describe_machine(options))

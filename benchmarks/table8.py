@@ -70,16 +70,26 @@ def seconds_for(job: Job, device: str, attempts: int) -> float:
     return seconds
 
 
-def race(jobs: list[Job], rounds: int, device: str) -> tuple[float, list[float]]:
+def cpu_seconds_for(job: Job, device: str, attempts: int) -> float:
+    """Leaves out any wait for a core. It is the time taken only on one thread."""
+    start = time.process_time()
+    job()
+    return time.process_time() - start
+
+
+def race(
+    jobs: list[Job],
+    rounds: int,
+    device: str,
+    timer: Callable[[Job, str, int], float] = seconds_for,
+) -> tuple[float, list[float]]:
     """The first job's seconds, and each other's ratio to it, after a warm-up."""
     times: list[list[float]] = [[] for _ in jobs]
     for turn in range(rounds + 1):
         for i in range(len(jobs)):
             # Rotated, so that no job always inherits the same neighbour's cache.
             index = (i + turn) % len(jobs)
-            times[index].append(
-                seconds_for(jobs[index], device, ATTEMPTS if turn else 1)
-            )
+            times[index].append(timer(jobs[index], device, ATTEMPTS if turn else 1))
     base, *others = (seconds[1:] for seconds in times)
     ratios = [
         statistics.median(t / b for t, b in zip(other, base, strict=True))

@@ -35,7 +35,8 @@ OF_X = """
     x.tanh(); x.asinh(); x.atanh(); x.erf(); x.erfc(); x.sigmoid(); x.relu()
     x.clamp(-1, 2); x.clamp(min=0.5); x.clip(max=1); x.masked_fill(x > 1, 0.25)
     torch.where((x >= 1) & ~(x == 3) | (x < -2), x, 0); (x != 2).to(x.dtype) * x
-    (x > 0) * (x <= 2) * x; torch.max(x, torch.tensor(0.5)); torch.zeros_like(x).min(x)
+    (x > 0) * (x <= 2) * x; (x > 1).long() * x
+    torch.max(x, torch.tensor(0.5)); torch.zeros_like(x).min(x)
     F.leaky_relu(x, 0.3); F.elu(x, 0.5); F.selu(x); F.celu(x, 2); F.elu(2 * x, 1, True)
     F.gelu(x); F.gelu(x, approximate='tanh'); F.silu(x); F.mish(x); F.softplus(x)
     F.softplus(x, 2, 5); F.softplus(x, 1, 100); F.logsigmoid(x); F.softsign(x)

@@ -120,8 +120,8 @@ def hinge_means(x: Tensor, knots: Tensor) -> Tensor:
     x, table = x.contiguous(), torch.cat([knots[:1], knots]).float()
     # The kernel must store something. It stores x, so over x that needs no memory.
     positions = x.shape[1]
-    hinges = elementwise.program("hinges", len(table))
-    return kernels.launch(hinges, (1.0,), table, x, x, x, 1, positions) / positions
+    program = elementwise.program("hinges", len(table))
+    return kernels.launch(program, (1.0,), table, x, x, x, 1, positions) / positions
 
 
 def _value(x: Tensor, table: Tensor, program: Program, numbers: Numbers) -> Tensor:

@@ -262,9 +262,9 @@ _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "hardtanh_backward": lambda g, x, low, high: where((x > low) & (x < high), g, 0),
     "hardsigmoid": lambda x: clip(x + 3, 0, 6) / 6,
     "hardsigmoid_backward": lambda g, x: where(abs(x) < 3, g * (1 / 6), 0),
-    "hardswish": lambda x: x * clip(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x * clip(x + 3, 0, 6) * (1 / 6),
     "hardswish_backward": lambda g, x: where(
-        x <= -3, 0, where(x >= 3, g, g * (x / 3 + 0.5))
+        x <= -3, 0, where(x >= 3, g, g * (x * (1 / 3) + 0.5))
     ),
     "hardshrink": lambda x, edge=0.5: where(abs(x) <= edge, 0, x),
     "hardshrink_backward": lambda g, x, edge: where(abs(x) > edge, g, 0),

@@ -32,10 +32,10 @@ _TAKE_ANY_NUMBER = {*_OPERATORS.split(), "div", "rdiv", "where"}
 # What Python calls the operations that torch spells with those of OPERATIONS.
 _OTHER_NAMES = """
     absolute and arccos arcsin arcsinh arctan arctanh bool clip contiguous divide
-    expand_as float greater iadd idiv imul invert ipow isub itruediv less log_sigmoid
-    max min multiply negative new_tensor or positive relu6 rpow selu softsign
-    special_erf special_erfc special_expit special_expm1 special_log1p special_ndtr
-    square subtract tanhshrink to true_divide type type_as
+    expand_as float greater iadd idiv imul int invert ipow isub itruediv less
+    log_sigmoid long max min multiply negative new_tensor or positive relu6 rpow selu
+    softsign special_erf special_erfc special_expit special_expm1 special_log1p
+    special_ndtr square subtract tanhshrink to true_divide type type_as
 """
 _ELEMENTWISE = {*OPERATIONS, *_TAKE_ANY_NUMBER, *_OTHER_NAMES.split()}
 _ELEMENTWISE -= {"sum", "view", "expand"}
@@ -68,7 +68,8 @@ class Fuser:
         except (_Stop, Unfusable) as stop:
             self.obstacle = str(stop)
         except Exception as error:  # A real mistake comes up again on real tensors.
-            self.obstacle = f"tracing it raised {type(error).__name__}: {error}"
+            said = str(error).partition("\n")[0]
+            self.obstacle = f"tracing it raised {type(error).__name__}: {said}"
         result = recording.fill_those_kept(parameters)
         if result is not None and not self.obstacle:
             self.obstacle = "it keeps a tensor for later"
@@ -263,7 +264,7 @@ class _StandIn(Tensor):
     def dim(self) -> int:
         return self.ndim
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
 

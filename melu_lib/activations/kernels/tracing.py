@@ -93,7 +93,10 @@ class _Watcher(TorchDispatchMode):
         value = OPERATIONS[name](*map(self.value, args), **kwargs)
         result = func(*args, **kwargs)
         first, *others = result if isinstance(result, tuple) else [result]
-        if first.dtype not in (torch.float32, torch.bool):
+        is_a_mask = (
+            name == "_to_copy" and args[0].dtype == torch.bool
+        )  # 0 and 1 fit any
+        if first.dtype not in (torch.float32, torch.bool) and not is_a_mask:
             raise Unfusable(f"it computes in {first.dtype}")
         self.remember(first, value)
         for other in others:  # such as logsigmoid's buffer, which no step reads
