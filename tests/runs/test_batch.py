@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -55,11 +56,10 @@ def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(
 
 
 def test_a_dead_kernel_fails_its_job_alone(images, study, plugin):
-    plugin.write_text(
-        plugin.read_text().replace(
-            'raise ArithmeticError("no such number")', "__import__('os')._exit(9)"
-        )
-    )
+    # Planning calls the activation too, in this process.
+    dies = f"if os.getpid() != {os.getpid()}: os._exit(9)\n        raise Arithmetic"
+    source = plugin.read_text().replace("raise Arithmetic", dies)
+    plugin.write_text(f"import os{source}")
     with pytest.raises(
         RuntimeError, match=r"(?s)1 of 2 jobs failed.*\.ipynb.*Kernel died"
     ):
