@@ -104,7 +104,7 @@ def is_pointwise(layer: nn.Module, shape: tuple[int, ...]) -> bool:
     for inputs in (x, torch.where(kept, x, 1 + 2 * other)):
         with repeatably(), reference_path():
             outputs.append(output_of(layer, inputs)[kept])
-    return torch.allclose(*outputs, rtol=1e-4, atol=1e-6, equal_nan=True)
+    return torch.allclose(outputs[0], outputs[1], rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def one_line(error: Exception) -> str:

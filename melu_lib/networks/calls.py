@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from melu_lib.activations.bases import Fixed, plain_name
+from melu_lib.activations.trying import repeatably
 from melu_lib.networks.axes import CHANNEL_AXES, ChannelAxes
 from melu_lib.networks.routing import called_function
 from melu_lib.networks.trails import Trail, trail_since
@@ -171,15 +172,10 @@ def _recording(model: nn.Module) -> Iterator[_Recorder]:
 
 @contextmanager
 def seeded(model: nn.Module, seed: int) -> Iterator[None]:
-    """The same random numbers every time, and none taken from the caller."""
+    """`repeatably`, and with no random numbers taken from the model's cards."""
     cards = list({part.device for part in model.parameters() if not part.is_cpu})
     kind = cards[0].type if cards else "cpu"
-    with ExitStack() as undo, torch.random.fork_rng(cards, device_type=kind):
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        torch.default_generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)
+    with torch.random.fork_rng(cards, device_type=kind), repeatably(seed):
         yield
 
 
