@@ -82,7 +82,7 @@ def _abreast(steps: Sequence[Step]) -> int:
     A polynomial's terms each wait for the last, and other vectors fill that time.
     Plain arithmetic gains less than it loses by running out of registers.
     """
-    return 4 if any(step.operation in ("fma", "div") for step in steps) else 2
+    return 4 if any(step.operation in ("fma", "div") for step in steps) else 1
 
 
 class _Writer(Vectors):
