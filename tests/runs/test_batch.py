@@ -15,6 +15,7 @@ from melu_lib.runs.dealing import Hand
 from melu_lib.runs.job import Job
 from melu_lib.support.progress import Progress
 from melu_lib.support.relay import Relay
+from melu_lib.training import inputs
 
 
 def hand_at(relay):
@@ -149,9 +150,9 @@ def dealt_jobs(monkeypatch, *arguments, **options):
 
 
 def test_a_sweep_decodes_once_and_deals_folds_evenly(images, study, monkeypatch):
-    loads, load = [], batch.load_for
+    loads, load = [], inputs.load_for
     monkeypatch.setattr(
-        batch, "load_for", lambda *given: loads.append(given) or load(*given)
+        inputs, "load_for", lambda *given: loads.append(given) or load(*given)
     )
     options = {"activations": "relu,elm_raf", "workers": 2, "folds": 3}
     jobs = dealt_jobs(monkeypatch, images, study, batch_size="4,5", **options)
@@ -163,7 +164,7 @@ def test_a_sweep_decodes_once_and_deals_folds_evenly(images, study, monkeypatch)
 
 
 def test_any_number_can_be_swept_and_changes_what_is_read(images, study, monkeypatch):
-    options = {"activation_rate": "1,30", "crop": [0, 8], "activations": "relu"}
+    options = {"activation_rate": "1,30", "crop": [0, 8], "activations": "prelu"}
     jobs = dealt_jobs(monkeypatch, images, study, **options)
     swept = [(job.recipe.activation_rate, job.recipe.crop) for job in jobs]
     assert sorted(swept) == [(1, 0), (1, 8), (30, 0), (30, 8)]
