@@ -25,6 +25,7 @@ from melu_lib.analysis.export import table_bytes
 
 FIGURES = Path(__file__).resolve().parents[1] / "figures"
 START, *LESSONS = sorted((FIGURES.parent / "notebooks").glob("[0-9]*.ipynb"))
+LEAGUE = START.with_name("league.ipynb")
 ORDER = {
     "First class: activations": (1, 2, 11),
     "Between the classes: shapes that are learned": (3, 4),
@@ -127,7 +128,9 @@ def main(prefixes: list[str]) -> None:
         [str(Path(sys.executable).parent), os.environ["PATH"]]
     )
     starts = tuple(prefixes) or ""
-    chosen = [path for path in [START, *LESSONS] if path.name.startswith(starts)]
+    chosen = [
+        path for path in [START, *LESSONS, LEAGUE] if path.name.startswith(starts)
+    ]
     if not chosen:
         sys.exit(f"No lesson's name starts with {' or '.join(prefixes)}.")
     nbformat.write(start_page(), START)

@@ -1,4 +1,4 @@
-"""Renews the tables of docs/results.md and the README: python scripts/results.py
+"""Renews the tables of the manual and the README: python scripts/results.py
 
 With the folder of another study as its argument, it prints that study's tables.
 In a page, a table follows a line such as <!-- table: by_image -->.
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from melu_lib import Experiment, Study, resource
+from melu_lib import Experiment, Study, league, league_ensembles, resource
 from melu_lib.analysis import (
     Verdict,
     accuracy_interval,
@@ -33,7 +33,7 @@ from melu_lib.members.names import QUICK_MEMBER
 from melu_lib.study.commands import changed_settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+PAGES = (ROOT / "docs/results.md", ROOT / "docs/league.md", ROOT / "README.md")
 SETS = ("cho", "kather2016", "laryngeal", "lymphoma")
 MELU = "melu8@1"
 
@@ -90,12 +90,12 @@ def with_interval(right: np.ndarray, groups: np.ndarray | None) -> str:
     return f"{percent(right.mean())} ({percent(low)} to {percent(high)})"
 
 
-def points(test: Comparison) -> str:
+def points(test: Comparison | pd.Series) -> str:
     """In bold where the interval leaves out zero."""
     difference = f"{100 * test.difference:+z.1f}"
-    if np.isnan(test.pvalue):
+    if np.isnan(test.low):
         return f"{difference}, no verdict"
-    if test.verdict != Verdict.UNCLEAR:
+    if not test.low <= 0 <= test.high:
         difference = f"**{difference}**"
     return f"{difference} ({100 * test.low:+z.1f} to {100 * test.high:+z.1f})"
 
@@ -372,6 +372,16 @@ def past_the_paper(study: Study) -> Table:
     return {"Difference": column}
 
 
+def league_questions(_: Study) -> Table:
+    """Each pair by itself, from the tables that `league.ipynb` shows."""
+    pairs = [("prelu", "relu"), (MELU, "relu"), ("melu4@1", "prelu"), (MELU, "prelu")]
+    rows = {
+        f"`{a}` minus `{b}`": league(b).loc[a] for a, b in [*pairs, (MELU, "melu4@1")]
+    }
+    rows["Eight activations minus eight seeds of `relu`"] = league_ensembles().iloc[1]
+    return {"Points": {name: points(row) for name, row in rows.items()}}
+
+
 MAKERS: dict[str, Callable[[Study], Table]] = {
     make.__name__: make
     for make in (
@@ -387,6 +397,7 @@ MAKERS: dict[str, Callable[[Study], Table]] = {
         frozen,
         paper_preset,
         past_the_paper,
+        league_questions,
     )
 }
 _MARKED = re.compile(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*")

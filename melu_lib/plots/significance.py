@@ -193,8 +193,8 @@ def plot_standings(
 
     label = "points of accuracy: the mean gain with its 95 % interval"
     if gains.abs().max(axis=None) > _FAR > gains["difference"].abs().median():
-        ax.set_xscale("symlog", linthresh=2, linscale=2)
-        ticks = [tick for tick in (0.5, 1, 2, 5, 10, 20, 50) for tick in (-tick, tick)]
+        ax.set_xscale("symlog", linthresh=2, linscale=0.7)
+        ticks = [tick for tick in (1, 2, 5, 10, 20, 50) for tick in (-tick, tick)]
         ax.xaxis.set_major_locator(FixedLocator([0, *ticks]))
         ax.xaxis.set_major_formatter("{x:g}")
         label += "\nthe scale is squeezed beyond 2 points"

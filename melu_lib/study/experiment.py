@@ -236,7 +236,7 @@ class Experiment:
         }
 
     def held_out_losses(self, member: str) -> pd.DataFrame:
-        """The `loss` on up to 60 images of each `fold`, at four `step`s of training."""
+        """The `loss` on up to 60 images of each `fold`, at four values of `step`."""
         rows = []
         for fold, result in self._folds_of(member).items():
             for step, loss in result.arrays.get("held_out_losses", ()):

@@ -150,6 +150,8 @@ def _are_paired(a: Experiment, b: Experiment) -> bool:
     return (
         (a.dataset, a.backbone, a.paths) == (b.dataset, b.backbone, b.paths)
         and np.array_equal(a.folds, b.folds)
+        # A stored experiment goes on reading DICOM files as it began.
+        and a.stored.record.scaling.keys() == b.stored.record.scaling.keys()
         and a.stored.split.groups == b.stored.split.groups
     )
 

@@ -153,8 +153,8 @@ class Recipe(BaseModel):
     )
     groups: str | None = Field(
         None,
-        description="a column, a pattern in the file name, 'folder' or 'none' "
-        "(default: found from the table, folders and names)",
+        description="a column, a pattern in the file name, 'folder', 'dicom', 'copies' "
+        "or 'none' (default: found where plain, else asked for)",
     )
     seed: int = Field(0, ge=0, description="seed of the folds and of every member")
 
