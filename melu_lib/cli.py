@@ -112,7 +112,8 @@ def _run(command: argparse.ArgumentParser) -> None:
     add(
         "--repeats",
         metavar="N",
-        help="seeds of each named member (default: 1), or else of the baseline (5)",
+        help="seeds of each named member (default: 1, or 6 under scratch), or else of "
+        "the baseline (5)",
     )
     add("--only-fold", metavar="N", help="train this fold alone, counted from 0")
     add("--workers", metavar="N", help="jobs at a time (default: one a GPU, or 1)")

@@ -188,7 +188,7 @@ def test_npz_joins_validation_to_training(tmp_path):
 def test_real_sets_by_name(monkeypatch, name, count, warning):
     monkeypatch.setenv("MELU_DATA", str(REAL_DATA))
     data = load_dataset(name, 8)
-    found = " ".join(cautions(data, 96, 0))
+    found = " ".join(map(str, cautions(data, 96, 0)))
     assert len(data) == count
     assert f"{warning} alone predicts" in found if warning else not found
 

@@ -66,7 +66,8 @@ def test_the_export_writes_the_files_that_were_settled_and_no_other(reported):
     written = {path for path in reported.glob("paper/**/*") if path.is_file()}
     written = {path for path in written if path.name != LEDGER}
     assert written <= planned
-    assert {path.name for path in written} == {path.name for path in planned}
+    unwritten = {path.name for path in planned} - {path.name for path in written}
+    assert unwritten == {"wilcoxon.csv", "wilcoxon.tex"}  # These need six sets.
 
 
 @pytest.mark.parametrize(
