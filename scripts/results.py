@@ -90,14 +90,15 @@ def with_interval(right: np.ndarray, groups: np.ndarray | None) -> str:
     return f"{percent(right.mean())} ({percent(low)} to {percent(high)})"
 
 
-def points(test: Comparison | pd.Series) -> str:
+def points(test: Comparison | pd.Series, decimals: int = 1) -> str:
     """In bold where the interval leaves out zero."""
-    difference = f"{100 * test.difference:+z.1f}"
+    numbers = test.difference, test.low, test.high
+    difference, low, high = (f"{100 * each:+z.{decimals}f}" for each in numbers)
     if np.isnan(test.low):
         return f"{difference}, no verdict"
     if not test.low <= 0 <= test.high:
         difference = f"**{difference}**"
-    return f"{difference} ({100 * test.low:+z.1f} to {100 * test.high:+z.1f})"
+    return f"{difference} ({low} to {high})"
 
 
 def between(a: Experiment, b: Experiment, method: str) -> str:
@@ -379,7 +380,7 @@ def league_questions(_: Study) -> Table:
         f"`{a}` minus `{b}`": league(b).loc[a] for a, b in [*pairs, (MELU, "melu4@1")]
     }
     rows["Eight activations minus eight seeds of `relu`"] = league_ensembles().iloc[1]
-    return {"Points": {name: points(row) for name, row in rows.items()}}
+    return {"Points": {name: points(row, 2) for name, row in rows.items()}}
 
 
 MAKERS: dict[str, Callable[[Study], Table]] = {
