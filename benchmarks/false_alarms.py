@@ -2,7 +2,7 @@
 
     python benchmarks/false_alarms.py STUDY
 
-It trains twelve seeds at every rate, and draws the bench's six from them 1,000 times.
+It trains twelve seeds at every rate, and draws the bench's eight from them 1,000 times.
 The draws share seeds, so they are worth fewer than that many fresh races.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 from melu_lib import Study, register_activation
 from melu_lib.analysis.contests import Entry, standings
 from melu_lib.datasets.suite import TASKS
-from melu_lib.runs.job import SCRATCH_SEEDS
+from melu_lib.runs.races import SUITE_SEEDS
 from melu_lib.runs.tuning import RATES, TRIAL_SEEDS, Tuner
 from melu_lib.study.league import league_contests
 
@@ -23,9 +23,9 @@ POOL, DRAWS = 12, 1000
 
 def one_race(contests, pools, random):
     raced = []
+    seeds = random.permutation(POOL)[:SUITE_SEEDS]
+    trials = seeds[:TRIAL_SEEDS]
     for contest in contests:
-        seeds = random.permutation(POOL)[:SCRATCH_SEEDS]
-        trials = seeds[:TRIAL_SEEDS]
         _, right = max(pools[contest.dataset], key=lambda pair: pair[0][trials].mean())
         entries = {"relu": contest.entries["relu"], "twin": Entry(right[seeds])}
         raced.append(replace(contest, entries=entries))
@@ -46,6 +46,3 @@ if __name__ == "__main__":
     rows = [one_race(contests, pools, random) for _ in range(DRAWS)]
     print(f"Told apart: {np.mean([row.p < 0.05 for row in rows]):.1%}")
     print(f"Detectable: {np.median([100 * row.detectable for row in rows]):.2f} points")
-    for gain in (0.006, -0.006):
-        found = [row.low + gain > 0 or row.high + gain < 0 for row in rows]
-        print(f"Found, were it {100 * gain:+.1f} points apart: {np.mean(found):.0%}")

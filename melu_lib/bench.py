@@ -22,8 +22,8 @@ from melu_lib.reports.comparison import (
 )
 from melu_lib.reports.export import FIGURE_SUFFIXES, standings_files
 from melu_lib.reports.layout import Page
-from melu_lib.runs.job import SCRATCH_SEEDS, source_and_recipe
-from melu_lib.runs.races import DatasetRace, SuiteRace, suite_recipes
+from melu_lib.runs.job import source_and_recipe
+from melu_lib.runs.races import SUITE_SEEDS, DatasetRace, SuiteRace, suite_recipes
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study
 from melu_lib.support.arguments import whole_number
@@ -69,7 +69,7 @@ class Bench:
         if rivals == "usual":
             rivals = () if on_suite else _DATASET_RIVALS
         if seeds is None:
-            seeds = SCRATCH_SEEDS if on_suite else _DATASET_SEEDS
+            seeds = SUITE_SEEDS if on_suite else _DATASET_SEEDS
         if on_suite:
             self._recipe = suite_recipes(settings)[0]
         else:

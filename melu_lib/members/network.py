@@ -52,7 +52,6 @@ _CHECKED_SHARES = (0.25, 0.5, 0.75, 1)
 
 
 class NetworkMember(Member):
-
     def __init__(self, name: Name) -> None:
         self._is_activation = name.stem not in (STOCHASTIC, UNCHANGED)
         if self._is_activation:

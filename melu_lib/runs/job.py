@@ -21,7 +21,7 @@ from melu_lib.training.inputs import own_size
 from melu_lib.training.recipe import DEFAULT_PRESET, Recipe, as_list
 
 MOST_REPEATS = 1000
-SCRATCH_SEEDS = 6  # A training takes seconds, and fewer would miss half a point.
+SCRATCH_SEEDS = 6  # of each named network, since a training takes seconds
 _USUAL_PRESETS = {SIMULATED: "demo"} | dict.fromkeys(TASKS, "scratch")
 
 

@@ -1,5 +1,6 @@
 """The bench's two races: on the suite from nothing, and on one dataset."""
 
+import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 from melu_lib.activations import registered_factory
 from melu_lib.analysis.comparison import BASELINE_SEEDS
-from melu_lib.analysis.contests import Contest
+from melu_lib.analysis.contests import Contest, Entry
 from melu_lib.datasets.suite import KATHER, TASKS, available_tasks
 from melu_lib.members.names import Name
 from melu_lib.runs.crossvalidation import Training
@@ -25,6 +26,8 @@ from melu_lib.support.files import atomic
 from melu_lib.support.outputs import settle_folder
 from melu_lib.support.resources import resource
 from melu_lib.training.recipe import Recipe, as_list
+
+SUITE_SEEDS = 8  # With six, a gain of 0.6 points is missed too often.
 
 
 @dataclass
@@ -131,7 +134,7 @@ class SuiteRace(_Race):
             if experiment.dataset in TASKS and experiment.stored.recipe in mine
         ]
 
-    def _shipped(self, experiment: Experiment) -> dict[str, Any]:
+    def _shipped(self, experiment: Experiment) -> dict[str, Entry]:
         """The league's entries, if they are of these very images and recipes."""
         usual = {Recipe(preset="scratch", learning_rate=rate) for rate in RATES}
         task = experiment.dataset
@@ -144,7 +147,11 @@ class SuiteRace(_Race):
         (entries,) = (
             each.entries for each in league_contests() if each.dataset == task
         )
-        return {method: entries[method] for method in _built_in(list(entries))}
+        # A time from another machine would mislead beside this one's.
+        return {
+            method: replace(entries[method], step_seconds=math.nan)
+            for method in _built_in(list(entries))
+        }
 
 
 def suite_recipes(settings: Mapping[str, Any]) -> list[Recipe]:

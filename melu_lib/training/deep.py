@@ -93,6 +93,9 @@ def train_deep(
             "and epochs 0 or more."
         )
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as stack:
+        # On a busy machine, threads wait for each other far longer than they compute.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         torch.default_generator.manual_seed(seed)
         points, labels = simulate(problem, 200)
         unseen, unseen_labels = simulate(problem, 1000)

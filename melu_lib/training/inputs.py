@@ -13,6 +13,7 @@ from melu_lib.datasets.folds import make_folds
 from melu_lib.datasets.listing import Layout
 from melu_lib.datasets.load import Dataset, list_source, load_dataset
 from melu_lib.datasets.pixels import Reading
+from melu_lib.datasets.suite import TASKS
 from melu_lib.training.recipe import Recipe
 
 Loader = Callable[[str, Recipe], Dataset]
@@ -50,7 +51,8 @@ def load_for(source: str | Path, recipe: Recipe, size: int | None = None) -> Dat
 def with_folds(data: Dataset, recipe: Recipe) -> Dataset:
     """With the recipe's folds, and all that the user should know before training."""
     folds, notes = make_folds(data, recipe.folds, recipe.seed, recipe.given_folds)
-    notes += cautions(data, recipe.size, recipe.crop)
+    if data.source not in TASKS:  # A user can do nothing about the suite's images.
+        notes += cautions(data, recipe.size, recipe.crop)
     return replace(data, folds=folds, remarks=data.remarks + notes)
 
 
