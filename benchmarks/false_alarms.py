@@ -3,7 +3,8 @@
     python benchmarks/false_alarms.py STUDY
 
 It trains twelve seeds at every rate, and draws the bench's eight from them 1,000 times.
-The draws share seeds, so they are worth fewer than that many fresh races.
+Those draws share seeds, and vary less than fresh races would. So it also deals the
+twelve and the league's own to the two sides at random, which leaves out the tuning.
 """
 
 import sys
@@ -32,6 +33,16 @@ def one_race(contests, pools, random):
     return standings(raced).loc["twin"]
 
 
+def one_deal(contests, pools, random):
+    dealt = []
+    for contest in contests:
+        _, right = max(pools[contest.dataset], key=lambda pair: pair[0].mean())
+        seeds = random.permutation(np.vstack([contest.entries["relu"].right, right]))
+        entries = {"relu": Entry(seeds[POOL:]), "twin": Entry(seeds[:SUITE_SEEDS])}
+        dealt.append(replace(contest, entries=entries))
+    return standings(dealt).loc["twin"]
+
+
 if __name__ == "__main__":
     register_activation("twin", lambda x: x.clamp(min=0))
     for task in TASKS:
@@ -43,6 +54,8 @@ if __name__ == "__main__":
         pair = each.right_on_validation("twin"), each.right("twin")
         pools[each.dataset].append(pair)
     contests, random = league_contests(), np.random.default_rng(0)
-    rows = [one_race(contests, pools, random) for _ in range(DRAWS)]
-    print(f"Told apart: {np.mean([row.p < 0.05 for row in rows]):.1%}")
-    print(f"Detectable: {np.median([100 * row.detectable for row in rows]):.2f} points")
+    for draw in (one_race, one_deal):
+        rows = [draw(contests, pools, random) for _ in range(DRAWS)]
+        alarms = np.mean([row.p < 0.05 for row in rows])
+        detectable = np.median([100 * row.detectable for row in rows])
+        print(f"{draw.__name__}: told apart {alarms:.1%}, detectable {detectable:.2f}")
