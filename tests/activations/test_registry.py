@@ -144,7 +144,9 @@ def test_a_function_of_torchs_is_a_formula():
     for function in (torch.tanh, F.softsign, F.hardswish):
         register_activation("stock", function)
         layer = make_activation("stock", 3)
-        assert torch.equal(layer(x), function(x)) and not hasattr(layer, "max_input")
+        # A fused kernel may round the last bits otherwise.
+        torch.testing.assert_close(layer(x), function(x), rtol=5e-7, atol=0)
+        assert not hasattr(layer, "max_input")
 
 
 def test_a_formula_of_another_letter_is_told_to_use_x():

@@ -53,7 +53,9 @@ def test_vgg16_from_a_local_file_varies_only_its_thirteen_convolutional_relus(tm
 
 
 def test_weights_of_another_network_are_refused(tmp_path):
-    save_file(backbones.small_cnn().state_dict(), tmp_path / "w.safetensors")
+    save_file(
+        backbones.BACKBONES["small"].build().state_dict(), tmp_path / "w.safetensors"
+    )
     state = fetch_weights("small", str(tmp_path / "w.safetensors"))
     assert torch.equal(
         build_backbone("small", 2, state).features[0].weight, state["features.0.weight"]
@@ -177,7 +179,7 @@ def test_both_heads_of_fine_tuned_weights_are_ignored():
 
 
 def test_a_training_checkpoint_reads_like_its_state_dict(tmp_path):
-    state = backbones.small_cnn().state_dict()
+    state = backbones.BACKBONES["small"].build().state_dict()
     wrapped = {f"module._orig_mod.{key}": value for key, value in state.items()}
     torch.save({"epoch": 3, "state_dict": wrapped}, tmp_path / "last.ckpt")
     torch.testing.assert_close(
@@ -186,7 +188,7 @@ def test_a_training_checkpoint_reads_like_its_state_dict(tmp_path):
 
 
 def test_a_model_saved_whole_is_refused_unrun_with_the_way_out(tmp_path):
-    torch.save(backbones.small_cnn(), tmp_path / "model.pt")
+    torch.save(backbones.BACKBONES["small"].build(), tmp_path / "model.pt")
     with pytest.raises(OSError, match=r"torch\.save\(model\.state_dict\(\)") as refusal:
         fetch_weights("small", str(tmp_path / "model.pt"))
     assert "weights_only" not in str(refusal.value)
