@@ -17,7 +17,7 @@ from melu_lib.analysis.contests import Entry, standings
 from melu_lib.datasets.suite import TASKS
 from melu_lib.runs.races import SUITE_SEEDS
 from melu_lib.runs.tuning import RATES, TRIAL_SEEDS, Tuner
-from melu_lib.study.league import league_contests
+from melu_lib.study.league import league_contest
 
 POOL, DRAWS = 12, 1000
 
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     for each in Study.open(sys.argv[1]).experiments:
         pair = each.right_on_validation("twin"), each.right("twin")
         pools[each.dataset].append(pair)
-    contests, random = league_contests(), np.random.default_rng(0)
+    contests, random = list(map(league_contest, TASKS)), np.random.default_rng(0)
     for draw in (one_race, one_deal):
         rows = [draw(contests, pools, random) for _ in range(DRAWS)]
         alarms = np.mean([row.p < 0.05 for row in rows])

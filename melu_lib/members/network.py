@@ -20,6 +20,7 @@ from melu_lib.activations import (
     registered_factory,
 )
 from melu_lib.activations.factories import Factory
+from melu_lib.activations.trying import learnable
 from melu_lib.members.material import Material
 from melu_lib.members.names import PAPER_MEMBERS, STOCHASTIC, UNCHANGED, Name
 from melu_lib.members.protocol import About, Member, Result, Saved, Tensors
@@ -74,7 +75,7 @@ class NetworkMember(Member):
         if stem == STOCHASTIC or stem.endswith("@auto"):
             return True
         with seeded(0, torch.device("cpu")):  # A layer may start at random.
-            return stem != UNCHANGED and bool(_learned(make_activation(stem, 64)))
+            return stem != UNCHANGED and bool(learnable(make_activation(stem, 64)))
 
     def own_factory(self) -> Factory | None:
         return registered_factory(self.name.stem) if self._is_activation else None
@@ -150,13 +151,14 @@ class NetworkMember(Member):
         diverged = self._diverged or not np.isfinite([scores, plain]).all()
         if self._layers and not diverged:
             arrays |= layer_arrays(self._network, self._layers, self._sample, recipe)
+        sites = [self._network.get_submodule(layer["name"]) for layer in self._layers]
         about = About(
             diverged=diverged,
             layers=self._layers,
             parameters=sum(
                 parameter.numel()
-                for layer in self._layers
-                for parameter in _learned(self._network.get_submodule(layer["name"]))
+                for site in sites
+                for parameter in learnable(site).values()
             ),
             activation_path=activation_path(material.device),
             precision=precision_on(material.device, recipe.precision),
@@ -184,10 +186,6 @@ class NetworkMember(Member):
         install(network, about["layers"])
         network.load_state_dict(saved.read(str(self.name)))
         return _classifier(network, saved.recipe)
-
-
-def _learned(module: nn.Module) -> list[nn.Parameter]:
-    return [each for each in module.parameters() if each.requires_grad]
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

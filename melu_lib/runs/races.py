@@ -17,7 +17,7 @@ from melu_lib.runs.job import source_and_recipe
 from melu_lib.runs.tuning import RATES, Tuner
 from melu_lib.study import storage
 from melu_lib.study.experiment import Experiment
-from melu_lib.study.league import league_contests, league_fingerprint
+from melu_lib.study.league import league_contest, league_fingerprint
 from melu_lib.study.reader import Study
 from melu_lib.study.records import SplitRecord
 from melu_lib.study.results import backbone_folder
@@ -144,9 +144,7 @@ class SuiteRace(_Race):
             or experiment.stored.dataset.fingerprint != league_fingerprint(task)
         ):
             return {}
-        (entries,) = (
-            each.entries for each in league_contests() if each.dataset == task
-        )
+        entries = league_contest(task).entries
         # A time from another machine would mislead beside this one's.
         return {
             method: replace(entries[method], step_seconds=math.nan)

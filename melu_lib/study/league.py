@@ -37,7 +37,7 @@ def league(baseline: str | None = None) -> pd.DataFrame:
     ('relu', True, [6])
     """
     contests = []
-    for contest in league_contests():
+    for contest in map(league_contest, TASKS):
         # ReLU has further seeds, for the bench and the ensembles.
         seeds = min(len(e.right) for e in contest.entries.values() if not e.diverged)
         entries = {
@@ -65,7 +65,7 @@ def league_layers(method: str, task: str = KATHER) -> list[Layer]:
     """
     if task not in TASKS:
         raise unknown("task", task, TASKS)
-    (contest,) = against([_contest(task, "activations", "relu")], method)
+    (contest,) = against([league_contest(task)], method)
     method, layers = str(contest.baseline), []
     with np.load(_path(task, ".npz")) as file:
         for site, channels in TaskRecord.read(_path(task, ".json")).sites:
@@ -81,8 +81,8 @@ def league_layers(method: str, task: str = KATHER) -> list[Layer]:
     return layers
 
 
-def league_contests() -> list[Contest]:
-    return [_contest(task, "activations", "relu") for task in TASKS]
+def league_contest(task: str) -> Contest:
+    return _contest(task, "activations", "relu")
 
 
 def league_fingerprint(task: str) -> str:
