@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint gpu-check newest-tifffile lab site assignment marks figures study league
+.PHONY: demo test lint gpu-check newest-tifffile lab site assignment marks figures study kather league
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -80,6 +80,14 @@ study: .venv/.installed
 	$(QUICK) kather2016 --activations readout_relu,readout_melu8
 	$(QUICK) kather_sample
 	$(QUICK) kather_sample --groups none
+
+# Trains what KATHER lacks of the paper's ensemble, through all twelve epochs: 90 folds.
+# This plan was fixed before their scores were known.
+KATHER ?= data/kather_through
+THROUGH = $(BIN)/melu run --workers 2 --out "$(KATHER)" --no-report kather2016 --groups none --max-steps 0
+kather: .venv/.installed
+	$(THROUGH) --activations relu,melu8@1,prelu --repeats 3
+	$(THROUGH) --repeats 1
 
 # Trains what LEAGUE lacks, and writes data/league from it.
 LEAGUE ?= studies/league
