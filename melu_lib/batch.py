@@ -16,7 +16,8 @@ from melu_lib.members.names import Name
 from melu_lib.reporting import is_current, write_report, write_summary
 from melu_lib.reports.comparison import comparison_text, recipes_text, study_text
 from melu_lib.runs.dealing import Hand, deal, refuse_unreachable_code
-from melu_lib.runs.job import Job, make_job, overridden
+from melu_lib.runs.forecast import say_forecast
+from melu_lib.runs.job import Job, make_job, names_no_cap, overridden
 from melu_lib.runs.other_results import warn_of_other_results
 from melu_lib.runs.plan import Plan
 from melu_lib.runs.slurm import run_on_slurm
@@ -76,7 +77,6 @@ def run(
     if slurm is None:
         device, gpus = _local_hardware(device)
         workers = workers or max(1, len(gpus))
-    settings = overridden(recipe, settings)
     job_for = partial(
         make_job,
         activations=activations,
@@ -84,7 +84,9 @@ def run(
         only_fold=only_fold,
         unlabelled=unlabelled,
         device=device if slurm is None else "cpu",  # A login node has no GPU.
+        may_lift_cap=names_no_cap(recipe, settings),
     )
+    settings = overridden(recipe, settings)
     batch = _Batch(workers, gpus, slurm, device, dry_run)
 
     # Every source is read and checked before anything trains.
@@ -133,6 +135,7 @@ class _Batch:
             plan.register()
         _announce(plan, in_full=self.dry_run)
         workers = self.workers if self.slurm is None else None
+        say_forecast(plan, workers, len(self.gpus))
         self._waiting[plan.folder] = deal(plan, workers, self.device)
         self._twins |= plan.twins
         self.jobs[plan.folder] = plan.job

@@ -1,6 +1,7 @@
 import pytest
 from support import PLUGIN, class_folders
 
+from melu_lib import Training, batch
 from melu_lib.activations import registry
 
 
@@ -24,3 +25,18 @@ def study(tmp_path):
 def plugin(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     return tmp_path / "mine.py"
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Does the workers' jobs in this process, and lists what they trained."""
+    names = []
+
+    def run_here(hands, *_):
+        for hand in hands:
+            names.extend(path.parent.name for path in hand.results)
+            Training.of_job(hand.job).run()
+        return [None] * len(hands)
+
+    monkeypatch.setattr(batch, "run_locally", run_here)
+    return names

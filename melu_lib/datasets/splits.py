@@ -26,6 +26,12 @@ def trained_on(folds: np.ndarray, tested: int) -> np.ndarray:
     return (folds != tested) & (folds != VALIDATION)
 
 
+def most_trained_on(folds: np.ndarray) -> int:
+    """The images of the largest training."""
+    sizes = [int(trained_on(folds, fold).sum()) for fold in tested_folds(folds)]
+    return max(sizes, default=0)
+
+
 def is_training(name: str) -> bool:
     return bool(_TRAINING.fullmatch(name))
 

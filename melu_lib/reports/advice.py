@@ -15,6 +15,7 @@ from scipy.stats import entropy
 
 from melu_lib.datasets.grouping import Grouping
 from melu_lib.datasets.groups import grouping_in_paths
+from melu_lib.datasets.splits import most_trained_on
 from melu_lib.reports.comparison import settling_command
 from melu_lib.runs.job import for_backbone
 from melu_lib.study.commands import (
@@ -30,7 +31,7 @@ from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import RecipeRecord
 from melu_lib.study.storage import recipe_name
 from melu_lib.support.messages import some
-from melu_lib.training.recipe import Recipe
+from melu_lib.training.recipe import DEFAULT_PRESET, PRESETS, Recipe, is_cut_short
 
 
 class Advice(Enum):
@@ -46,6 +47,10 @@ class Advice(Enum):
     )
     TOO_SOON = (
         "{} stopped too soon: the held-out loss was still falling. Train for longer."
+    )
+    LIFT_CAP = (
+        "The preset's cap on the steps cut the training short, which can change the "
+        "verdicts. Train through every epoch."
     )
     WEIGH = "Give the small classes more weight."
     CHECK = "No image was called {}. Look for too few images or wrong labels."
@@ -113,6 +118,7 @@ def _mendings(experiment: Experiment, never_named: list[str]) -> Iterator[_Mendi
     yield from _leave_laptop(experiment)
     yield from _slow_down(experiment)
     yield from _train_longer(experiment)
+    yield from _lift_cap(experiment)
     yield from _weigh_classes(experiment, never_named)
 
 
@@ -212,6 +218,17 @@ def _still_falling(experiment: Experiment, member: str) -> bool:
     checks = experiment.held_out_losses(member)
     losses = checks.groupby(checks.groupby("fold").cumcount())["loss"].mean()
     return len(losses) > 1 and losses.iloc[-1] < 0.9 * losses.iloc[-2]
+
+
+def _lift_cap(experiment: Experiment) -> Iterator[_Mending]:
+    """A cap of the user's own choosing is left alone."""
+    stored = experiment.stored
+    trains_networks = any(map(experiment.losses, experiment.status()))
+    usual = stored.recipe.max_steps == PRESETS[DEFAULT_PRESET]["max_steps"]
+    cut_short = is_cut_short(stored.recipe, most_trained_on(stored.manifest.folds))
+    untried = 0 not in _tried(experiment, "max_steps")
+    if trains_networks and usual and cut_short and untried:
+        yield Reason(Advice.LIFT_CAP), {"max_steps": 0}
 
 
 def _weigh_classes(

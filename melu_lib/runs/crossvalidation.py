@@ -15,7 +15,8 @@ from filelock import Timeout
 from melu_lib.datasets.folds import fold_sizes
 from melu_lib.datasets.load import Dataset
 from melu_lib.members.network import NetworkMember
-from melu_lib.runs.job import Job, make_job, overridden
+from melu_lib.runs.forecast import say_forecast
+from melu_lib.runs.job import Job, make_job, names_no_cap, overridden
 from melu_lib.runs.notebooks import check_parameters
 from melu_lib.runs.other_results import warn_of_other_results
 from melu_lib.runs.plan import Plan, Task
@@ -57,6 +58,7 @@ class Training:
         device: str | None = None,
         **settings: Any,
     ) -> None:
+        may_lift_cap = names_no_cap(recipe, settings)
         settings = overridden(recipe, settings)
         job = make_job(
             dataset,
@@ -67,6 +69,7 @@ class Training:
             only_fold=only_fold,
             unlabelled=unlabelled,
             device=device,
+            may_lift_cap=may_lift_cap,
         )
         self._take(job)
         warn_of_other_results(self._plan, settings, own_study=out is not None)
@@ -94,7 +97,7 @@ class Training:
         if not job.relay:  # `melu run` has looked already.
             self._plan.find_twins()
         self._plan.check_limits()
-        self.recipe: Recipe = job.recipe
+        self.recipe: Recipe = self._plan.job.recipe
         self.out: Path = job.out
         self.data: Dataset = self._plan.data
         self.notes: list[str] = self._plan.remarks
@@ -131,6 +134,7 @@ class Training:
                 self._train(missing, progress)
             elif missing:
                 self._say_hardware(missing)
+                say_forecast(self._plan, workers=1)
                 steps = sum(task.steps for task in missing)
                 with closing(Progress(self.data.name, steps, self._relay)) as own:
                     self._train(missing, own)

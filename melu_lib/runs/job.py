@@ -32,6 +32,7 @@ class Job(BaseModel):
     out: Path
     recipe: Recipe
     members: dict[str, list[int] | None]  # the folds of each, or None for all
+    may_lift_cap: bool = False  # the user named neither a preset nor a cap
     unlabelled: str | None = None
     device: str | None = None
     experiment: Path | None = None  # a worker's folder, whose manifest it reads
@@ -48,6 +49,7 @@ def make_job(
     only_fold: Any,
     unlabelled: str | Path | None,
     device: str | None,
+    may_lift_cap: bool = False,
 ) -> Job:
     source, recipe = source_and_recipe(dataset, settings)
     folds = None if only_fold is None else [whole_number("only_fold", only_fold, 0)]
@@ -56,6 +58,7 @@ def make_job(
         out=Path(absolute(f"studies/{recipe.preset}" if out is None else out)),
         recipe=recipe,
         members=dict.fromkeys(choose_members(activations, repeats, recipe), folds),
+        may_lift_cap=may_lift_cap and recipe.preset == DEFAULT_PRESET,
         unlabelled=absolute(unlabelled) if unlabelled else None,
         device=device,
     )
@@ -73,6 +76,14 @@ def overridden(recipe: Recipe | None, settings: Mapping[str, Any]) -> dict[str, 
     if "preset" in given:
         return recipe.model_dump() | given
     return recipe.choices() | given
+
+
+def names_no_cap(recipe: Recipe | None, settings: Mapping[str, Any]) -> bool:
+    """Whether the user gave neither `max_steps` nor a preset, which has its own."""
+    named = {name for name, value in settings.items() if value is not None}
+    if isinstance(recipe, Recipe):  # `overridden` refuses anything else.
+        named |= recipe.model_fields_set
+    return not named & {"preset", "max_steps"}
 
 
 def choose_members(activations: Any, repeats: Any, recipe: Recipe) -> list[str]:

@@ -20,23 +20,25 @@ def warn_of_other_results(
     """
     if plan.folder.parent.exists():
         return
-    out = plan.job.out
+    out, recipe = plan.job.out, plan.job.recipe
     studies = [out] if own_study else sorted(out.parent.glob("*/"))
     lines = set()
     for study in studies:
         for folder in recipe_folders(study, plan.data):
             flags = {}
-            preset = RecipeRecord.read(folder / "recipe.json").settings["preset"]
-            if "preset" not in chosen and preset != plan.job.recipe.preset:
-                flags["preset"] = preset
+            stored = RecipeRecord.read(folder / "recipe.json").settings
+            other = "preset" not in chosen and stored["preset"] != recipe.preset
+            if other or (plan.lifts_cap and stored["max_steps"]):
+                flags["preset"] = stored["preset"]
             by_image = SplitRecord.read(folder / "split.json").groups is None
             if "groups" not in chosen and by_image and plan.data.groups is not None:
                 flags["groups"] = "none"
             if flags and any(folder.glob("*/*/*.npz")):
                 lines.add(f"for those in {study.name}, add {flag_text(flags)}")
     if lines:
+        under = f"{recipe.preset} with no cap" if plan.lifts_cap else recipe.preset
         heading = (
-            f"This run starts a new experiment under {plan.job.recipe.preset}. To go "
+            f"This run starts a new experiment under {under}. To go "
             f"on with the results that {plan.data.name} already has, stop it now:"
         )
         warnings.warn(bullets(heading, sorted(lines)), stacklevel=3)

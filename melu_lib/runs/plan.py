@@ -15,7 +15,12 @@ import torch
 from melu_lib.datasets.decode import reads_as_viewed
 from melu_lib.datasets.folders import check_not_among_images
 from melu_lib.datasets.notes import Note
-from melu_lib.datasets.splits import VALIDATION, tested_folds, trained_on
+from melu_lib.datasets.splits import (
+    VALIDATION,
+    most_trained_on,
+    tested_folds,
+    trained_on,
+)
 from melu_lib.members import member_named
 from melu_lib.members.material import Material
 from melu_lib.members.names import Name
@@ -31,7 +36,7 @@ from melu_lib.study.results import Stored, backbone_folder, load_result, result_
 from melu_lib.support.outputs import settle_folder
 from melu_lib.training.hardware import pick_device
 from melu_lib.training.inputs import Loader, load_for, with_folds
-from melu_lib.training.recipe import Recipe, stored_recipe
+from melu_lib.training.recipe import Recipe, is_cut_short, stored_recipe
 
 
 class Task(NamedTuple):
@@ -58,14 +63,16 @@ class Plan:
         asked = _members(job)
         self.members = list(asked)
         device = pick_device(job.device)
+        self.lifts_cap = False
 
         if job.experiment:
             self.data = read_dataset(Stored(job.experiment), job.source)
             self._use(job.experiment.parent)
         else:
             self.data = with_folds(load(job.source, recipe), recipe)
+            self._lift_cap()
             self._use(self._locate())
-        self.material = Material(self.data, recipe, device, job.unlabelled)
+        self.material = Material(self.data, self.job.recipe, device, job.unlabelled)
         for member in self.members:
             if member.takes_unlabelled:
                 unlabelled = self.material.unlabelled_hash
@@ -189,6 +196,14 @@ class Plan:
             test_seconds=time.perf_counter() - trained,
         )
         return Result(about | result.about, result.arrays)
+
+    def _lift_cap(self) -> None:
+        """Only where it would be reached, so that a small set keeps its recipe."""
+        job, images = self.job, most_trained_on(self.folds)
+        capped = job.recipe.replace(max_steps=None)
+        self.lifts_cap = job.may_lift_cap and is_cut_short(capped, images)
+        if self.lifts_cap:
+            self.job = job.model_copy(update={"recipe": capped.replace(max_steps=0)})
 
     def _locate(self) -> Path:
         out, recipe = self.job.out, self.job.recipe

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from melu_lib.datasets.splits import most_trained_on
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name
 from melu_lib.study.commands import image_flags, recipe_flags, run_command
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.reader import Study, matching
 from melu_lib.support.resources import resource
-from melu_lib.training.recipe import DEFAULT_PRESET
+from melu_lib.training.recipe import DEFAULT_PRESET, Recipe, is_cut_short
 
 Source = Experiment | Study | str | Path | None
 _COPY = "shipped-study"  # "study" may be the user's own
@@ -129,6 +130,8 @@ def _how_to_train(experiment: Experiment, members: list[str]) -> list[str]:
     if apart:
         changes = dict.fromkeys(recipe_flags(stored, study))
         changes |= image_flags(stored, study) | {"preset": DEFAULT_PRESET}
+        if is_cut_short(Recipe(), most_trained_on(stored.manifest.folds)):
+            changes["max_steps"] = 0
         lines.append(f"    {run_command(stored, apart, study, **changes)}")
         parameters |= {"recipe": DEFAULT_PRESET, "backbone": None}
     if parameters:

@@ -107,7 +107,8 @@ class Recipe(BaseModel):
     # from these, so a default never changes, and a new field defaults to the behaviour
     # without it. No preset sets a field whose default is None.
     preset: Literal["paper", "laptop", "quick", "tuned", "demo", "scratch"] = Field(
-        "tuned", description="the starting values (default: tuned)"
+        "tuned",
+        description="the starting values (default: tuned, with no cap on the steps)",
     )
     backbone: str = Field(
         "resnet50",
@@ -227,6 +228,7 @@ class Recipe(BaseModel):
         except ValidationError as error:
             faults = "; ".join(map(_fault, error.errors()))
             raise ValueError(f"Invalid setting. {faults}") from None
+        self.model_fields_set.intersection_update(given)  # not the preset's values
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> "Recipe":
@@ -239,7 +241,9 @@ class Recipe(BaseModel):
     def replace(self, **fields: Any) -> "Recipe":
         """A copy with some fields changed."""
         kept = self.model_dump() if "preset" in fields else self.choices()
-        return Recipe(**kept | fields)
+        copy = Recipe(**kept | fields)
+        copy.model_fields_set.intersection_update({*self.model_fields_set, *fields})
+        return copy
 
     def choices(self) -> dict[str, Any]:
         """The settings, but for a size and weights that are still the preset's.
@@ -302,3 +306,9 @@ def count_steps(recipe: Recipe, images: int) -> tuple[int, int]:
     in_epoch = max(1, images // recipe.batch_size)
     steps = max(recipe.epochs * in_epoch, recipe.min_steps)
     return in_epoch, min(steps, recipe.max_steps or steps)
+
+
+def is_cut_short(recipe: Recipe, images: int) -> bool:
+    """Whether the cap ends a training on so many images before its last epoch does."""
+    in_epoch, steps = count_steps(recipe, images)
+    return steps < recipe.epochs * in_epoch

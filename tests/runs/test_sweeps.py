@@ -1,26 +1,10 @@
 """What a sweep trains once, what its dry run shows, and who gets further seeds."""
 
 import numpy as np
-import pytest
 from support import TINY, class_folders
 
-from melu_lib import Training, batch, register_activation, run
+from melu_lib import batch, register_activation, run
 from melu_lib.analysis import Verdict
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """Does the workers' jobs in this process, and lists what they trained."""
-    names = []
-
-    def run_here(hands, *_):
-        for hand in hands:
-            names.extend(path.parent.name for path in hand.results)
-            Training.of_job(hand.job).run()
-        return [None] * len(hands)
-
-    monkeypatch.setattr(batch, "run_locally", run_here)
-    return names
 
 
 def test_a_setting_that_cannot_affect_a_member_trains_it_once(images, study, trained):
