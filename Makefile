@@ -50,7 +50,8 @@ figures: .venv/.installed
 # Trains what STUDY lacks. Name an empty folder to make the shipped study from nothing.
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)" --no-report
-BY_TILE = $(TRAIN) kather2016 --groups none
+CAPPED = $(TRAIN) --preset tuned kather2016
+BY_TILE = $(CAPPED) --groups none
 FROZEN = $(TRAIN) lymphoma --trainable activations
 LAPTOP = $(TRAIN) --preset laptop
 QUICK = $(TRAIN) --preset quick
@@ -60,12 +61,10 @@ READOUTS = readout_relu,readout_prelu,readout_melu8,readout_melu8_linear
 study: .venv/.installed
 	$(TRAIN) cho laryngeal lymphoma --repeats 12
 	$(TRAIN) cho laryngeal lymphoma --activations prelu,melu8@1 --repeats 3
-	$(TRAIN) kather2016 --activations relu --repeats 3
-	$(TRAIN) kather2016 --activations prelu,melu8@1
+	$(CAPPED) --activations relu --repeats 3
+	$(CAPPED) --activations prelu,melu8@1
 	$(BY_TILE) --repeats 3
 	$(BY_TILE) --activations prelu,melu8@1 --repeats 3
-	$(BY_TILE) --activations relu --only-fold 0 --max-steps 0
-	$(BY_TILE) --activations relu --only-fold 0 --size 150
 	$(TRAIN) kather_sample --activations relu --repeats 5
 	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 2
 	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255

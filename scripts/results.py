@@ -19,7 +19,6 @@ from melu_lib.analysis import (
     Verdict,
     accuracy_interval,
     activations_against_seeds,
-    compare,
     describe_layers,
     ensemble_pools,
     paper_table,
@@ -34,6 +33,7 @@ from melu_lib.study.commands import changed_settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = (ROOT / "docs/results.md", ROOT / "docs/league.md", ROOT / "README.md")
+THROUGH = ROOT / "data/kather_through"
 SETS = ("cho", "kather2016", "laryngeal", "lymphoma")
 MELU = "melu8@1"
 
@@ -233,24 +233,25 @@ def headline(study: Study) -> Table:
 
 
 def more_training(study: Study) -> Table:
-    """ReLU on the first fold of Kather's tiles, with more steps or more pixels."""
-    usual = find(study, "kather2016", "tuned")
-    if not has(usual, "relu"):
+    """Kather by tile, beside the members that `make kather` has finished."""
+    capped = find(study, "kather2016", "tuned")
+    through = find(Study.open(THROUGH), "kather2016", "tuned", max_steps=0)
+    pair = ["relu", MELU]
+    if not (has(capped, *pair) and has(through, *pair)):
         return {}
-    seeds = usual.right("relu")[:, usual.folds == 0]
-    rows = {"3 epochs at 96 pixels, as in `tuned`": {"Accuracy": percent(seeds.mean())}}
-    for row, changes in {
-        "12 epochs at 96 pixels": {"max_steps": 0},
-        "3 epochs at 150 pixels": {"size": 150},
-    }.items():
-        changed = find(study, "kather2016", "tuned", **changes)
-        if has(changed, "relu"):
-            right = changed.right("relu")[:, changed.folds == 0]
-            rows[row] = {
-                "Accuracy": percent(right.mean()),
-                "Difference": points(compare(right, seeds)),
-            }
-    return turned(rows)
+    table = {}
+    for heading, experiment in {"3 epochs": capped, "12 epochs": through}.items():
+        summed = sum_rule([experiment.scores()[member] for member in pair])
+        right = summed.argmax(axis=1) == experiment.labels
+        seeds = [len(experiment.right(method)) for method in pair]
+        table[heading] = {
+            **{f"`{method}`": accuracy(experiment, method) for method in pair},
+            "Seeds of each": ", ".join(map(str, seeds)),
+            f"`{MELU}` minus `relu`": points(experiment.difference(MELU)),
+            "The sum of their first seeds": with_interval(right, None),
+        }
+    table["Difference"] = {f"`{m}`": between(through, capped, m) for m in pair}
+    return table
 
 
 def recipes(study: Study) -> Table:
