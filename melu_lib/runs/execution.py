@@ -42,7 +42,7 @@ class Executor:
             sys.executable,
             "-P",
             "-m",
-            "ipykernel_launcher",
+            "ipykernel",  # Its launcher drops a PYTHONPATH that is the working folder.
             "-f",
             "{connection_file}",
         ]

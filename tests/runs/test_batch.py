@@ -23,6 +23,21 @@ def hand_at(relay):
     return Hand(job, relay.with_suffix(".ipynb"), [], 1)
 
 
+def test_a_worker_keeps_a_pythonpath_that_is_the_working_folder(
+    images, study, plugin, tmp_path, monkeypatch
+):
+    """Or a run from a copy of the library would train with the installed one."""
+    copy = tmp_path / "copy"
+    copy.mkdir()
+    (copy / "only_in_the_copy.py").touch()
+    plugin.write_text(f"import only_in_the_copy\n{plugin.read_text()}")
+    monkeypatch.setenv("PYTHONPATH", str(copy))
+    flags = ["--plugin", plugin, "--activations", "gain", "--only-fold", 0, *TINY_FLAGS]
+    done = melu("run", images, "--out", study, "--no-report", *flags, cwd=copy)
+    assert done.returncode == 0, done.stderr
+    assert len(result_files(study)) == 1
+
+
 def test_a_sweep_in_awkward_folders_with_a_plugin_and_a_failing_member(
     tmp_path, plugin
 ):
