@@ -143,7 +143,8 @@ def layers(options: Options) -> Iterator[list[str]]:
 
 class PlainMeLU(MeLU):
     def forward(self, x: Tensor) -> Tensor:
-        return formulas.melu(x, self.slope, self.coefficients, self.max_input)
+        y = formulas.melu(x.float(), self.slope, self.coefficients, self.max_input)
+        return y.to(x.dtype)
 
 
 def rivals(options: Options) -> Iterator[list[str]]:

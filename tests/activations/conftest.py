@@ -25,9 +25,11 @@ def device(request, monkeypatch):
     if request.param == "interpreter":
         gpu = importlib.import_module("melu_lib.activations.kernels.gpu")
         monkeypatch.setattr(paths, "kernels", lambda _: gpu)
-        monkeypatch.setattr(
-            gpu, "_PROGRAMS", 4
-        )  # so that small tensors loop within a program too
+        for name in (
+            "_FORWARD",
+            "_BACKWARD",
+        ):  # So small tensors loop in a program too.
+            monkeypatch.setattr(gpu, name, getattr(gpu, name)._replace(programs=4))
     elif request.param == "fallback":
         monkeypatch.setattr(paths, "kernels", lambda _: None)
     elif request.param == "portable":  # no vector extensions and no OpenMP

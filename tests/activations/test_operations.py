@@ -111,7 +111,7 @@ def test_functions_are_exact_to_a_few_last_places_at_every_size(device, name, re
     x = torch.cat([sizes, -sizes]).reshape(-1, 16)
     layer = layer_of(f"x.{name}()", 16).to(device)
     want = getattr(x.double(), name)().float()
-    # Without fused multiply-adds, or on a card, exp loses a little as x grows.
+    # Without fused multiply-adds, exp loses a little as x grows.
     rtol = 5e-7 if "llvm" in request.node.name else 1e-5
     atol = 2e-7 if name in ("sin", "cos") else 1e-38
     with torch.no_grad():

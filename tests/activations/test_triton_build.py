@@ -42,7 +42,7 @@ def test_a_formula_with_every_step_builds(backward):
         return torch.where((x > n[1]) | ~(x <= 0), smooth, x.floor() * x.abs())
 
     program = tracing.traced(formula, parameters=2, numbers=2)
-    both = [steps.schedule(program, each, {}) for each in (False, True)]
+    both = [steps.schedule(program, each, gpu._SPELT_OUT) for each in (False, True)]
     used = {step.operation for each in both for step in each.before + each.each}
     assert used == {*gpu._OPERATIONS, "sum"}
     build(program, "bf16", True, "int32", backward)
@@ -54,11 +54,13 @@ def test_a_formula_with_no_parameters_builds():
 
 def build(program, dtype, channels_last, index, backward):
     """For an H100, and with no atomics."""
+    tiling = gpu._BACKWARD if backward else gpu._FORWARD
     constants = {
         "CHANNELS_LAST": channels_last,
         "INDEX": getattr(triton.language, index),
-        "PIXELS": gpu._TILE // 64 if channels_last else gpu._TILE,
+        "PIXELS": tiling.elements // (64 if channels_last else 1),
         "CHANNELS": 64 if channels_last else 1,
+        "STAGES": tiling.stages,
     }
     types = [
         *[f"*{dtype}"] * 3,
@@ -66,7 +68,7 @@ def build(program, dtype, channels_last, index, backward):
         "*fp32",
         *["fp32"] * program.numbers,
         *["i32"] * 4,
-        *["constexpr"] * 4,
+        *["constexpr"] * 5,
     ]
     kernel = gpu.kernel(program, backward)
     source = ASTSource(
