@@ -72,6 +72,17 @@ def measure(
     return milliseconds, torch.cuda.max_memory_allocated() / 2**30
 
 
+def recipes_for(
+    backbones: Sequence[str], precisions: Sequence[str], device: str
+) -> list[Recipe]:
+    tiny = {"size": 32, "batch_size": 2} if device == "cpu" else {}
+    return [
+        Recipe(preset="paper", backbone=backbone, precision=precision, **tiny)
+        for precision in precisions
+        for backbone in backbones
+    ]
+
+
 def table(
     recipes: Sequence[Recipe], names: Sequence[str], device: torch.device, rounds: int
 ) -> Iterator[list[str]]:
@@ -104,12 +115,7 @@ def main() -> None:
     parser.add_argument("--activations", nargs="+", default=FUSED + RIVALS)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    tiny = {"size": 32, "batch_size": 2} if options.device == "cpu" else {}
-    recipes = [
-        Recipe(preset="paper", backbone=backbone, precision=precision, **tiny)
-        for precision in options.precisions
-        for backbone in options.backbones
-    ]
+    recipes = recipes_for(options.backbones, options.precisions, options.device)
     device = torch.device(options.device)
     show(table(recipes, options.activations, device, options.rounds))
 
