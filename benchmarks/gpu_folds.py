@@ -25,7 +25,7 @@ from melu_lib.members import network
 
 MEMBERS = ["relu", "prelu", "melu8@1", "aplu@1"]
 WORKERS = 4
-# Whether steps are replayed, and by how many workers. Each worker has a fold of its own.
+# Whether steps are replayed, and by how many workers. Each has a fold of its own.
 WAYS = {"launched": (False, 1), "replayed": (True, 1), "4 workers": (True, WORKERS)}
 
 

@@ -31,7 +31,7 @@ from melu_lib.study.experiment import Experiment
 from melu_lib.study.records import RecipeRecord
 from melu_lib.study.storage import recipe_name
 from melu_lib.support.messages import some
-from melu_lib.training.recipe import DEFAULT_PRESET, PRESETS, Recipe, is_cut_short
+from melu_lib.training.recipe import DEFAULT_CAP, Recipe, is_cut_short
 
 
 class Advice(Enum):
@@ -175,10 +175,17 @@ def _keep_groups_apart(experiment: Experiment) -> Iterator[_Mending]:
         yield Reason(Advice.GROUP, (grouping.noun,)), {"groups": grouping.option}
 
 
+def _trains_networks(experiment: Experiment) -> bool:
+    return any(map(experiment.losses, experiment.status()))
+
+
 def _leave_laptop(experiment: Experiment) -> Iterator[_Mending]:
-    trains_networks = any(map(experiment.losses, experiment.status()))
     laptop = experiment.stored.recipe.preset == "laptop"
-    if laptop and trains_networks and "tuned" not in _tried(experiment, "preset"):
+    if (
+        laptop
+        and _trains_networks(experiment)
+        and "tuned" not in _tried(experiment, "preset")
+    ):
         yield Reason(Advice.LEAVE_LAPTOP), {"preset": "tuned"}
 
 
@@ -223,11 +230,10 @@ def _still_falling(experiment: Experiment, member: str) -> bool:
 def _lift_cap(experiment: Experiment) -> Iterator[_Mending]:
     """A cap of the user's own choosing is left alone."""
     stored = experiment.stored
-    trains_networks = any(map(experiment.losses, experiment.status()))
-    usual = stored.recipe.max_steps == PRESETS[DEFAULT_PRESET]["max_steps"]
+    usual = stored.recipe.max_steps == DEFAULT_CAP
     cut_short = is_cut_short(stored.recipe, most_trained_on(stored.manifest.folds))
     untried = 0 not in _tried(experiment, "max_steps")
-    if trains_networks and usual and cut_short and untried:
+    if _trains_networks(experiment) and usual and cut_short and untried:
         yield Reason(Advice.LIFT_CAP), {"max_steps": 0}
 
 

@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from statistics import fmean
 
 import numpy as np
@@ -12,10 +10,16 @@ import torch
 from melu_lib.members.material import Material
 from melu_lib.networks.backbones import build_backbone
 from melu_lib.runs.plan import Plan
-from melu_lib.training.hardware import releasing_memory, seeded
-from melu_lib.training.layers import install
+from melu_lib.training.hardware import (
+    releasing_memory,
+    seeded,
+    threads_of_each,
+    using_threads,
+)
+from melu_lib.training.layers import install, may_replay
 from melu_lib.training.loop import train
-from melu_lib.training.recipe import DEFAULT_PRESET, PRESETS
+from melu_lib.training.recipe import DEFAULT_CAP, DEFAULT_PRESET
+from melu_lib.training.replay import STEPS_BEFORE_RECORDING
 
 _TIMED_STEPS = (4, 20, 100)  # until they last a second
 _TIMED_BATCHES = 10
@@ -32,13 +36,11 @@ def say_forecast(plan: Plan, workers: int | None, gpus: int = 0) -> None:
         f"up to {max(steps):,} steps."
     )
     if workers:
-        threads = torch.get_num_threads()
-        rounds = math.ceil(len(steps) / min(workers, gpus or threads))
-        with _threads(max(1, threads // workers)):
+        rounds = math.ceil(len(steps) / min(workers, gpus or torch.get_num_threads()))
+        with using_threads(threads_of_each(workers)):
             seconds = rounds * fmean(steps) * step_seconds(plan.material)
         line += f" That will take about {duration(seconds)}."
-    cap = PRESETS[DEFAULT_PRESET]["max_steps"]
-    print(f"{line} --preset {DEFAULT_PRESET} stops at {cap} steps.", flush=True)
+    print(f"{line} --preset {DEFAULT_PRESET} stops at {DEFAULT_CAP} steps.", flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -55,28 +57,28 @@ def step_seconds(material: Material) -> float:
     rows = np.arange(min(len(data), _TIMED_BATCHES * recipe.batch_size))
     images, classes = data.images[rows].to(device), len(data.classes)
 
+    replays = may_replay(recipe, [])
+    # The first step also prepares the convolutions, and a GPU then records one.
+    untimed = 1 + STEPS_BEFORE_RECORDING if device.type == "cuda" else 1
+
     def timed(steps: int) -> float:
         # At a rate this low no network diverges, which would end its training early.
-        brief = recipe.replace(min_steps=steps, max_steps=steps, learning_rate=1e-9)
-        started = time.perf_counter()
-        train(network, images, data.labels, rows, classes, brief, lambda: None)
-        return time.perf_counter() - started
+        length = untimed + steps
+        brief = recipe.replace(min_steps=length, max_steps=length, learning_rate=1e-9)
+        ends: list[float] = []
+
+        def on_step() -> None:
+            if len(ends) + 1 in (untimed, length):
+                torch.get_device_module(device).synchronize()
+            ends.append(time.perf_counter())
+
+        train(network, images, data.labels, rows, classes, brief, on_step, (), replays)
+        return ends[-1] - ends[untimed - 1]
 
     with seeded(0, device), releasing_memory():
         network = build_backbone(recipe.backbone, classes, None, recipe.size)
         install(network, [], device)
-        timed(1)  # The first step also prepares the convolutions.
         for steps in _TIMED_STEPS:
             if (seconds := timed(steps)) > 1:
                 break
     return seconds / steps
-
-
-@contextmanager
-def _threads(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
-import torch
-
 from melu_lib.runs.dealing import Hand
 from melu_lib.runs.execution import Executor
 from melu_lib.support.progress import Progress
 from melu_lib.support.relay import Kind, Relay
+from melu_lib.training.hardware import threads_of_each
 
 
 def execute(
@@ -53,8 +52,7 @@ def run_locally(
 
 def _environment(worker: int, workers: int, gpus: Sequence[int]) -> dict[str, str]:
     # The same however few hands are left: another number of threads rounds differently.
-    threads = max(1, torch.get_num_threads() // workers)
-    environment = {"OMP_NUM_THREADS": str(threads)}
+    environment = {"OMP_NUM_THREADS": str(threads_of_each(workers))}
     if gpus:
         index = gpus[worker % len(gpus)]
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

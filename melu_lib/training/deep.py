@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from melu_lib.activations import make_activation, reference_path
+from melu_lib.training.hardware import using_threads
 from melu_lib.training.toy import Units, simulate
 
 NORMALISATIONS: dict[str, Callable[[int], nn.Module]] = {
@@ -94,8 +95,7 @@ def train_deep(
         )
     with torch.random.fork_rng(devices=[]), torch.enable_grad(), ExitStack() as stack:
         # On a busy machine, threads wait for each other far longer than they compute.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+        stack.enter_context(using_threads(1))
         torch.default_generator.manual_seed(seed)
         points, labels = simulate(problem, 200)
         unseen, unseen_labels = simulate(problem, 1000)

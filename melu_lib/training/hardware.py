@@ -139,6 +139,20 @@ def exact_convolutions() -> Iterator[None]:
         yield
 
 
+def threads_of_each(workers: int) -> int:
+    return max(1, torch.get_num_threads() // workers)
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def move_if_room(images: Tensor, device: torch.device) -> Tensor:
     """A set too large for the GPU crosses to it a batch at a time."""
     if device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:

@@ -76,6 +76,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "zoom": 1,
     },
 }
+DEFAULT_CAP = PRESETS[DEFAULT_PRESET]["max_steps"]
 _LIST_ITEM = re.compile(r"""[^\s,\[\]()'"]+""")
 
 

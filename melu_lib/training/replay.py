@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 # These compile the kernels and make the optimiser's state, which a recording cannot.
-_STEPS_BEFORE_RECORDING = 2
+STEPS_BEFORE_RECORDING = 2
 
 
 class Replayed:
@@ -27,9 +27,9 @@ class Replayed:
     def __call__(self, *inputs: Tensor) -> Tensor:
         self._calls += 1
         with torch.cuda.device(self._device):
-            if self._calls <= _STEPS_BEFORE_RECORDING:
+            if self._calls <= STEPS_BEFORE_RECORDING:
                 return self._rehearse(inputs)
-            if self._calls == _STEPS_BEFORE_RECORDING + 1:
+            if self._calls == STEPS_BEFORE_RECORDING + 1:
                 self._record(inputs)
             for recorded, new in zip(self._inputs, inputs, strict=True):
                 recorded.copy_(new)
@@ -56,5 +56,5 @@ class Replayed:
 
 @cache
 def _stream_for_recording(card: int) -> torch.cuda.Stream:
-    """One for all trainings, since cuBLAS keeps memory for each stream that it meets."""
+    """One for all trainings, since cuBLAS keeps memory for each stream it meets."""
     return torch.cuda.Stream(card)

@@ -11,8 +11,8 @@ from melu_lib.activations import make_activation, reference_path
 
 pytestmark = needs_cuda
 FUSED = """
-    prelu melu4 melu8 melu8@255 galu2 galu4 galu8 srelu aplu swish mish mish_fixed sigmoid
-    tanh softplus hardswish squared_relu snake aconc pau spline
+    prelu melu4 melu8 melu8@255 galu2 galu4 galu8 srelu aplu swish mish mish_fixed
+    sigmoid tanh softplus hardswish squared_relu snake aconc pau spline
 """
 
 

@@ -150,7 +150,8 @@ def _whole_power(x: Value, n: int) -> Operand:
     return half * half * x if n % 2 else half * half
 
 
-# A card has these built in, though exp only roughly. On a CPU, LLVM would call libm once for each lane.
+# A card has these built in, though exp only roughly. On a CPU, LLVM would call libm
+# once for each lane.
 
 
 def _exp(x: Value) -> Value:
