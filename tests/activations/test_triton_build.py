@@ -52,6 +52,13 @@ def test_a_formula_with_no_parameters_builds():
     build(tracing.traced(lambda x, p, n: x.tanh(), 0, 0), "fp32", False, "int32", True)
 
 
+def test_the_machine_code_keeps_subnormal_numbers_and_has_no_rough_exp():
+    pytest.importorskip("triton", minversion="3.6")
+    program = tracing.traced(lambda x, p, n: x.floor() + x.log() + x.exp(), 0, 0)
+    code = build(program, "fp32", True, "int32", False)
+    assert ".ftz" not in code and "ex2.approx" not in code
+
+
 def build(program, dtype, channels_last, index, backward):
     """For an H100, and with no atomics."""
     tiling = gpu._BACKWARD if backward else gpu._FORWARD
@@ -74,7 +81,8 @@ def build(program, dtype, channels_last, index, backward):
     source = ASTSource(
         kernel, dict(zip(kernel.arg_names, types, strict=True)), constants
     )
-    options = {"enable_fp_fusion": not program.exact}
+    options = gpu.compiler_options(program)
     built = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
     assert built.asm["cubin"]
     assert "atomic_" not in built.asm["ttir"]
+    return built.asm["ptx"]

@@ -34,10 +34,6 @@ _FORWARD, _BACKWARD = Tiling(1024, 64, 2112, 1), Tiling(512, 64, 528, 3)
 
 # Triton's own loses a digit for each tenfold growth of x.
 _SPELT_OUT = {"exp": FOR_A_CPU["exp"]}
-# Or log, sqrt and floor take a subnormal number for 0. Triton 3.5 has no such option.
-_KEEP_SUBNORMALS = (
-    {"enable_reflect_ftz": False} if TorchVersion(triton.__version__) >= "3.6" else {}
-)
 
 _BITS = "{}.to(tl.int32, bitcast=True)"
 _OPERATIONS = {
@@ -118,10 +114,17 @@ def launch(
             CHANNELS=tile_channels,
             STAGES=tiling.stages,
             num_warps=tiling.warps,
-            enable_fp_fusion=not program.exact,
-            **_KEEP_SUBNORMALS,
+            **compiler_options(program),
         )
     return None if g is None else sums.sum(0)
+
+
+def compiler_options(program: Program) -> dict[str, bool]:
+    options = {"enable_fp_fusion": not program.exact}
+    if TorchVersion(triton.__version__) >= "3.6":
+        # Or floor and log take a subnormal number for 0, which torch does not.
+        options["enable_reflect_ftz"] = False
+    return options
 
 
 @cache
