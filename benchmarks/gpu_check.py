@@ -1,4 +1,4 @@
-"""A first meeting with a GPU: its tests, its speed and a short training.
+"""A first meeting with a GPU: its tests, the paper's Table 8 and a short training.
 
 It prints one Markdown table, downloads nothing, and needs neither Jupyter nor
 papermill. `--device cpu` runs the same code on tiny sizes, which checks this script
@@ -12,17 +12,19 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from importlib.util import find_spec
 from pathlib import Path
 
-import gpu_step
 import numpy as np
 import pytest
 import table8
 import torch
 
 from melu_lib import Training, activation_path
-from melu_lib.training.hardware import describe_hardware, pick_device
+from melu_lib.training.hardware import (
+    describe_hardware,
+    exact_convolutions,
+    pick_device,
+)
 
 Row = tuple[str, str, bool]  # what was checked, its result, and whether that is sound
 TESTS = Path(__file__).parent.parent / "tests"
@@ -33,7 +35,6 @@ CUDA_TESTS = [
     "activations/test_operations.py",
     "networks/test_replace.py",
     "training/test_loop.py",
-    "training/test_replay.py",
     "runs/test_training.py",
 ]
 LEAST_ACCURACY = 0.5  # Guessing among the simulated classes gets a sixth.
@@ -55,10 +56,10 @@ def tests(device: str) -> Iterator[Row]:
     files, chosen = CUDA_TESTS, "cuda"
     if device == "cpu":
         files, chosen = CUDA_TESTS[:1], "llvm and at_the_start"
-    tally, flags = Tally(), ["-q", "-k", chosen]
-    if device == "cuda" and find_spec("xdist"):  # Most of the time goes on compiling.
-        flags += ["-n", "auto", "--maxprocesses", "8"]
-    code = pytest.main([*flags, *(str(TESTS / file) for file in files)], [tally])
+    tally = Tally()
+    code = pytest.main(
+        ["-q", "-k", chosen, *(str(TESTS / file) for file in files)], [tally]
+    )
     yield (
         "Tests",
         f"{tally.passed} passed, exit code {int(code)}",
@@ -67,17 +68,28 @@ def tests(device: str) -> Iterator[Row]:
 
 
 def speed(device: str) -> Iterator[Row]:
-    backbones, names = ["resnet50", "vgg16"], ["relu", "melu8"]
-    if device == "cpu":
-        backbones = ["resnet18"]
-    recipes = gpu_step.recipes_for(backbones, ["auto"], device)
-    _, *rows = gpu_step.table(recipes, names, torch.device(device), rounds=3)
-    for network, name, replayed, *_ in rows:
-        yield (
-            f"A step of {network} with `{name}`",
-            f"ms (over ReLU's): {replayed}",
-            True,
-        )
+    options = argparse.Namespace(device=device, modes=["training", "inference"])
+    if device == "cuda":
+        options.activations = ["melu4", "melu8", "srelu", "aplu"]
+        options.backbones, options.dtypes = ["resnet50", "vgg16"], ["fp32", "bf16"]
+        options.batch, options.size, options.rounds = 30, 224, 9
+    else:
+        options.activations = ["melu8"]
+        options.backbones, options.dtypes = ["resnet18"], ["fp32"]
+        options.batch, options.size, options.rounds = 2, 32, 1
+    if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
+        options.dtypes = ["fp32"]
+    with exact_convolutions():
+        for labels, jobs in table8.network_jobs(options):
+            seconds, ratios = table8.race(jobs, options.rounds, device)
+            others = ", ".join(
+                f"`{name}` {x:.2f}"
+                for name, x in zip(options.activations, ratios, strict=True)
+            )
+            step = (
+                f"{', '.join(labels)}, {options.batch} images of {options.size} pixels"
+            )
+            yield step, f"ReLU {1000 * seconds:.1f} ms; over that: {others}", True
 
 
 def training(device: str) -> Iterator[Row]:

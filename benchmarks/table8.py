@@ -143,8 +143,7 @@ def layers(options: Options) -> Iterator[list[str]]:
 
 class PlainMeLU(MeLU):
     def forward(self, x: Tensor) -> Tensor:
-        y = formulas.melu(x.float(), self.slope, self.coefficients, self.max_input)
-        return y.to(x.dtype)
+        return formulas.melu(x, self.slope, self.coefficients, self.max_input)
 
 
 def rivals(options: Options) -> Iterator[list[str]]:

@@ -31,7 +31,6 @@ from melu_lib.training.layers import (
     Layers,
     install,
     layer_arrays,
-    may_replay,
     measured_names,
     network_with_sites,
 )
@@ -137,7 +136,6 @@ class NetworkMember(Member):
                 recipe,
                 after_step,
                 sites,
-                may_replay(recipe, self._layers),
             )
         self._diverged = has_diverged(self._losses, len(data.classes))
 

@@ -16,10 +16,9 @@ from melu_lib.training.hardware import (
     threads_of_each,
     using_threads,
 )
-from melu_lib.training.layers import install, may_replay
+from melu_lib.training.layers import install
 from melu_lib.training.loop import train
 from melu_lib.training.recipe import DEFAULT_CAP, DEFAULT_PRESET
-from melu_lib.training.replay import STEPS_BEFORE_RECORDING
 
 _TIMED_STEPS = (4, 20, 100)  # until they last a second
 _TIMED_BATCHES = 10
@@ -57,27 +56,17 @@ def step_seconds(material: Material) -> float:
     rows = np.arange(min(len(data), _TIMED_BATCHES * recipe.batch_size))
     images, classes = data.images[rows].to(device), len(data.classes)
 
-    replays = may_replay(recipe, [])
-    # The first step also prepares the convolutions, and a GPU then records one.
-    untimed = 1 + STEPS_BEFORE_RECORDING if device.type == "cuda" else 1
-
     def timed(steps: int) -> float:
         # At a rate this low no network diverges, which would end its training early.
-        length = untimed + steps
-        brief = recipe.replace(min_steps=length, max_steps=length, learning_rate=1e-9)
-        ends: list[float] = []
-
-        def on_step() -> None:
-            if len(ends) + 1 in (untimed, length):
-                torch.get_device_module(device).synchronize()
-            ends.append(time.perf_counter())
-
-        train(network, images, data.labels, rows, classes, brief, on_step, (), replays)
-        return ends[-1] - ends[untimed - 1]
+        brief = recipe.replace(min_steps=steps, max_steps=steps, learning_rate=1e-9)
+        started = time.perf_counter()
+        train(network, images, data.labels, rows, classes, brief, lambda: None)
+        return time.perf_counter() - started
 
     with seeded(0, device), releasing_memory():
         network = build_backbone(recipe.backbone, classes, None, recipe.size)
         install(network, [], device)
+        timed(1)  # The first step also prepares the convolutions.
         for steps in _TIMED_STEPS:
             if (seconds := timed(steps)) > 1:
                 break

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from melu_lib.activations import registered_factory
 from melu_lib.networks.backbones import BACKBONES, build_backbone
 from melu_lib.networks.replace import activation_for, measured_name
 from melu_lib.networks.sites import Site, find_sites
@@ -73,12 +72,6 @@ def install(
             layer["name"], activation_for(layer["activation"], site_of(layer))
         )
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def may_replay(recipe: Recipe, layers: Layers) -> bool:
-    """Only the library's own code is known to do the same at every step."""
-    is_users = (registered_factory(layer["activation"]) for layer in layers)
-    return recipe.backbone in BACKBONES and not any(is_users)
 
 
 def measured_names(

@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.optim import Optimizer
 
 from melu_lib.activations import activation_penalty, parameter_groups
 from melu_lib.networks.backbones import head_of
 from melu_lib.training.hardware import autocast
 from melu_lib.training.recipe import Recipe, count_steps
-from melu_lib.training.replay import Replayed
 from melu_lib.training.views import IMAGENET, PLAIN, View, network_input, random_view
 
 
@@ -58,35 +56,24 @@ def train(
     recipe: Recipe,
     on_step: Callable[[], None],
     sites: Iterable[str] = (),
-    may_replay: bool = False,
 ) -> np.ndarray:
-    """Trains on `rows`, from torch's random state. Returns each epoch's mean loss.
-
-    `may_replay` vouches that the network's Python does the same at every step.
-    """
+    """Trains on `rows`, from torch's random state. Returns each epoch's mean loss."""
     device = next(network.parameters()).device
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-    replays = may_replay and device.type == "cuda"
     groups = recipe_groups(network, recipe, sites)
-    peak_rates = [group["lr"] for group in groups]
-    optimiser = _optimiser(groups, recipe, device, replays)
+    optimiser: torch.optim.Optimizer
+    if recipe.optimiser == "sgd":
+        optimiser = torch.optim.SGD(groups, momentum=0.9, fused=True)
+    else:
+        optimiser = torch.optim.AdamW(groups, fused=True)
     in_epoch, steps = count_steps(recipe, len(rows))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: rate_factor(step, steps, recipe.schedule)
+    )
     targets, statistics = torch.tensor(labels), IMAGENET.to(device)
     counts = targets[rows].bincount(minlength=classes).clamp(min=1)
     weights = (1 / counts).to(device) if recipe.class_weights else None
-    is_plain = not recipe.flip and recipe.zoom == 1 and images.shape[2] == recipe.size
 
-    def learn(batch: Tensor, wanted: Tensor, zoom: Tensor, offset: Tensor) -> Tensor:
-        view = PLAIN if is_plain else View(zoom, offset)
-        inputs = network_input(batch, view, recipe.size, device, statistics)
-        with autocast(recipe.precision, device):
-            loss = F.cross_entropy(network(inputs).float(), wanted, weights)
-        (loss + activation_penalty(network)).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        return loss.detach()
-
-    take_step = Replayed(learn, device) if replays else learn
     network.train()
     curve: list[float] = []
     for start in range(0, steps, in_epoch):
@@ -107,35 +94,21 @@ def train(
             strict=True,
         )
         losses = []
-        for step, (batch, wanted, zoom, offset) in enumerate(epoch, start):
-            factor = rate_factor(step, steps, recipe.schedule)
-            _set_rates(optimiser, [peak * factor for peak in peak_rates])
-            losses.append(take_step(images[batch].to(device), wanted, zoom, offset))
+        for batch, wanted, zoom, offset in epoch:
+            view = View(zoom, offset) if recipe.flip or recipe.zoom > 1 else PLAIN
+            inputs = network_input(images[batch], view, recipe.size, device, statistics)
+            with autocast(recipe.precision, device):
+                loss = F.cross_entropy(network(inputs).float(), wanted, weights)
+            (loss + activation_penalty(network)).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+            losses.append(loss.detach())
             on_step()
         curve.append(torch.stack(losses).mean().item())  # The epoch's one wait.
         if not math.isfinite(curve[-1]):
             break
     return np.array(curve, dtype=np.float32)
-
-
-def _optimiser(
-    groups: list[dict[str, Any]], recipe: Recipe, device: torch.device, replays: bool
-) -> Optimizer:
-    if device.type == "cuda":
-        # A replay would freeze a number. Other steps follow suit, to round alike.
-        for group in groups:
-            group["lr"] = torch.tensor(group["lr"], dtype=torch.float32, device=device)
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    return torch.optim.AdamW(groups, fused=True, capturable=replays)
-
-
-def _set_rates(optimiser: Optimizer, rates: list[float]) -> None:
-    for group, rate in zip(optimiser.param_groups, rates, strict=True):
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(rate)
-        else:
-            group["lr"] = rate
 
 
 def has_diverged(curve: np.ndarray, classes: int) -> bool:

@@ -25,11 +25,9 @@ def device(request, monkeypatch):
     if request.param == "interpreter":
         gpu = importlib.import_module("melu_lib.activations.kernels.gpu")
         monkeypatch.setattr(paths, "kernels", lambda _: gpu)
-        for name in (
-            "_FORWARD",
-            "_BACKWARD",
-        ):  # So small tensors loop in a program too.
-            monkeypatch.setattr(gpu, name, getattr(gpu, name)._replace(programs=4))
+        monkeypatch.setattr(
+            gpu, "_PROGRAMS", 4
+        )  # so that small tensors loop within a program too
     elif request.param == "fallback":
         monkeypatch.setattr(paths, "kernels", lambda _: None)
     elif request.param == "portable":  # no vector extensions and no OpenMP

@@ -61,13 +61,11 @@ def test_the_machine_code_keeps_subnormal_numbers_and_has_no_rough_exp():
 
 def build(program, dtype, channels_last, index, backward):
     """For an H100, and with no atomics."""
-    tiling = gpu._BACKWARD if backward else gpu._FORWARD
     constants = {
         "CHANNELS_LAST": channels_last,
         "INDEX": getattr(triton.language, index),
-        "PIXELS": tiling.elements // (64 if channels_last else 1),
+        "PIXELS": gpu._TILE // 64 if channels_last else gpu._TILE,
         "CHANNELS": 64 if channels_last else 1,
-        "STAGES": tiling.stages,
     }
     types = [
         *[f"*{dtype}"] * 3,
@@ -75,7 +73,7 @@ def build(program, dtype, channels_last, index, backward):
         "*fp32",
         *["fp32"] * program.numbers,
         *["i32"] * 4,
-        *["constexpr"] * 5,
+        *["constexpr"] * 4,
     ]
     kernel = gpu.kernel(program, backward)
     source = ASTSource(

@@ -76,9 +76,9 @@ def table_of(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
                 f"The parameters are for {parameter.shape[-1]} channels "
                 f"but the input has {channels}"
             )
-        # Only where needed, since the gradient of `expand` costs a GPU a launch.
-        row = parameter[None] if parameter.ndim == 1 else parameter
-        rows.append(row if row.shape[1] == channels else row.expand(-1, channels))
+        if parameter.ndim == 1 or parameter.shape[1] != channels:
+            parameter = parameter.expand(1 if parameter.ndim == 1 else -1, channels)
+        rows.append(parameter)
     if not rows:
         return x.new_empty(0, channels, dtype=dtype)
     table = rows[0] if len(rows) == 1 else torch.cat(rows)

@@ -7,8 +7,7 @@ It needs no atomics, so results repeat exactly.
 
 import linecache
 from functools import cache
-from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
@@ -21,16 +20,8 @@ from .steps import Program, Step, schedule
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
-
-class Tiling(NamedTuple):
-    elements: int  # of a tile; backward holds a tile of sums for each parameter
-    channels: int  # the most in a tile
-    programs: int  # enough to fill a large card, and few enough for their sums
-    stages: int  # tiles that are on their way from memory at once
-    warps: int = 4
-
-
-_FORWARD, _BACKWARD = Tiling(1024, 64, 2112, 1), Tiling(512, 64, 528, 3)
+_TILE = 512  # elements; backward holds a tile of sums in registers for each parameter
+_PROGRAMS = 2048  # enough to fill a large card, and few enough for their sums
 
 # Triton's own loses a digit for each tenfold growth of x.
 _SPELT_OUT = {"exp": FOR_A_CPU["exp"]}
@@ -60,17 +51,17 @@ _OPERATIONS = {
 
 _TEMPLATE = """\
 def kernel(x_ptr, g_ptr, out_ptr, table_ptr, sums_ptr, {numbers}
-           pixels, channels, inner, tiles,
+           pixels, channels, inner, run,
            CHANNELS_LAST: tl.constexpr, INDEX: tl.constexpr,
-           PIXELS: tl.constexpr, CHANNELS: tl.constexpr, STAGES: tl.constexpr):
+           PIXELS: tl.constexpr, CHANNELS: tl.constexpr):
     blocks = tl.cdiv(channels, CHANNELS)
     chunk = (tl.program_id(0) // blocks).to(INDEX)
     first = (tl.program_id(0) % blocks).to(INDEX) * CHANNELS
     channel = (first + tl.arange(0, CHANNELS))[None, :]
     exists = channel < channels
     {before}
-    for tile in tl.range(tiles, num_stages=STAGES):
-        pixel = ((chunk * tiles + tile) * PIXELS + tl.arange(0, PIXELS))[:, None]
+    for start in range(0, run, PIXELS):
+        pixel = (chunk * run + start + tl.arange(0, PIXELS))[:, None]
         if CHANNELS_LAST:
             index = pixel * channels + channel
         else:
@@ -94,26 +85,21 @@ def launch(
     """As `cpu.launch`, without its `rows`."""
     parameters, channels = table.shape
     pixels = x.numel() // channels
-    tiling = _FORWARD if g is None else _BACKWARD
-    tile_channels = min(1 << (channels - 1).bit_length(), tiling.channels)
-    if inner > 1:
-        tile_channels = 1
-    tile_pixels = tiling.elements // tile_channels
-    blocks = ceil(channels / tile_channels)
-    tiles = ceil(pixels / tile_pixels / max(1, tiling.programs // blocks))
-    chunks = ceil(pixels / (tiles * tile_pixels))
+    tile_channels = min(triton.next_power_of_2(channels), 64) if inner == 1 else 1
+    tile_pixels = _TILE // tile_channels
+    blocks = triton.cdiv(channels, tile_channels)
+    run = tile_pixels * triton.cdiv(pixels * blocks, tile_pixels * _PROGRAMS)
+    chunks = triton.cdiv(pixels, run)
     sums = table if g is None else table.new_empty(chunks, parameters, channels)
     tensors = (x, x if g is None else g, out, table, sums)
     with torch.cuda.device(x.get_device()):
         kernel(program, g is not None)[(chunks * blocks,)](
             *tensors,
-            *(*map(float, numbers), pixels, channels, inner, tiles),
+            *(*map(float, numbers), pixels, channels, inner, run),
             CHANNELS_LAST=inner == 1,
             INDEX=tl.int32 if x.numel() < 2**30 else tl.int64,
             PIXELS=tile_pixels,
             CHANNELS=tile_channels,
-            STAGES=tiling.stages,
-            num_warps=tiling.warps,
             **compiler_options(program),
         )
     return None if g is None else sums.sum(0)
@@ -135,7 +121,7 @@ def kernel(program: Program, backward: bool) -> Any:
     linecache.cache[name] = (0, None, source.splitlines(keepends=True), name)
     namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
     exec(compile(source, name, "exec"), namespace)
-    return triton.jit(namespace["kernel"], do_not_specialize=["tiles"])
+    return triton.jit(namespace["kernel"])
 
 
 def _source(program: Program, backward: bool) -> str:
@@ -171,8 +157,7 @@ def _source(program: Program, backward: bool) -> str:
 def _line(step: Step) -> str:
     operands = [_operand(each) for each in step.operands]
     if step.operation == "sum":
-        total = step.result  # In this form the mask costs no instruction.
-        return f"{total} = tl.where(mask, {total} + {operands[0]}, {total})"
+        return f"{step.result} += tl.where(mask, {operands[0]}, 0.0)"
     return f"{step.result} = {_OPERATIONS[step.operation].format(*operands)}"
 
 
