@@ -105,6 +105,7 @@ def launch(
     return None if g is None else sums.sum(0)
 
 
+@cache
 def compiler_options(program: Program) -> dict[str, bool]:
     options = {"enable_fp_fusion": not program.exact}
     if TorchVersion(triton.__version__) >= "3.6":
