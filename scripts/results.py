@@ -116,8 +116,8 @@ def has(experiment: Experiment | None, *names: str) -> bool:
     return set(names) <= {*experiment.methods(), *experiment.ensembles()}
 
 
-def without_views(experiment: Experiment, members: list[str]) -> np.ndarray:
-    scores = experiment.scores(views=False)
+def summed_right(experiment: Experiment, members: list[str], views: bool) -> np.ndarray:
+    scores = experiment.scores(views=views)
     summed = sum_rule([scores[member] for member in members])
     return summed.argmax(axis=1) == experiment.labels
 
@@ -218,7 +218,7 @@ def by_image(study: Study) -> Table:
             column["Read-out, `quick`"] = with_interval(right, None)
         tuned = find(study, name, "tuned")
         if has(tuned, "eENS"):
-            plain = without_views(tuned, tuned.ensembles()["eENS"])
+            plain = summed_right(tuned, tuned.ensembles()["eENS"], views=False)
             column["Our eENS, `tuned`"] = with_interval(tuned.right("eENS")[0], None)
             column["The same without test views"] = with_interval(plain, None)
     return table
@@ -241,8 +241,7 @@ def more_training(study: Study) -> Table:
         return {}
     table = {}
     for heading, experiment in {"3 epochs": capped, "12 epochs": through}.items():
-        summed = sum_rule([experiment.scores()[member] for member in pair])
-        right = summed.argmax(axis=1) == experiment.labels
+        right = summed_right(experiment, pair, views=True)
         seeds = [len(experiment.right(method)) for method in pair]
         table[heading] = {
             **{f"`{method}`": accuracy(experiment, method) for method in pair},
@@ -355,7 +354,8 @@ def paper_preset(study: Study) -> Table:
     return {
         "The paper, all folds": {f"`{m}`": f"{printed[m]:.2f}" for m in members},
         f"Here, {len(ours.labels)} images": {
-            f"`{m}`": with_interval(without_views(ours, [m]), None) for m in members
+            f"`{m}`": with_interval(summed_right(ours, [m], views=False), None)
+            for m in members
         },
     }
 

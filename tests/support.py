@@ -1,5 +1,6 @@
 """Small image sets and runs that many tests share."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+
+from melu_lib.activations import reference_path
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = ROOT.parent / "shared" / "datasets"
@@ -48,6 +51,20 @@ class Raises(Gain):
     def forward(self, x):
         raise ArithmeticError("no such number")
 """
+
+
+def results(layer, x, g):
+    """The value, and the gradients of the input and of each parameter."""
+    x = x.detach().requires_grad_()
+    y = layer(x)
+    inputs = [x, *layer.parameters()]
+    return [y, *torch.autograd.grad(y, inputs, g, materialize_grads=True)]
+
+
+def expected(layer, x, g, dtype=torch.float64):
+    """The `results` of the plain formula."""
+    with reference_path():
+        return results(copy.deepcopy(layer).to(dtype), x.to(dtype), g.to(dtype))
 
 
 def noise(seed, shape=(16, 16), low=0, high=256):

@@ -70,7 +70,8 @@ class Plan:
             self._use(job.experiment.parent)
         else:
             self.data = with_folds(load(job.source, recipe), recipe)
-            self._lift_cap()
+            if job.may_lift_cap:
+                self._lift_cap()
             self._use(self._locate())
         self.material = Material(self.data, self.job.recipe, device, job.unlabelled)
         for member in self.members:
@@ -199,11 +200,11 @@ class Plan:
 
     def _lift_cap(self) -> None:
         """Only where it would be reached, so that a small set keeps its recipe."""
-        job, images = self.job, most_trained_on(self.folds)
-        capped = job.recipe.replace(max_steps=None)
-        self.lifts_cap = job.may_lift_cap and is_cut_short(capped, images)
+        capped = self.job.recipe.replace(max_steps=None)
+        self.lifts_cap = is_cut_short(capped, most_trained_on(self.folds))
         if self.lifts_cap:
-            self.job = job.model_copy(update={"recipe": capped.replace(max_steps=0)})
+            lifted = capped.replace(max_steps=0)
+            self.job = self.job.model_copy(update={"recipe": lifted})
 
     def _locate(self) -> Path:
         out, recipe = self.job.out, self.job.recipe

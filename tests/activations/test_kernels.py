@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from support import expected, results
 from torch.testing import assert_close
 
 from melu_lib.activations import APLU, MeLU, PReLU, make_activation, reference_path
@@ -45,17 +46,6 @@ def spread(layer, shape, channels_last=False, dtype=torch.float32):
     x = (1 + 2 * torch.randn(shape)) * getattr(layer, "max_input", 1)
     x = x.to(next(layer.parameters()).device, dtype)
     return x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x
-
-
-def results(layer, x, g):
-    x = x.detach().requires_grad_()
-    y = layer(x)
-    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], g)]
-
-
-def expected(layer, x, g):
-    with reference_path():
-        return results(copy.deepcopy(layer).double(), x.double(), g.double())
 
 
 def assert_near(got, want):

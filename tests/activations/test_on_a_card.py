@@ -1,25 +1,17 @@
 """Every fused activation on a GPU, in each dtype and layout, against float64."""
 
-import copy
-
 import pytest
 import torch
-from support import needs_cuda
+from support import expected, needs_cuda, results
 from torch.testing import assert_close
 
-from melu_lib.activations import make_activation, reference_path
+from melu_lib.activations import make_activation
 
 pytestmark = needs_cuda
 FUSED = """
     prelu melu4 melu8 melu8@255 galu2 galu4 galu8 srelu aplu swish mish mish_fixed
     sigmoid tanh softplus hardswish squared_relu snake aconc pau spline
 """
-
-
-def results(layer, x, g):
-    x = x.detach().requires_grad_()
-    y = layer(x)
-    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], g)]
 
 
 def check(name, shape, dtype, layout):
@@ -33,9 +25,7 @@ def check(name, shape, dtype, layout):
     got = results(layer, x, g)
     assert "_Activation" in got[0].grad_fn.name()
     assert (got[0].dtype, got[0].stride()) == (dtype, x.stride())
-    with reference_path():
-        wanted = results(copy.deepcopy(layer).double(), x.double(), g.double())
-    for each, want in zip(got, wanted, strict=True):
+    for each, want in zip(got, expected(layer, x, g), strict=True):
         # One rounding to the result's dtype, and the error of float32.
         rtol, atol = torch.finfo(each.dtype).eps, 1e-5 * want.abs().max().item()
         assert_close(each.double(), want, rtol=rtol, atol=atol)

@@ -11,9 +11,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from support import expected, results
 from torch.testing import assert_close
 
-from melu_lib.activations import reference_path
 from melu_lib.activations.factories import Formula
 from melu_lib.activations.kernels import cpu_codegen
 
@@ -59,13 +59,6 @@ def layer_of(expression, channels, arguments="a=1.0"):
     return Formula(formula, channels)
 
 
-def results(layer, x, g):
-    x = x.clone().requires_grad_()
-    y = layer(x)
-    inputs = [x, *layer.parameters()]
-    return [y, *torch.autograd.grad(y, inputs, g, materialize_grads=True)]
-
-
 def fused(layer, x, g, device):
     got = results(copy.deepcopy(layer).to(device), x.to(device), g.to(device))
     assert "_Activation" in got[0].grad_fn.name(), layer.why_unfused()
@@ -74,8 +67,8 @@ def fused(layer, x, g, device):
 
 def plain(layer, x, g, dtype=torch.float32):
     # oneDNN's GELU has its own idea of infinity.
-    with reference_path(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        return results(copy.deepcopy(layer).to(dtype), x.to(dtype), g.to(dtype))
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        return expected(layer, x, g, dtype)
 
 
 def on(*backends):

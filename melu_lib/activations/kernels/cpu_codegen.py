@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from .cpu_vectors import F32, I8, I16, I32, I64, Vectors
-from .elementary import FOR_A_CPU
+from .elementary import SPELT_OUT
 from .steps import Program, Step, schedule
 
 # A kernel's one argument is a record of these 64-bit fields, then the call's
@@ -90,7 +90,7 @@ class _Writer(Vectors):
 
     def __init__(self, variant: Variant, processor: Processor) -> None:
         self.variant, self.processor = variant, processor
-        self.steps = schedule(variant.program, variant.backward, FOR_A_CPU)
+        self.steps = schedule(variant.program, variant.backward, SPELT_OUT)
         self.element = I16 if variant.bfloat16 else F32
         self.abreast = _abreast(self.steps.each)
         kernel = ir.Function(

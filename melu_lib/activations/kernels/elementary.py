@@ -209,7 +209,7 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     return Value("negated_if_odd", clip(sine, -1, 1), shifted)
 
 
-FOR_A_CPU = {
+SPELT_OUT = {
     "exp": _exp,
     "log": _log,
     "erf": _erf,

@@ -15,7 +15,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
-from .elementary import FOR_A_CPU
+from .elementary import SPELT_OUT
 from .steps import Program, Step, schedule
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -24,7 +24,7 @@ _TILE = 512  # elements; backward holds a tile of sums in registers for each par
 _PROGRAMS = 2048  # enough to fill a large card, and few enough for their sums
 
 # Triton's own loses a digit for each tenfold growth of x.
-_SPELT_OUT = {"exp": FOR_A_CPU["exp"]}
+_NOT_TRITONS = {"exp": SPELT_OUT["exp"]}
 
 _BITS = "{}.to(tl.int32, bitcast=True)"
 _OPERATIONS = {
@@ -126,7 +126,7 @@ def kernel(program: Program, backward: bool) -> Any:
 
 
 def _source(program: Program, backward: bool) -> str:
-    steps = schedule(program, backward, _SPELT_OUT)
+    steps = schedule(program, backward, _NOT_TRITONS)
     out, *gradients = map(_operand, steps.results)
     numbers = [f"n{j}" for j in range(program.numbers)]
     before = [f"{n} = tl.full((1, 1), {n}, tl.float32)" for n in numbers]
