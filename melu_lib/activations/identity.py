@@ -27,6 +27,15 @@ _REACHES = (2**-8, 1, 4, 16, 256, 4096)  # of the inputs
 _MOVES = (0, 0.3, 3, -3)  # of the parameters, since many start where they do nothing
 _MAX_INPUT = 3  # for `@auto`. At 1, no power of it would show.
 _TOLERANCE = 2e-6
+_ADVICE = "Register it as it was, or give its plugin with --plugin."
+
+
+def missing_code(name: object) -> ValueError:
+    return ValueError(f"{name} was trained with code of your own. {_ADVICE}")
+
+
+def other_code(name: object) -> ValueError:
+    return ValueError(f"{name} was trained with other code than it has now. {_ADVICE}")
 
 
 class Identity(BaseModel):

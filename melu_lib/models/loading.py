@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from melu_lib.activations.identity import missing_code, other_code
 from melu_lib.datasets.decode import HEADROOM, WINDOWED
 from melu_lib.members import member_named
 from melu_lib.members.plugins import run_checked_plugin
@@ -70,17 +71,12 @@ class Members(nn.Module):
 
     def _check_code(self, name: str, has_plugin: bool) -> None:
         """A user's activation must compute here what it did when it was fitted."""
-        advice = "Register it as it was, or give its file with --plugin."
         try:
             present = member_named(name).identity(None)
         except ValueError:
-            raise ValueError(
-                f"{name} was trained with code of your own. {advice}"
-            ) from None
+            raise missing_code(name) from None
         if not self.record.was_fitted_with(name, present, has_plugin):
-            raise ValueError(
-                f"{name} was trained with other code than it has now. {advice}"
-            )
+            raise other_code(name)
 
     def _load(self, name: str, saved: Saved) -> nn.Module:
         member = member_named(name)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from melu_lib.activations.identity import Identity
+from melu_lib.activations.identity import Identity, other_code
 from melu_lib.activations.trying import NO_CURVE, is_pointwise
 from melu_lib.networks.replace import activation_for
 from melu_lib.networks.sites import Site
@@ -41,20 +41,14 @@ class Layer:
         names = list(self.parameters)
         if self.identity:
             if not Identity.of(self.identity.name).predicts_as(self.identity):
-                raise self._other_code()
+                raise other_code(self.activation)
             names = list(module.state_dict())  # They may have been renamed.
         values = map(torch.tensor, self.parameters.values())
         try:
             module.load_state_dict(dict(zip(names, values, strict=True)))
         except (RuntimeError, ValueError) as error:
-            raise self._other_code() from error
+            raise other_code(self.activation) from error
         return module
-
-    def _other_code(self) -> ValueError:
-        return ValueError(
-            f"{self.activation} was trained with other code than it has now. "
-            "Register it as it was."
-        )
 
     def curve(self) -> nn.Module:
         """`module` for drawing. ValueError says why it cannot be drawn."""

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from melu_lib.activations import activation_names, registered_factory
 from melu_lib.activations.factories import learns_a_tuple
-from melu_lib.activations.identity import Identity
+from melu_lib.activations.identity import Identity, missing_code, other_code
 from melu_lib.activations.registry import is_replaceable
 from melu_lib.members import member_named
 from melu_lib.members.names import Name
@@ -105,17 +105,12 @@ def member_as_in(folder: Path, text: str, plugin: Plugin | None) -> Member:
     """The member, provided that this process has the code that made its results."""
     name = Name.parse(text)
     wanted = CodeRecord.read(folder / "code.json").code_behind(name)
-    advice = "Give its plugin with --plugin, or register it as it was."
     try:
         member = member_named(str(replace(name, code="")))
     except ValueError:
-        raise ValueError(
-            f"{name} was trained with code of your own. {advice}"
-        ) from None
+        raise missing_code(name) from None
     if wanted and code_in(folder, name.stem, member.identity(plugin)) != wanted:
-        raise ValueError(
-            f"{name} was trained with other code than it has now. {advice}"
-        )
+        raise other_code(name)
     return member
 
 
