@@ -107,7 +107,8 @@ def next_steps(
             yield Step(reason, _run(experiment, **changes))
         if never_named and "class_weights" not in changes:
             yield _check(experiment, never_named)
-        yield from _settle(experiment, baseline)
+        if not changes:  # More seeds would be wasted on a recipe that is to be left.
+            yield from _settle(experiment, baseline)
     if ensemble:
         recipe = _recipe_after(experiment, changes)
         yield from _using_steps(experiment, recipe, ensemble, fitted, mapped)

@@ -27,8 +27,8 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
         "min_steps": 20,
     }
     steps = commands(Training(images, "-old", **options, **TINY).run())
-    needed = {Advice.FINISH, Advice.WEIGH, Advice.SETTLE, Advice.FIT, Advice.LOOK}
-    assert needed <= set(steps)
+    assert {Advice.FINISH, Advice.WEIGH, Advice.FIT, Advice.LOOK} <= set(steps)
+    assert Advice.SETTLE not in steps  # No seeds for the recipe that is to be left.
 
     # Workers and pages start a process each, and have tests of their own.
     def train_here(sources, out, **settings):
@@ -46,10 +46,15 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
     fitted = json.loads(Path(pages[-1]["model"], "model.json").read_text())["settings"]
     assert fitted["class_weights"] and not fitted["flip"]
     assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 8
-    experiments = Study.open("-old").experiments
-    assert len(experiments) > 1
-    first = next(each for each in experiments if "relu#4" in each.status())
-    later = commands(first)
+
+    def weighted():
+        experiments = Study.open("-old").experiments
+        assert len(experiments) > 1
+        return next(each for each in experiments if each.settings["class_weights"])
+
+    assert main(shlex.split(commands(weighted())[Advice.SETTLE])[1:]) == 0
+    assert "relu#4" in weighted().status()
+    later = commands(weighted())
     assert not {Advice.FINISH, Advice.WEIGH, Advice.SETTLE} & set(later)
     assert not Path(shlex.split(later[Advice.PREDICT])[2]).exists()
 
