@@ -42,7 +42,7 @@ def test_a_formula_with_every_step_builds(backward):
         return torch.where((x > n[1]) | ~(x <= 0), smooth, x.floor() * x.abs())
 
     program = tracing.traced(formula, parameters=2, numbers=2)
-    both = [steps.schedule(program, each, gpu._SPELT_OUT) for each in (False, True)]
+    both = [steps.schedule(program, each, gpu._NOT_TRITONS) for each in (False, True)]
     used = {step.operation for each in both for step in each.before + each.each}
     assert used == {*gpu._OPERATIONS, "sum"}
     build(program, "bf16", True, "int32", backward)
