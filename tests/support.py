@@ -53,18 +53,19 @@ class Raises(Gain):
 """
 
 
-def results(layer, x, g):
+def results(layer, x, g, **options):
     """The value, and the gradients of the input and of each parameter."""
     x = x.detach().requires_grad_()
     y = layer(x)
-    inputs = [x, *layer.parameters()]
-    return [y, *torch.autograd.grad(y, inputs, g, materialize_grads=True)]
+    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], g, **options)]
 
 
-def expected(layer, x, g, dtype=torch.float64):
+def expected(layer, x, g, dtype=torch.float64, **options):
     """The `results` of the plain formula."""
     with reference_path():
-        return results(copy.deepcopy(layer).to(dtype), x.to(dtype), g.to(dtype))
+        return results(
+            copy.deepcopy(layer).to(dtype), x.to(dtype), g.to(dtype), **options
+        )
 
 
 def noise(seed, shape=(16, 16), low=0, high=256):

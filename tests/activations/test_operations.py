@@ -60,7 +60,8 @@ def layer_of(expression, channels, arguments="a=1.0"):
 
 
 def fused(layer, x, g, device):
-    got = results(copy.deepcopy(layer).to(device), x.to(device), g.to(device))
+    there = copy.deepcopy(layer).to(device), x.clone().to(device), g.to(device)
+    got = results(*there, materialize_grads=True)  # Not every formula uses `a`.
     assert "_Activation" in got[0].grad_fn.name(), layer.why_unfused()
     return [each.cpu() for each in got]
 
@@ -68,7 +69,7 @@ def fused(layer, x, g, device):
 def plain(layer, x, g, dtype=torch.float32):
     # oneDNN's GELU has its own idea of infinity.
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        return expected(layer, x, g, dtype)
+        return expected(layer, x.clone(), g, dtype, materialize_grads=True)
 
 
 def on(*backends):

@@ -46,10 +46,15 @@ def test_the_commands_run_one_after_another(images, monkeypatch):
     fitted = json.loads(Path(pages[-1]["model"], "model.json").read_text())["settings"]
     assert fitted["class_weights"] and not fitted["flip"]
     assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 8
+    experiments = Study.open("-old").experiments
+    assert len(experiments) > 1
+    first = next(each for each in experiments if not each.settings["class_weights"])
+    later = commands(first)
+    assert not {Advice.FINISH, Advice.WEIGH} & set(later)
+    assert not Path(shlex.split(later[Advice.PREDICT])[2]).exists()
 
     def weighted():
         experiments = Study.open("-old").experiments
-        assert len(experiments) > 1
         return next(each for each in experiments if each.settings["class_weights"])
 
     assert main(shlex.split(commands(weighted())[Advice.SETTLE])[1:]) == 0
