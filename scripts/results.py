@@ -29,6 +29,7 @@ from melu_lib.analysis import (
 from melu_lib.analysis.comparison import Comparison
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members.names import QUICK_MEMBER
+from melu_lib.reports.tables import points as as_in_reports
 from melu_lib.study.commands import changed_settings
 
 ROOT = Path(__file__).parent.parent
@@ -66,13 +67,19 @@ def by_set(study: Study, preset: str, **changes: object) -> dict[str, Experiment
     return {name: each for name, each in found.items() if each}
 
 
+def trained_through() -> Experiment | None:
+    """Kather by tile, with the members that `make kather` has finished."""
+    return find(Study.open(THROUGH), "kather2016", "tuned", max_steps=0)
+
+
 def tuned_experiments(study: Study) -> dict[str, Experiment]:
     """By heading, with those that keep slides apart first."""
     found = {
         f"`{name}`, by slide": find(study, name, "tuned", grouped=True)
         for name in ("kather2016", "kather_sample")
     }
-    found |= {f"`{name}`": each for name, each in by_set(study, "tuned").items()}
+    mixed = by_set(study, "tuned") | {"kather2016": trained_through()}
+    found |= {f"`{name}`": each for name, each in mixed.items()}
     return {heading: each for heading, each in found.items() if each}
 
 
@@ -90,10 +97,15 @@ def with_interval(right: np.ndarray, groups: np.ndarray | None) -> str:
     return f"{percent(right.mean())} ({percent(low)} to {percent(high)})"
 
 
-def points(test: Comparison | pd.Series, decimals: int = 1) -> str:
+def hundredths(share: float) -> str:
+    return f"{100 * share:+.2f}"
+
+
+def points(
+    test: Comparison | pd.Series, form: Callable[[float], str] = as_in_reports
+) -> str:
     """In bold where the interval leaves out zero."""
-    numbers = test.difference, test.low, test.high
-    difference, low, high = (f"{100 * each:+z.{decimals}f}" for each in numbers)
+    difference, low, high = map(form, (test.difference, test.low, test.high))
     if np.isnan(test.low):
         return f"{difference}, no verdict"
     if not test.low <= 0 <= test.high:
@@ -233,23 +245,20 @@ def headline(study: Study) -> Table:
 
 
 def more_training(study: Study) -> Table:
-    """Kather by tile, beside the members that `make kather` has finished."""
-    capped = find(study, "kather2016", "tuned")
-    through = find(Study.open(THROUGH), "kather2016", "tuned", max_steps=0)
-    pair = ["relu", MELU]
-    if not (has(capped, *pair) and has(through, *pair)):
+    """What the cap on the steps costs on Kather, by tile."""
+    capped, through = find(study, "kather2016", "tuned"), trained_through()
+    trio = ["relu", "prelu", MELU]
+    if not (has(capped, *trio) and has(through, *trio)):
         return {}
     table = {}
     for heading, experiment in {"3 epochs": capped, "12 epochs": through}.items():
-        right = summed_right(experiment, pair, views=True)
-        seeds = [len(experiment.right(method)) for method in pair]
+        right = summed_right(experiment, ["relu", MELU], views=True)
         table[heading] = {
-            **{f"`{method}`": accuracy(experiment, method) for method in pair},
-            "Seeds of each": ", ".join(map(str, seeds)),
+            **{f"`{method}`": accuracy(experiment, method) for method in trio},
             f"`{MELU}` minus `relu`": points(experiment.difference(MELU)),
-            "The sum of their first seeds": with_interval(right, None),
+            "The sum of those two, first seeds": with_interval(right, None),
         }
-    table["Difference"] = {f"`{m}`": between(through, capped, m) for m in pair}
+    table["Difference"] = {f"`{m}`": between(through, capped, m) for m in trio}
     return table
 
 
@@ -381,7 +390,7 @@ def league_questions(_: Study) -> Table:
         f"`{a}` minus `{b}`": league(b).loc[a] for a, b in [*pairs, (MELU, "melu4@1")]
     }
     rows["Eight activations minus eight seeds of `relu`"] = league_ensembles().iloc[1]
-    return {"Points": {name: points(row, 2) for name, row in rows.items()}}
+    return {"Points": {name: points(row, hundredths) for name, row in rows.items()}}
 
 
 MAKERS: dict[str, Callable[[Study], Table]] = {

@@ -1,10 +1,11 @@
 import re
 
+import pandas as pd
 import pytest
 from support import ROOT
 
 from melu_lib import Study
-from scripts.results import MAKERS, PAGES, renewed, tables
+from scripts.results import MAKERS, PAGES, points, renewed, tables
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,15 @@ def test_every_table_is_published_once_and_has_figures(made):
     text = "".join(page.read_text("utf-8") for page in PAGES)
     assert sorted(re.findall(r"<!-- table: (\w+) -->\n\n\|", text)) == sorted(MAKERS)
     assert [name for name, table in made.items() if not table] == []
+
+
+@pytest.mark.parametrize(
+    ("high", "cell"),
+    [(-0.0002, "**-0.4** (-0.7 to -0.02)"), (0.0002, "-0.4 (-0.7 to +0.02)")],
+)
+def test_an_interval_that_ends_near_zero_shows_on_which_side(high, cell):
+    test = pd.Series({"difference": -0.004, "low": -0.007, "high": high})
+    assert points(test) == cell
 
 
 def test_the_shipped_study_is_small_and_holds_scores_and_settings_alone():
