@@ -78,7 +78,9 @@ def tuned_experiments(study: Study) -> dict[str, Experiment]:
         f"`{name}`, by slide": find(study, name, "tuned", grouped=True)
         for name in ("kather2016", "kather_sample")
     }
-    mixed = by_set(study, "tuned") | {"kather2016": trained_through()}
+    mixed: dict[str, Experiment | None] = dict(by_set(study, "tuned"))
+    if "kather2016" in mixed:
+        mixed["kather2016"] = trained_through()
     found |= {f"`{name}`": each for name, each in mixed.items()}
     return {heading: each for heading, each in found.items() if each}
 

@@ -1,11 +1,12 @@
 import re
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from support import ROOT
 
 from melu_lib import Study
-from scripts.results import MAKERS, PAGES, points, renewed, tables
+from scripts.results import MAKERS, PAGES, activations, points, renewed, tables
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,10 @@ def test_every_table_is_published_once_and_has_figures(made):
 def test_an_interval_that_ends_near_zero_shows_on_which_side(high, cell):
     test = pd.Series({"difference": -0.004, "low": -0.007, "high": high})
     assert points(test) == cell
+
+
+def test_a_study_without_kather_is_not_given_the_shipped_column():
+    assert activations(SimpleNamespace(experiments=[])) == {}
 
 
 def test_the_shipped_study_is_small_and_holds_scores_and_settings_alone():
