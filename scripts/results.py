@@ -29,8 +29,8 @@ from melu_lib.analysis import (
 from melu_lib.analysis.comparison import Comparison
 from melu_lib.datasets.catalogue import catalogue
 from melu_lib.members.names import QUICK_MEMBER
-from melu_lib.reports.tables import points as as_in_reports
 from melu_lib.study.commands import changed_settings
+from melu_lib.support.messages import points as as_in_reports
 
 ROOT = Path(__file__).parent.parent
 PAGES = (ROOT / "docs/results.md", ROOT / "docs/league.md", ROOT / "README.md")

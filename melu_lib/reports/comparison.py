@@ -18,11 +18,11 @@ from melu_lib.analysis.comparison import (
 from melu_lib.analysis.contests import FURTHER_COLUMNS, set_accuracies
 from melu_lib.members import kind_of
 from melu_lib.members.names import Name
-from melu_lib.reports.tables import as_text, points
+from melu_lib.reports.tables import as_text
 from melu_lib.study.commands import run_command
 from melu_lib.study.experiment import Experiment
 from melu_lib.study.sweeps import compare_recipes, sweeps
-from melu_lib.support.messages import printable, some
+from melu_lib.support.messages import points, printable, some
 
 _NAMED = 15  # methods in one sentence: a default run has twelve or thirteen
 SETS_ON_A_PAGE = 3

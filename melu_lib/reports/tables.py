@@ -8,15 +8,7 @@ from html import escape
 import pandas as pd
 
 from melu_lib.analysis.metrics import METRICS
-
-
-def points(share: float) -> str:
-    """A difference near zero keeps a digit, which shows on which side it lies."""
-    if abs(share) < 1e-12:  # Round-off has no side.
-        return "+0.0"
-    if abs(share) < 0.001:
-        return f"{100 * share:+.1g}"
-    return f"{100 * share:+.1f}"
+from melu_lib.support.messages import points
 
 
 def unsigned_points(share: float) -> str:

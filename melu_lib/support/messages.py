@@ -1,4 +1,4 @@
-"""Pieces of error messages that many modules share."""
+"""Pieces of messages that many modules share."""
 
 import os
 import re
@@ -44,3 +44,12 @@ def _windows_word(word: str) -> str:
 
 def bullets(heading: str, lines: Iterable[str]) -> str:
     return printable(heading + "".join(f"\n  {line}" for line in lines))
+
+
+def points(share: float) -> str:
+    """A difference near zero keeps a digit, which shows on which side it lies."""
+    if abs(share) < 1e-12:  # Round-off has no side.
+        return "+0.0"
+    if abs(share) < 0.001:
+        return f"{100 * share:+.1g}"
+    return f"{100 * share:+.1f}"

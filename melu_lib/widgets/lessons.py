@@ -16,6 +16,7 @@ from melu_lib.members.names import Name
 from melu_lib.networks.learned import Layer
 from melu_lib.study.choosing import describe_gaps, learned_members, open_experiments
 from melu_lib.study.experiment import Experiment
+from melu_lib.support.messages import points
 from melu_lib.support.resources import resource
 
 _PAPER_TABLES = {"resnet50": 4, "vgg16": 5}
@@ -206,7 +207,7 @@ def describe_control(control: Control | None) -> str:
     return (
         f"With {control.size} members each, different activations score "
         f"{control.activations:.1%} and different seeds {control.seeds:.1%}.\n"
-        f"The difference is {100 * test.difference:+.1f} points (95 % interval "
-        f"{100 * test.low:+.1f} to {100 * test.high:+.1f}, p = {test.pvalue:.2g}).\n"
+        f"The difference is {points(test.difference)} points (95 % interval "
+        f"{points(test.low)} to {points(test.high)}, p = {test.pvalue:.2g}).\n"
         f"The sum of activations {test.verdict.against('the sum of seeds')}."
     )

@@ -20,6 +20,8 @@ from melu_lib import (
 )
 from melu_lib import widgets as explorers
 from melu_lib.analysis import response, sum_rule
+from melu_lib.analysis.comparison import Basis, Comparison
+from melu_lib.analysis.pools import Control
 from melu_lib.cli import _parser
 from melu_lib.plots import colour, new_figure
 from melu_lib.widgets.base import slider
@@ -463,3 +465,9 @@ def test_bad_input_is_named(small_study, call, cause):
 
 def test_a_study_without_learned_shapes_says_so(bare_study):
     assert "learnable activation" in explorers.shape_explorer(bare_study).caption.value
+
+
+def test_the_control_shows_on_which_side_of_zero_its_interval_ends():
+    test = Comparison(0.004, 0.0002, 0.0078, 0.04, Basis.SEEDS, 0.0019, 60)
+    said = explorers.describe_control(Control(3, 0.965, 0.961, test))
+    assert "+0.4 points (95 % interval +0.02 to +0.8, p = 0.04)" in said

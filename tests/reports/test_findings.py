@@ -9,7 +9,7 @@ from support import TINY, class_folders, noise, save
 from melu_lib import Findings, Study, Training, resource
 from melu_lib.analysis import accuracy_interval, activations_against_seeds
 from melu_lib.reports.comparison import comparison_text, recipes_text, verdicts
-from melu_lib.reports.tables import points
+from melu_lib.support.messages import points
 
 QUICK = TINY | {"activations": "readout_melu4_linear"}
 
