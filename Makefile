@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test lint gpu-check newest-tifffile lab site assignment marks figures study kather league
+.PHONY: demo test lint gpu-check newest-tifffile lab site assignment marks figures study league
 
 demo: .venv/.installed
 	$(BIN)/melu run
@@ -51,7 +51,7 @@ figures: .venv/.installed
 STUDY ?= data/study
 TRAIN = $(BIN)/melu run --workers 2 --out "$(STUDY)" --no-report
 CAPPED = $(TRAIN) --preset tuned kather2016
-BY_TILE = $(CAPPED) --groups none
+THROUGH = $(TRAIN) kather2016 --groups none --max-steps 0
 FROZEN = $(TRAIN) lymphoma --trainable activations
 LAPTOP = $(TRAIN) --preset laptop
 QUICK = $(TRAIN) --preset quick
@@ -63,30 +63,23 @@ study: .venv/.installed
 	$(TRAIN) cho laryngeal lymphoma --activations prelu,melu8@1 --repeats 3
 	$(CAPPED) --activations relu --repeats 3
 	$(CAPPED) --activations prelu,melu8@1
-	$(BY_TILE) --repeats 3
-	$(BY_TILE) --activations prelu,melu8@1 --repeats 3
+	$(CAPPED) --groups none --activations relu --repeats 3
+	$(THROUGH) --activations relu,melu8@1,prelu --repeats 3
+	$(THROUGH) --repeats 1
 	$(TRAIN) kather_sample --activations relu --repeats 5
 	$(TRAIN) kather_sample --activations prelu,melu8@1 --repeats 2
-	$(FROZEN) --activations relu,prelu,melu8@1,melu8@255
+	$(FROZEN) --activations relu,melu8@1,melu8@255
 	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations relu --repeats 3
-	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations prelu,melu8@1
+	$(FROZEN) --learning-rate 0.03 --activation-rate 1 --activations melu8@1
 	$(LAPTOP) lymphoma --repeats 12
-	$(LAPTOP) lymphoma --activations stochastic --repeats 12
+	$(LAPTOP) lymphoma --activations stochastic --repeats 8
 	$(LAPTOP) lymphoma --activations melu8@auto
 	$(PAPER) --weights timm/resnet50.tv_in1k
 	$(QUICK) $(SETS) --activations $(READOUTS)
 	$(QUICK) $(SETS) --activations readout_melu8 --read-layers last
-	$(QUICK) kather2016 --activations readout_relu,readout_melu8
+	$(QUICK) kather2016 --activations readout_melu8
 	$(QUICK) kather_sample
 	$(QUICK) kather_sample --groups none
-
-# Trains what KATHER lacks of the paper's ensemble, through all twelve epochs: 90 folds.
-# This plan was fixed before their scores were known.
-KATHER ?= data/kather_through
-THROUGH = $(BIN)/melu run --workers 2 --out "$(KATHER)" --no-report kather2016 --groups none --max-steps 0
-kather: .venv/.installed
-	$(THROUGH) --activations relu,melu8@1,prelu --repeats 3
-	$(THROUGH) --repeats 1
 
 # Trains what LEAGUE lacks, and writes data/league from it.
 LEAGUE ?= studies/league

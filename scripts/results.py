@@ -34,7 +34,6 @@ from melu_lib.support.messages import points as as_in_reports
 
 ROOT = Path(__file__).parent.parent
 PAGES = (ROOT / "docs/results.md", ROOT / "docs/league.md", ROOT / "README.md")
-THROUGH = ROOT / "data/kather_through"
 SETS = ("cho", "kather2016", "laryngeal", "lymphoma")
 MELU = "melu8@1"
 
@@ -67,9 +66,12 @@ def by_set(study: Study, preset: str, **changes: object) -> dict[str, Experiment
     return {name: each for name, each in found.items() if each}
 
 
-def trained_through() -> Experiment | None:
-    """Kather by tile, with the members that `make kather` has finished."""
-    return find(Study.open(THROUGH), "kather2016", "tuned", max_steps=0)
+def trained_through(study: Study) -> dict[str, Experiment]:
+    """Each set under `tuned`, split by image. Only `kather2016` would meet the cap."""
+    found = by_set(study, "tuned")
+    found.pop("kather2016", None)
+    found |= by_set(study, "tuned", max_steps=0)
+    return dict(sorted(found.items()))
 
 
 def tuned_experiments(study: Study) -> dict[str, Experiment]:
@@ -78,10 +80,7 @@ def tuned_experiments(study: Study) -> dict[str, Experiment]:
         f"`{name}`, by slide": find(study, name, "tuned", grouped=True)
         for name in ("kather2016", "kather_sample")
     }
-    mixed: dict[str, Experiment | None] = dict(by_set(study, "tuned"))
-    if "kather2016" in mixed:
-        mixed["kather2016"] = trained_through()
-    found |= {f"`{name}`": each for name, each in mixed.items()}
+    found |= {f"`{name}`": each for name, each in trained_through(study).items()}
     return {heading: each for heading, each in found.items() if each}
 
 
@@ -205,7 +204,7 @@ def activations(study: Study) -> Table:
 
 def ensembles(study: Study) -> Table:
     table = {}
-    for name, experiment in by_set(study, "tuned").items():
+    for name, experiment in trained_through(study).items():
         control = activations_against_seeds(experiment)
         if control is None or not has(experiment, "eENS"):
             continue
@@ -230,7 +229,7 @@ def by_image(study: Study) -> Table:
         if has(quick, QUICK_MEMBER):
             right = quick.right(QUICK_MEMBER)[0]
             column["Read-out, `quick`"] = with_interval(right, None)
-        tuned = find(study, name, "tuned")
+        tuned = trained_through(study).get(name)
         if has(tuned, "eENS"):
             plain = summed_right(tuned, tuned.ensembles()["eENS"], views=False)
             column["Our eENS, `tuned`"] = with_interval(tuned.right("eENS")[0], None)
@@ -248,19 +247,18 @@ def headline(study: Study) -> Table:
 
 def more_training(study: Study) -> Table:
     """What the cap on the steps costs on Kather, by tile."""
-    capped, through = find(study, "kather2016", "tuned"), trained_through()
-    trio = ["relu", "prelu", MELU]
-    if not (has(capped, *trio) and has(through, *trio)):
+    capped = find(study, "kather2016", "tuned")
+    through = trained_through(study).get("kather2016")
+    if not (has(capped, "relu") and has(through, "relu")):
         return {}
     table = {}
     for heading, experiment in {"3 epochs": capped, "12 epochs": through}.items():
-        right = summed_right(experiment, ["relu", MELU], views=True)
+        right = summed_right(experiment, experiment.methods()["relu"], views=True)
         table[heading] = {
-            **{f"`{method}`": accuracy(experiment, method) for method in trio},
-            f"`{MELU}` minus `relu`": points(experiment.difference(MELU)),
-            "The sum of those two, first seeds": with_interval(right, None),
+            "`relu`": accuracy(experiment, "relu"),
+            "The sum of its seeds": with_interval(right, None),
         }
-    table["Difference"] = {f"`{m}`": between(through, capped, m) for m in trio}
+    table["Difference"] = {"`relu`": between(through, capped, "relu")}
     return table
 
 
@@ -305,7 +303,7 @@ def readouts(study: Study) -> Table:
 def shapes(study: Study) -> Table:
     """Over every channel and fold of the first seed."""
     table = {}
-    for name, experiment in by_set(study, "tuned").items():
+    for name, experiment in trained_through(study).items():
         if not has(experiment, MELU, "melu8@255"):
             continue
         layers = [layer for each in all_layers(experiment, MELU) for layer in each]

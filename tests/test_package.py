@@ -69,8 +69,7 @@ def test_the_wheel_carries_its_notebooks_and_data_and_runs_outside_the_checkout(
     assert sorted(os.listdir(shipped / "notebooks")) == sorted(
         p.name for p in ROOT.glob("notebooks/*.ipynb")
     )
-    finished = set(os.listdir(ROOT / "data")) - {"kather_through"}
-    assert set(os.listdir(shipped / "data")) == finished
+    assert set(os.listdir(shipped / "data")) == set(os.listdir(ROOT / "data"))
     assert (shipped / "data/study/study.json").exists() and not (
         shipped / "data/study/executed"
     ).exists()

@@ -6,7 +6,15 @@ import pytest
 from support import ROOT
 
 from melu_lib import Study
-from scripts.results import MAKERS, PAGES, activations, points, renewed, tables
+from scripts.results import (
+    MAKERS,
+    PAGES,
+    SETS,
+    points,
+    renewed,
+    tables,
+    trained_through,
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +43,17 @@ def test_an_interval_that_ends_near_zero_shows_on_which_side(high, cell):
     assert points(test) == cell
 
 
-def test_a_study_without_kather_is_not_given_the_shipped_column():
-    assert activations(SimpleNamespace(experiments=[])) == {}
+def test_no_set_is_judged_on_a_training_that_the_cap_cut_short():
+    study = Study.open(ROOT / "data/study")
+    judged = trained_through(study)
+    assert list(judged) == list(SETS)
+    for experiment in judged.values():
+        for member in experiment.ensembles()["eENS"]:
+            epochs = {len(curve) for curve in experiment.losses(member).values()}
+            assert min(epochs) >= experiment.settings["epochs"]
+
+    others = [each for each in study.experiments if each is not judged["kather2016"]]
+    assert "kather2016" not in trained_through(SimpleNamespace(experiments=others))
 
 
 def test_the_shipped_study_is_small_and_holds_scores_and_settings_alone():
