@@ -28,9 +28,11 @@ from melu_lib.analysis import (
 )
 from melu_lib.analysis.comparison import Comparison
 from melu_lib.datasets.catalogue import catalogue
+from melu_lib.datasets.splits import most_trained_on
 from melu_lib.members.names import QUICK_MEMBER
 from melu_lib.study.commands import changed_settings
 from melu_lib.support.messages import points as as_in_reports
+from melu_lib.training.recipe import is_cut_short
 
 ROOT = Path(__file__).parent.parent
 PAGES = (ROOT / "docs/results.md", ROOT / "docs/league.md", ROOT / "README.md")
@@ -67,11 +69,14 @@ def by_set(study: Study, preset: str, **changes: object) -> dict[str, Experiment
 
 
 def trained_through(study: Study) -> dict[str, Experiment]:
-    """Each set under `tuned`, split by image. Only `kather2016` would meet the cap."""
-    found = by_set(study, "tuned")
-    found.pop("kather2016", None)
-    found |= by_set(study, "tuned", max_steps=0)
-    return dict(sorted(found.items()))
+    """Each set that has all its epochs under `tuned`, split by image."""
+    found = by_set(study, "tuned") | by_set(study, "tuned", max_steps=0)
+    through = {}
+    for name, experiment in sorted(found.items()):
+        stored = experiment.stored
+        if not is_cut_short(stored.recipe, most_trained_on(stored.manifest.folds)):
+            through[name] = experiment
+    return through
 
 
 def tuned_experiments(study: Study) -> dict[str, Experiment]:
@@ -222,14 +227,14 @@ def ensembles(study: Study) -> Table:
 
 
 def by_image(study: Study) -> Table:
-    table = {}
+    table, through = {}, trained_through(study)
     for name in SETS:
         column = table[f"`{name}`"] = {"The paper's eENS": f"{papers_best(name):.2f}"}
         quick = find(study, name, "quick")
         if has(quick, QUICK_MEMBER):
             right = quick.right(QUICK_MEMBER)[0]
             column["Read-out, `quick`"] = with_interval(right, None)
-        tuned = trained_through(study).get(name)
+        tuned = through.get(name)
         if has(tuned, "eENS"):
             plain = summed_right(tuned, tuned.ensembles()["eENS"], views=False)
             column["Our eENS, `tuned`"] = with_interval(tuned.right("eENS")[0], None)
